@@ -1,0 +1,1 @@
+"""Inductive conformal prediction for any classifier's outputs."""

@@ -1,0 +1,128 @@
+"""Read the images of a folder or an archive, through the cache."""
+
+import hashlib
+import io
+import lzma
+import os
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from cpal.data.images import SUFFIXES, ImageFormat, decode, stack_images
+from cpal.errors import InputError, require
+from cpal.store import Record, code_digest, digest, user_cache
+
+LARGEST_MEMBER = 2**30
+"""An archive's member is held in memory while it is decoded."""
+ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, lzma.LZMAError, zlib.error, RuntimeError)
+
+Files = Iterator[tuple[str, bytes]]
+
+
+@dataclass(frozen=True)
+class Images:
+    """Decoded images, sorted by their paths below the root."""
+
+    paths: list[PurePosixPath]
+    pixels: Tensor
+    image_format: ImageFormat
+
+
+def read_images(root: str | Path, wanted: ImageFormat, pattern: str = ".*") -> Images:
+    """Decode each image below `root` whose whole path matches `pattern`, in any letter case.
+
+    Hidden files and files of other types are skipped. Archives are read in place, never unpacked.
+    """
+    path = Path(root).expanduser()
+    require(path.exists(), f"data.root: {path} does not exist. Give the folder of the images, or its archive.")
+    matches = re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch
+
+    def keep(name: str) -> bool:
+        return _visible(name) and PurePosixPath(name).suffix.lower() in SUFFIXES and bool(matches(name))
+
+    def files() -> Files:
+        return _folder_files(path, keep) if path.is_dir() else _archive_files(path, keep)
+
+    if path.is_dir():
+        content = digest([(name, digest(data)) for name, data in files()])
+    else:
+        with path.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+    key = digest("images", content, asdict(wanted), pattern, code_digest())
+    record = user_cache().remember(key, lambda: _decode_all(files(), wanted, path), "the decoded images")
+    return Images([PurePosixPath(name) for name in record["names"]], record["pixels"], ImageFormat(**record["format"]))
+
+
+def _decode_all(files: Files, wanted: ImageFormat, root: Path) -> Record:
+    decoded: dict[str, Tensor] = {}
+    threads = torch.get_num_threads()
+    with ThreadPoolExecutor(threads) as workers, tqdm(desc="Reading", unit=" images", delay=2, leave=False) as bar:
+        while chunk := dict(islice(files, 16 * threads)):
+            images = workers.map(lambda name, data: decode(data, f"{root}/{name}", wanted), chunk, chunk.values())
+            decoded.update(zip(chunk, images, strict=True))
+            bar.update(len(chunk))
+    require(decoded, f"data.root: {root} holds no images of this data set. Check the path.")
+    names = sorted(decoded)
+    pixels, image_format = stack_images([decoded[name] for name in names], wanted)
+    return {"names": names, "pixels": pixels, "format": asdict(image_format)}
+
+
+def _visible(name: str) -> bool:
+    return not any(part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in PurePosixPath(name).parts)
+
+
+def _folder_files(root: Path, keep: Callable[[str], bool]) -> Files:
+    def unreadable(error: OSError) -> None:
+        raise error
+
+    for folder, children, names in os.walk(root, followlinks=True, onerror=unreadable):
+        here = Path(folder)
+        above = {parent.resolve() for parent in (here, *here.parents)}  # a link back up would never end
+        children[:] = sorted(name for name in children if _visible(name) and (here / name).resolve() not in above)
+        for name in sorted(names):
+            if keep(relative := (here / name).relative_to(root).as_posix()):
+                yield relative, (here / name).read_bytes()
+
+
+def _archive_files(path: Path, keep: Callable[[str], bool]) -> Files:
+    try:
+        with path.open("rb") as file:
+            yield from _members(file, keep, outermost=True)
+    except (*ARCHIVE_ERRORS, OSError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"data.root: {path} is not a folder or a whole zip or tar archive ({cause}).") from None
+
+
+def _members(file: IO[bytes], keep: Callable[[str], bool], outermost: bool) -> Files:
+    for raw_name, size, read in _entries(file):
+        name = PurePosixPath(raw_name).as_posix()
+        # Caltech101 is distributed as a zip file with this archive inside.
+        inner = outermost and PurePosixPath(name).name == "101_ObjectCategories.tar.gz"
+        if inner or keep(name):
+            require(size <= LARGEST_MEMBER, f"{name} in the archive is over 1 GiB. Remove it.")
+            yield from _members(io.BytesIO(read()), keep, outermost=False) if inner else [(name, read())]
+
+
+def _entries(file: IO[bytes]) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
+    if tarfile.is_tarfile(file):
+        with tarfile.open(fileobj=file) as tar:
+            for member in tar:
+                if (member.isfile() or member.islnk()) and (stream := tar.extractfile(member)):
+                    yield member.name, member.size, stream.read
+    else:
+        with zipfile.ZipFile(file) as archive:
+            for entry in archive.infolist():
+                if not entry.is_dir():
+                    yield entry.filename, entry.file_size, partial(archive.read, entry)

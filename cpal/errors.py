@@ -1,0 +1,33 @@
+"""The errors that cpal shows to a person without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class CpalError(Exception):
+    """A failure whose message names its cause and its remedy."""
+
+
+class InputError(CpalError, ValueError):
+    """An argument, a setting or a file cannot be used."""
+
+
+class SolverError(CpalError, RuntimeError):
+    """No method brought a quadratic programme to its optimum."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raise `InputError(message)` unless the condition holds."""
+    if not condition:
+        raise InputError(message)
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """A sentence that offers the nearest option, or all of them.
+
+    >>> suggest("trails", ["seed", "trials"])
+    'Did you mean trials?'
+    """
+    known = sorted(options)
+    nearest = get_close_matches(word, known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."

@@ -1,0 +1,1 @@
+"""Distances, kernels and solvers: functions of tensors, on whatever device those are."""

@@ -1,0 +1,94 @@
+"""Solve argmin w'Hw/2 - b'w on [0, 1], and never return an answer that has not been checked."""
+
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from cpal.errors import SolverError, require, suggest
+from cpal.numerics.qp_methods import (
+    TOLERANCE,
+    Problem,
+    interior_point,
+    projected_gradient,
+    projected_newton,
+    projected_residual,
+)
+from cpal.numerics.qpth_backend import solve_with_qpth
+from cpal.numerics.tensors import Array, as_finite, as_tensor
+
+Solver = Literal["newton", "qpth"]
+
+
+def solve_box_qp(
+    hessian: Array, linear: Array, *, diagonal: Array | None = None, solver: Solver = "newton"
+) -> Tensor:
+    """Minimise `w'(H + diag(diagonal))w / 2 - b'w` over `0 <= w <= 1`.
+
+    Leading dimensions are batch dimensions and broadcast. Problems along the last of them share each
+    matrix product if they share a Hessian, so a grid is cheapest as `hessian` (etas, 1, n, n) with
+    `diagonal` (lambdas, n).
+
+    Args:
+        hessian: (..., n, n) symmetric and positive semi-definite; it may be singular.
+        linear: (..., n) the vector b.
+        diagonal: (..., n) non-negative values added to the Hessian's diagonal.
+        solver: "newton" is projected gradient with a Newton finish; "qpth" needs the extra of that name.
+
+    Returns:
+        (..., n) float64 on the Hessian's device, with a projected-gradient residual of at most 1e-9
+        once the objective is divided by the largest magnitude in b.
+
+    Raises:
+        SolverError: if no method reaches that residual.
+
+    Example:
+        >>> solve_box_qp(torch.eye(3), torch.tensor([0.5, 3.0, -1.0])).tolist()
+        [0.5, 1.0, 0.0]
+    """
+    require(solver in get_args(Solver), f"Unknown solver {solver!r}. {suggest(solver, get_args(Solver))}")
+    matrix = as_tensor(hessian).double()
+    b = as_finite(linear, "linear").to(matrix)
+    extra = torch.zeros_like(b) if diagonal is None else as_finite(diagonal, "diagonal").to(matrix)
+    batch, n = _batch_shape(matrix, b, extra), b.shape[-1]
+    if not batch.numel() * n:
+        return b.new_zeros(*batch, n)
+    shared = bool(batch) and matrix.shape[-3:-2] in ((), (1,))
+    cells = batch[-1] if shared else 1
+    matrix = matrix.expand(*((*batch[:-1], 1) if shared else batch), n, n).reshape(-1, n, n)
+    b, extra = (each.expand(*batch, n).reshape(-1, cells, n) for each in (b, extra))
+    problems = Problem(matrix, b, extra)
+
+    w = solve_with_qpth(problems) if solver == "qpth" else projected_gradient(problems)
+    # Written so that NaN counts as unsolved.
+    for group, cell in (~(problems.residual(w) <= TOLERANCE)).nonzero().tolist():
+        w[group, cell] = _finish(problems.one(group, cell), w[group, cell].nan_to_num())
+    return w.reshape(*batch, n)
+
+
+def box_qp_residual(hessian: Tensor, linear: Tensor, w: Tensor) -> Tensor:
+    """(...,) the largest move of a unit projected-gradient step from w; 0 only at the optimum."""
+    return projected_residual(w, (hessian @ w[..., None])[..., 0] - linear)
+
+
+def _batch_shape(hessian: Tensor, linear: Tensor, diagonal: Tensor) -> torch.Size:
+    shapes = f"got hessian {tuple(hessian.shape)} and linear {tuple(linear.shape)}"
+    square = linear.ndim and hessian.shape[-2:] == linear.shape[-1:] * 2 == diagonal.shape[-1:] * 2
+    require(square, f"The shapes must be (..., n, n) and (..., n); {shapes}.")
+    batches = hessian.shape[:-2], linear.shape[:-1], diagonal.shape[:-1]
+    sizes = [{shape[-i] for shape in batches if len(shape) >= i} - {1} for i in range(1, max(map(len, batches)) + 1)]
+    require(all(len(size) <= 1 for size in sizes), f"The batch dimensions do not broadcast; {shapes}.")
+    return torch.Size(next(iter(size), 1) for size in reversed(sizes))
+
+
+def _finish(problem: Problem, start: Tensor) -> Tensor:
+    w = projected_newton(problem, start)
+    if not problem.residual(w) <= TOLERANCE:
+        w = projected_newton(problem, interior_point(problem))
+    residual = problem.residual(w)
+    if not residual <= TOLERANCE:
+        raise SolverError(
+            f"The quadratic programme did not converge (residual {residual:.1e}). "
+            "Its Hessian must be symmetric and positive semi-definite; in Eq. 6, raise lam or lower eta."
+        )
+    return w

@@ -1,0 +1,49 @@
+"""qpth as a second back end for the box QP."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from cpal.errors import require
+from cpal.numerics.qp_methods import Problem
+
+
+def require_qpth() -> None:
+    """Refuse early if qpth cannot be imported."""
+    require(
+        find_spec("qpth") and find_spec("cvxpy"),
+        "solver=qpth needs qpth and cvxpy: run `pip install cvxpy` and `pip install --no-deps qpth==0.0.18`.",
+    )
+
+
+def qpth_minimum(hessian: Tensor, linear: Tensor) -> Tensor:
+    """qpth's own answer to one float64 problem. It can be wrong without notice, so check it."""
+    require_qpth()
+    from qpth.qp import QPFunction
+
+    # qpth's tolerances are absolute, and it refuses a singular Hessian.
+    scale = hessian.diagonal().max().clamp(min=torch.finfo(hessian.dtype).tiny)
+    identity = torch.eye(len(linear), dtype=hessian.dtype, device=hessian.device)
+    bounds = torch.cat([torch.ones_like(linear), torch.zeros_like(linear)])
+    no_equalities = linear.new_empty(0)
+    solution = QPFunction(verbose=-1, check_Q_spd=False)(
+        hessian / scale + 1e-10 * identity,
+        -linear / scale,
+        torch.cat([identity, -identity]),
+        bounds,
+        no_equalities,
+        no_equalities,
+    )
+    return solution[0].clamp(0, 1)
+
+
+def solve_with_qpth(problems: Problem) -> Tensor:
+    """(groups, cells, n), one problem at a time: qpth needs some twenty matrices for each."""
+    require(problems.hessian.isfinite().all(), "hessian holds NaN or infinity; every value must be finite.")
+    solutions = [
+        qpth_minimum(hessian + diagonal.diag(), linear)
+        for hessian, linears, diagonals in zip(problems.hessian, problems.linear, problems.diagonal, strict=True)
+        for linear, diagonal in zip(linears, diagonals, strict=True)
+    ]
+    return torch.stack(solutions).reshape(problems.linear.shape)

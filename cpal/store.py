@@ -1,0 +1,125 @@
+"""Keep computed tensors on disk under a key that covers everything they depend on."""
+
+import hashlib
+import io
+import json
+import logging
+import os
+import pickle
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+Record = dict[str, Any]
+LIBRARIES = ("torch", "torchvision", "numpy", "scipy", "scikit-learn", "pillow")
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of bytes, tensors and JSON values."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor):
+            state.update(f"{part.dtype}{tuple(part.shape)}".encode())
+            content = part.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+        else:
+            content = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
+        state.update(len(content).to_bytes(8))
+        state.update(content)
+    return state.hexdigest()[:32]
+
+
+@cache
+def code_digest() -> str:
+    """Changes whenever cpal's source or a numerical library does."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return digest([version(name) for name in LIBRARIES], *sources)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A scratch path that replaces `path` on success, so no reader ever sees half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def save_record(record: Record, path: Path) -> None:
+    """Write tensors and plain values in a form that loads without running code."""
+    buffer = io.BytesIO()  # torch's own writer would turn a full disk into an obscure RuntimeError
+    torch.save(record, buffer)
+    with atomic(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
+
+
+def load_record(path: Path) -> Record | None:
+    """What `save_record` wrote, or None if the file is missing or holds something else."""
+    try:
+        record = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+@dataclass(frozen=True)
+class Store:
+    """A folder with one file for each key. Writes are renames, so parallel jobs need no lock."""
+
+    folder: Path | None
+    """None stores nothing."""
+
+    def get(self, key: str) -> Record | None:
+        if self.folder is None:
+            return None
+        path = self.folder / f"{key}.pt"
+        with suppress(OSError):
+            os.utime(path)  # marks it as recently used
+        return load_record(path)
+
+    def put(self, key: str, record: Record) -> None:
+        if self.folder is not None:
+            save_record(record, self.folder / f"{key}.pt")
+
+    def remember(self, key: str, compute: Callable[[], Record], what: str) -> Record:
+        """The stored record, or a fresh one that is stored for next time."""
+        if (record := self.get(key)) is not None:
+            log.info("Reused %s from the cache.", what)
+            return record
+        record = compute()
+        self.put(key, record)
+        return record
+
+    def trim(self, limit_bytes: float) -> None:
+        """Delete the least recently used files until the rest fit."""
+        files = []
+        for path in self.folder.glob("*.pt") if self.folder else ():
+            with suppress(FileNotFoundError):  # another job is trimming too
+                files.append((path.stat(), path))
+        for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+            limit_bytes -= status.st_size
+            if limit_bytes < 0:
+                path.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """cpal's folder in the user's cache; `XDG_CACHE_HOME` moves it."""
+    return platformdirs.user_cache_path("cpal")
+
+
+def user_cache() -> Store:
+    """The store that all of a user's jobs share."""
+    return Store(cache_folder() / "store")

@@ -1,0 +1,30 @@
+"""Strategies that judge each item alone."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cpal.numerics.tensors import rank
+from cpal.strategies.pool import Pool
+
+
+@dataclass(frozen=True)
+class Random:
+    """A uniform sample: the baseline that every strategy must beat."""
+
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        return pool.ids[torch.randperm(len(pool), generator=rng)[:size].to(pool.ids.device)]
+
+
+@dataclass(frozen=True)
+class Mclu:
+    """Multiclass-level uncertainty: the items whose two largest outputs are closest."""
+
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        return pool.ids[least_sure(pool, size, rng)]
+
+
+def least_sure(pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+    """Positions in the pool, from the smallest margin up."""
+    return rank(-pool.margin, rng=rng)[:size]
