@@ -79,7 +79,7 @@ def from_dataset(train: Any, test: Any = None, size: Size = 32, grey: bool = Fal
                 require(pair, f"Item {i} of data.{part} is a {type(item).__name__}; it must be an (input, label) pair.")
                 x, label = item[:2]
                 pillow = isinstance(x, Image.Image)
-                inputs.append(fit_image(x, wanted) if pillow else as_tensor(x))
+                inputs.append(fit_image(x, wanted) if pillow else _channels_first(as_tensor(x)))
                 require(
                     pillow or inputs[-1].shape == inputs[0].shape,
                     f"Item {i} of data.{part} has the shape {tuple(inputs[-1].shape)}, not {tuple(inputs[0].shape)}. "
@@ -98,3 +98,10 @@ def from_dataset(train: Any, test: Any = None, size: Size = 32, grey: bool = Fal
         require(list(getattr(test, "classes", names)) == list(names), "data.train and data.test list different classes.")
         return replace(data, classes=[str(each) for each in names])
     return data
+
+
+def _channels_first(item: Tensor) -> Tensor:
+    """Images also come as (height, width) and as (height, width, channels)."""
+    if item.ndim == 3 and item.shape[2] <= 4 < item.shape[0]:
+        return item.permute(2, 0, 1)
+    return item[None] if item.ndim == 2 else item

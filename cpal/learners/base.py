@@ -1,0 +1,45 @@
+"""What a learner is."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """One model to train from fresh weights."""
+
+    ids: Tensor
+    """(n,) the rows of the inputs that have labels."""
+    labels: Tensor
+    seed: int
+    """The source of all this model's randomness."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What a model says about some items, on the CPU."""
+
+    outputs: Tensor
+    """(m, classes) probabilities or decision values, with a column for every class, seen or not."""
+    embeddings: Tensor | None = None
+    """(m, d), or None if the inputs are their own embeddings."""
+
+
+class Model(Protocol):
+    """A trained classifier. One that can be saved also has `state()`."""
+
+    def predict(self, inputs: Tensor) -> Prediction: ...
+
+
+class Learner(Protocol):
+    """Its constructor's arguments are its settings.
+
+    It may also have `check(inputs)`, which runs before any training and raises `InputError`.
+    """
+
+    def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterable[Model]:
+        """One model for each fit, in order. Yield each when it is ready, so that it is stored at once."""
+        ...

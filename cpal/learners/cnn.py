@@ -1,0 +1,116 @@
+"""Convolutional networks as a learner."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cpal.errors import CpalError, require
+from cpal.learners.base import Fit, Prediction
+from cpal.learners.lenet import LeNet
+from cpal.learners.recipe import Recipe, augment, channel_moments, normalise, view_draws
+from cpal.numerics.tensors import derive_seed
+from cpal.store import Record
+
+Architecture = Callable[[tuple[int, ...], int], Any]
+"""From an image shape and a number of classes to a module with a `body` and a `head`."""
+
+PIXELS_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class CnnModel:
+    """A trained network with the preparation that its images need."""
+
+    network: Any
+    architecture: Architecture
+    recipe: Recipe
+    moments: Tensor
+
+    @torch.no_grad()
+    def predict(self, inputs: Tensor) -> Prediction:
+        """Softmax outputs and the hidden layer, in full precision."""
+        self.network.to(self.moments.device).eval()
+        logits, embeddings = [], []
+        for block in inputs.split(max(1, PIXELS_AT_ONCE // inputs.shape[2:].numel())):
+            images = normalise(block.to(self.moments.device), self.recipe, self.moments)
+            views = [images, *(augment(images, self.recipe, draws) for draws in view_draws(self.recipe.views)[1:])]
+            hidden = [self.network.body(view.contiguous(memory_format=torch.channels_last)) for view in views]
+            logits.append(torch.stack([self.network.head(each) for each in hidden]).mean(0).cpu())
+            embeddings.append(hidden[0].cpu())
+        outputs = torch.cat(logits).double().softmax(1)
+        if not outputs.isfinite().all():
+            raise CpalError("Training diverged: the network's outputs are not finite. Lower learner.recipe.lr.")
+        return Prediction(outputs, torch.cat(embeddings))
+
+    def state(self) -> Record:
+        return {
+            "kind": "cnn",
+            "lenet": asdict(self.architecture) if type(self.architecture) is LeNet else None,
+            "recipe": asdict(self.recipe),
+            "moments": self.moments.cpu(),
+            "weights": {name: value.cpu() for name, value in self.network.state_dict().items()},
+        }
+
+    @staticmethod
+    def restore(state: Record, shape: tuple[int, ...], classes: int, own: Architecture | None) -> "CnnModel":
+        require(own or state["lenet"], "This model has a network of your own. Pass it: load_model(path, network=...).")
+        architecture = own or LeNet(**state["lenet"])
+        network = _fresh_network(architecture, shape, classes, seed=0)
+        network.load_state_dict(state["weights"])
+        return CnnModel(network, architecture, Recipe(**state["recipe"]), state["moments"])
+
+
+@dataclass(frozen=True)
+class Cnn:
+    """Trains one network for each fit, several at a time."""
+
+    network: Architecture = field(default_factory=LeNet)
+    recipe: Recipe = field(default_factory=Recipe)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of training only. "auto" is bfloat16 where the hardware has it."""
+
+    def __post_init__(self) -> None:
+        require(self.device != "cuda" or torch.cuda.is_available(), "device=cuda, but torch finds no GPU.")
+
+    def check(self, inputs: Tensor) -> None:
+        require(inputs.ndim == 4, f"A CNN needs images, but the items have the shape {tuple(inputs.shape[1:])}.")
+        require(
+            self.recipe.normalise == "global" or inputs.dtype == torch.uint8,
+            "Local contrast needs uint8 images. Set learner.recipe.normalise=global.",
+        )
+        _fresh_network(self.network, inputs.shape[1:], classes=2, seed=0)
+
+    def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[CnnModel]:
+        from cpal.learners.training import Trainee, train_together  # Lightning takes seconds to import
+
+        device = torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
+        bfloat16 = _has_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
+        together = torch.get_num_threads()
+        for first in range(0, len(fits), together):
+            models, trainees = [], []
+            for fit in fits[first : first + together]:
+                images = inputs[fit.ids].to(device)
+                network = _fresh_network(self.network, inputs.shape[1:], classes, fit.seed).to(device)
+                models.append(CnnModel(network, self.network, self.recipe, channel_moments(images)))
+                images = normalise(images, self.recipe, models[-1].moments)
+                targets = functional.one_hot(fit.labels, classes).to(images)
+                trainees.append(Trainee(network, images, targets, self.recipe, fit.seed))
+            train_together(trainees, self.recipe.steps, bfloat16)
+            yield from models
+
+
+def _fresh_network(architecture: Architecture, shape: tuple[int, ...], classes: int, seed: int) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(seed, "weights"))
+        return architecture(tuple(shape), classes).to(memory_format=torch.channels_last)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()

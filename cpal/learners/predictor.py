@@ -1,0 +1,100 @@
+"""A trained model with its calibration, saved and loaded as one file."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cpal.conformal.calibration import Calibration
+from cpal.data.dataset import Data
+from cpal.data.images import ImageFormat, decode, stack_images
+from cpal.errors import InputError, require
+from cpal.learners.base import Model
+from cpal.learners.cnn import Architecture, CnnModel
+from cpal.numerics.tensors import Array, as_finite, as_tensor
+from cpal.store import Record, load_record, save_record
+
+FORMAT = 1
+
+Items = Array | Sequence[str | Path] | str | Path
+"""Image files, or an array like the data set's inputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Labels and prediction sets for new items."""
+
+    data_name: str
+    classes: list[str]
+    model: Model
+    calibration: Calibration
+    shape: tuple[int, ...]
+    takes_bytes: bool
+    image_format: ImageFormat | None
+
+    def outputs(self, items: Items) -> Tensor:
+        """(m, classes) probabilities or decision values."""
+        return self.model.predict(self._inputs(items)).outputs
+
+    def predict(self, items: Items) -> list[str]:
+        """The top class of each item."""
+        return [self.classes[i] for i in self.outputs(items).argmax(1).tolist()]
+
+    def prediction_sets(self, items: Items, epsilon: float = 0.1) -> list[list[str]]:
+        """The classes that cannot be ruled out at the error rate `epsilon`, the top class first."""
+        outputs = self.outputs(items)
+        sets, orders = self.calibration.sets(outputs, epsilon), outputs.argsort(dim=1, descending=True, stable=True)
+        return [[self.classes[i] for i in order[kept[order]].tolist()] for kept, order in zip(sets, orders, strict=True)]
+
+    def _inputs(self, items: Items) -> Tensor:
+        items = [items] if isinstance(items, str | Path) else items
+        if isinstance(items, Sequence) and all(isinstance(item, str | Path) for item in items):
+            require(items, "There are no items to predict.")
+            if self.image_format is None:
+                raise InputError("This model was trained on tensors, not on image files. Pass tensors like those.")
+            images = [decode(Path(str(path)).expanduser().read_bytes(), str(path), self.image_format) for path in items]
+            return stack_images(images, self.image_format)[0]
+        inputs = as_tensor(items)  # type: ignore[arg-type]
+        require(inputs.shape[1:] == self.shape, f"Each item must have the shape {self.shape}, got {tuple(inputs.shape[1:])}.")
+        # Pixels in [0, 1] where 0 to 255 are expected would give confident nonsense.
+        kind = "uint8 pixels" if self.takes_bytes else "floating-point values"
+        require((inputs.dtype == torch.uint8) == self.takes_bytes, f"This model takes {kind}, got {inputs.dtype}.")
+        return inputs if self.takes_bytes else as_finite(inputs, "items")
+
+
+def save_model(path: Path, data: Data, model_state: Record, calibration: Calibration) -> None:
+    """Write what `load_model` reads."""
+    record = {
+        "format": FORMAT,
+        "data": data.name,
+        "classes": data.classes,
+        "shape": tuple(data.inputs.shape[1:]),
+        "takes_bytes": data.inputs.dtype == torch.uint8,
+        "image_format": asdict(data.image_format) if data.image_format else None,
+        "model": model_state,
+        "calibration": asdict(calibration),
+    }
+    save_record(record, path)
+
+
+def load_model(path: str | Path, network: Architecture | None = None) -> Predictor:
+    """Load a run's `model.pt`, on the CPU. No code in the file is run.
+
+    Args:
+        path: the file.
+        network: your own `learner.network`, if the run had one.
+    """
+    record = load_record(Path(path).expanduser()) or {}
+    require("format" in record, f"{path} is missing, or is not a model that cpal saved.")
+    require(record["format"] == FORMAT, f"{path} has format {record['format']}, from a newer cpal. Upgrade cpal.")
+    return Predictor(
+        data_name=record["data"],
+        classes=record["classes"],
+        model=CnnModel.restore(record["model"], record["shape"], len(record["classes"]), network),
+        calibration=Calibration(**record["calibration"]),
+        shape=record["shape"],
+        takes_bytes=record["takes_bytes"],
+        image_format=ImageFormat(**record["image_format"]) if record["image_format"] else None,
+    )
