@@ -1,0 +1,53 @@
+defaults:
+  - _self_
+  - data: digits
+  - features: none
+  - learner: cnn
+  - strategy: cpal_lr
+  - override hydra/job_logging: none
+
+baselines: [random]  # run beside the strategy: any strategy's name, or random_all
+protocol: once       # once: choose each budget from the initial model; rounds: retrain after each batch
+budgets: auto        # items to acquire; auto: 2, 4 and 8 for each class, within half the pool
+trials: 5            # seeds seed, seed + 1, ...
+seed: 0
+
+split:
+  initial_per_class: 5
+  initial: null      # a total instead, spread evenly over the classes
+  pool: auto         # auto: two thirds of what is left, at most 5000
+  test: auto         # auto: the data's own test split, or all that is left
+
+conformal:
+  size: auto         # calibration items; auto: 199, or a fifth of a small data set
+  holdout: false     # calibrate the sets on a second sample of that size, which steers nothing
+  gamma: 0.5         # the weight in Eq. 10
+  epsilon: 0.1       # the sets' target error rate
+  smoothed: false    # break the p-values' ties at random
+  gammas: []         # more values to measure the sets at, without retraining; written to sets.csv
+  epsilons: []
+
+grid:                # more CPAL-LR settings, solved as one batch
+  eta_scale: []
+  lam: []
+
+wandb:
+  mode: offline      # offline, online or disabled
+  project: cpal
+  entity: null
+  group: null        # by default the data and the learner
+  images: false      # put the pictures in the table of picks
+  machine_details: false
+
+cache_gb: 5          # the shared cache is trimmed to this size after each job
+
+hydra:
+  output_subdir: null  # run.json holds the settings
+  run:
+    dir: outputs/${cpal_job:}
+  sweep:
+    dir: multirun/${cpal_sweep:}
+    subdir: ${cpal_job:}
+  help:
+    app_name: cpal.train
+    header: "Simulate active learning: python -m cpal.train [+experiment=NAME] [group=option] [key=value]\n"

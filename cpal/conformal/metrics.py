@@ -14,10 +14,5 @@ def set_metrics(sets: Tensor, labels: Tensor) -> dict[str, float]:
     {'val_e': 0.5, 'sin_p': 0.5, 'avg_c': 0.25, 'empty': 0.5}
     """
     sizes = sets.sum(1)
-    shares = {
-        "val_e": ~sets.gather(1, labels[:, None]),
-        "sin_p": sizes == 1,
-        "avg_c": sets,
-        "empty": sizes == 0,
-    }
+    shares = {"val_e": ~sets.gather(1, labels[:, None]), "sin_p": sizes == 1, "avg_c": sets, "empty": sizes == 0}
     return {name: mask.sum().item() / mask.numel() for name, mask in shares.items()}

@@ -19,11 +19,38 @@ AR_PAGE = "https://www2.ece.ohio-state.edu/~aleix/ARdatabase.html"
 YALEB_PAGE = "http://vision.ucsd.edu/~leekc/ExtYaleDatabase/ExtYaleB.html"
 
 # The paper lists 27 classes. The last three here are inferred: they give its total of 2475 images.
-CALTECH_CLASSES = """
-    brain buddha butterfly chandelier cougar_face crab crayfish dragonfly ewer ferry flamingo grand_piano
-    hawksbill helicopter ibis kangaroo ketch laptop llama lotus menorah revolver scorpion starfish sunflower
-    trilobite umbrella dalmatian electric_guitar minaret
-""".split()
+CALTECH_CLASSES = [
+    "brain",
+    "buddha",
+    "butterfly",
+    "chandelier",
+    "cougar_face",
+    "crab",
+    "crayfish",
+    "dragonfly",
+    "ewer",
+    "ferry",
+    "flamingo",
+    "grand_piano",
+    "hawksbill",
+    "helicopter",
+    "ibis",
+    "kangaroo",
+    "ketch",
+    "laptop",
+    "llama",
+    "lotus",
+    "menorah",
+    "revolver",
+    "scorpion",
+    "starfish",
+    "sunflower",
+    "trilobite",
+    "umbrella",
+    "dalmatian",
+    "electric_guitar",
+    "minaret",
+]
 
 
 class MissingARError(InputError):

@@ -33,7 +33,9 @@ class Data:
 
     def __post_init__(self) -> None:
         n = len(self.inputs)
-        require(self.labels.shape == (n,) and len(self.ids) == n, f"{self.name} needs one label and one id for each item.")
+        require(
+            self.labels.shape == (n,) and len(self.ids) == n, f"{self.name} needs one label and one id for each item."
+        )
         require(len(self.classes) >= 2, f"{self.name} has {len(self.classes)} class(es); at least two are needed.")
         if self.inputs.is_floating_point():
             as_finite(self.inputs, self.name)
@@ -95,7 +97,9 @@ def from_dataset(train: Any, test: Any = None, size: Size = 32, grey: bool = Fal
     data = named_data(name, stacked, labels, ids, [i.startswith("test/") for i in ids], image_format)
     names = getattr(train, "classes", ())
     if len(names) and set(labels) == set(range(len(names))):
-        require(list(getattr(test, "classes", names)) == list(names), "data.train and data.test list different classes.")
+        require(
+            list(getattr(test, "classes", names)) == list(names), "data.train and data.test list different classes."
+        )
         return replace(data, classes=[str(each) for each in names])
     return data
 

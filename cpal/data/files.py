@@ -68,7 +68,10 @@ def read_images(root: str | Path, wanted: ImageFormat, pattern: str = ".*") -> I
 def _decode_all(files: Files, wanted: ImageFormat, root: Path) -> Record:
     decoded: dict[str, Tensor] = {}
     threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as workers, tqdm(desc="Reading", unit=" images", delay=2, leave=False) as bar:
+    with (
+        ThreadPoolExecutor(threads) as workers,
+        tqdm(desc="Reading", unit=" images", delay=2, leave=False, disable=None) as bar,
+    ):
         while chunk := dict(islice(files, 16 * threads)):
             images = workers.map(lambda name, data: decode(data, f"{root}/{name}", wanted), chunk, chunk.values())
             decoded.update(zip(chunk, images, strict=True))

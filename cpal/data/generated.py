@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from cpal.data.dataset import Data, named_data
 from cpal.data.images import ImageFormat, Size
+from cpal.errors import require
 from cpal.numerics.tensors import generator
 
 PEOPLE, SHOTS = 100, 26
@@ -53,3 +54,15 @@ def generated_faces(size: Size = 50, seed: int = 0) -> Data:
     people = [f"generated-{i // SHOTS + 1:03}" for i in range(n)]
     ids = [f"{person}-{i % SHOTS + 1:02}" for i, person in enumerate(people)]
     return named_data("generated_faces", pixels, people, ids, (), wanted)
+
+
+def gaussians(sigma: float = 1.5, per_class: int = 5000, seed: int = 0) -> Data:
+    """The paper's four clusters at (+-4, +-4), as a population that each trial samples from.
+
+    `sigma` is a standard deviation.
+    """
+    require(sigma > 0 and per_class > 0, f"sigma and per_class must be above 0, got {sigma} and {per_class}.")
+    centres = torch.tensor([[-4.0, 4], [-4, -4], [4, 4], [4, -4]]).repeat_interleave(per_class, 0)
+    points = centres + sigma * torch.randn(centres.shape, generator=generator(seed, "gaussians"))
+    rows = range(len(points))
+    return named_data(f"gaussians_{sigma:g}", points, [f"C{i // per_class + 1}" for i in rows], [str(i) for i in rows])

@@ -14,7 +14,26 @@ from cpal.errors import InputError, require
 Size = int | tuple[int, int]
 """A side, or a height and a width."""
 
-SUFFIXES = frozenset(".jpg .jpeg .jfif .png .bmp .gif .pgm .ppm .pbm .pnm .tif .tiff .webp .avif .heic .heif".split())
+SUFFIXES = frozenset(
+    [
+        ".jpg",
+        ".jpeg",
+        ".jfif",
+        ".png",
+        ".bmp",
+        ".gif",
+        ".pgm",
+        ".ppm",
+        ".pbm",
+        ".pnm",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".avif",
+        ".heic",
+        ".heif",
+    ]
+)
 DEEP_MODES = ("I", "F")
 """The first letter of Pillow's grey modes with more than 8 bits."""
 
@@ -47,7 +66,9 @@ def decode(content: bytes, name: str, wanted: ImageFormat) -> Tensor:
         raise InputError(f"{name} has too many pixels to be read safely. Shrink or remove it.") from None
     except (OSError, ValueError, SyntaxError) as error:
         cause = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise InputError(f"{name} cannot be read as an image ({cause}). Save it as PNG or JPEG, or remove it.") from None
+        raise InputError(
+            f"{name} cannot be read as an image ({cause}). Save it as PNG or JPEG, or remove it."
+        ) from None
 
 
 def fit_image(image: Image.Image, wanted: ImageFormat) -> Tensor:
@@ -70,7 +91,7 @@ def stack_images(images: Sequence[Tensor], wanted: ImageFormat) -> tuple[Tensor,
     """(n, channels, height, width) uint8, and the format with the range that deep images were scaled by."""
     deep = [image for image in images if image.is_floating_point()]
     if deep and wanted.deep_range is None:
-        low, high = min(0.0, *(float(image.min()) for image in deep)), max(float(image.max()) for image in deep)
+        low, high = (min(0.0, *(float(image.min()) for image in deep)), max(float(image.max()) for image in deep))
         wanted = replace(wanted, deep_range=(low, high if high > low else low + 1))
     low, high = wanted.deep_range or (0, 1)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 
@@ -43,3 +44,9 @@ class Learner(Protocol):
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterable[Model]:
         """One model for each fit, in order. Yield each when it is ready, so that it is stored at once."""
         ...
+
+
+def as_vectors(inputs: Tensor) -> Tensor:
+    """(m, d) floats: features as they are, and pixels in [0, 1]."""
+    vectors = inputs.reshape(len(inputs), -1)
+    return vectors / 255 if inputs.dtype == torch.uint8 else vectors.float()

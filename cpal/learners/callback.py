@@ -42,7 +42,9 @@ class ConformalCallback(Callback):
         gamma: float = 0.5,
     ) -> None:
         require(0 <= gamma <= 1, f"gamma must lie between 0 and 1, got {gamma}.")
-        require(not isinstance(loader, Iterator), "The calibration loader is read many times: pass a DataLoader or a list.")
+        require(
+            not isinstance(loader, Iterator), "The calibration loader is read many times: pass a DataLoader or a list."
+        )
         require(
             not isinstance(getattr(loader, "sampler", None), torch.utils.data.DistributedSampler),
             "Every process needs the whole calibration set: pass a loader without a DistributedSampler.",
@@ -58,7 +60,9 @@ class ConformalCallback(Callback):
         known = self._calibration
         if known is None or weights != self._weights or (self.loader is not None and known.gamma != self.gamma):
             if self.loader is None:
-                raise InputError("No stored scores belong to these weights. Give ConformalCallback a calibration loader.")
+                raise InputError(
+                    "No stored scores belong to these weights. Give ConformalCallback a calibration loader."
+                )
             outputs, labels = [], []
             with _evaluating(module):
                 for batch in self.loader:
@@ -79,7 +83,9 @@ class ConformalCallback(Callback):
     def load_checkpoint(self, path: str | Path) -> "ConformalCallback":
         """Take the scores from a checkpoint, for use without a Trainer."""
         callbacks = torch.load(path, map_location="cpu", weights_only=True).get("callbacks", {})
-        require(self.state_key in callbacks, f"{path} holds no calibration scores. Save it with save_weights_only=False.")
+        require(
+            self.state_key in callbacks, f"{path} holds no calibration scores. Save it with save_weights_only=False."
+        )
         self.load_state_dict(callbacks[self.state_key])
         return self
 
@@ -109,7 +115,9 @@ class ConformalCallback(Callback):
 
     def _probabilities(self, module: LightningModule, batch: Any) -> Tensor:
         logits = self.logits(module, batch)
-        require(isinstance(logits, Tensor), f"Expected logits, got {type(logits).__name__}. Pass logits=... to get them.")
+        require(
+            isinstance(logits, Tensor), f"Expected logits, got {type(logits).__name__}. Pass logits=... to get them."
+        )
         logits = logits.cpu().double()
         if logits.numel() == len(logits):
             logits = torch.nn.functional.pad(logits.reshape(-1, 1), (1, 0))

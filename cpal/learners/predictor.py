@@ -9,10 +9,13 @@ from torch import Tensor
 
 from cpal.conformal.calibration import Calibration
 from cpal.data.dataset import Data
+from cpal.data.features import FEATURES
 from cpal.data.images import ImageFormat, decode, stack_images
 from cpal.errors import InputError, require
 from cpal.learners.base import Model
 from cpal.learners.cnn import Architecture, CnnModel
+from cpal.learners.rlsdla import DictionaryModel
+from cpal.learners.scikit import ScikitModel
 from cpal.numerics.tensors import Array, as_finite, as_tensor
 from cpal.store import Record, load_record, save_record
 
@@ -33,10 +36,17 @@ class Predictor:
     shape: tuple[int, ...]
     takes_bytes: bool
     image_format: ImageFormat | None
+    features: Record | None
+    guaranteed: bool
+    """Whether the calibration sample steered nothing, which the sets' error rate needs to be exact."""
 
     def outputs(self, items: Items) -> Tensor:
         """(m, classes) probabilities or decision values."""
-        return self.model.predict(self._inputs(items)).outputs
+        inputs = self._inputs(items)
+        if self.features:
+            extractor = FEATURES[self.features["kind"]](**self.features["settings"])
+            inputs = extractor.transform(inputs, self.features["fitted"])
+        return self.model.predict(inputs).outputs
 
     def predict(self, items: Items) -> list[str]:
         """The top class of each item."""
@@ -45,8 +55,10 @@ class Predictor:
     def prediction_sets(self, items: Items, epsilon: float = 0.1) -> list[list[str]]:
         """The classes that cannot be ruled out at the error rate `epsilon`, the top class first."""
         outputs = self.outputs(items)
-        sets, orders = self.calibration.sets(outputs, epsilon), outputs.argsort(dim=1, descending=True, stable=True)
-        return [[self.classes[i] for i in order[kept[order]].tolist()] for kept, order in zip(sets, orders, strict=True)]
+        sets, orders = (self.calibration.sets(outputs, epsilon), outputs.argsort(dim=1, descending=True, stable=True))
+        return [
+            [self.classes[i] for i in order[kept[order]].tolist()] for kept, order in zip(sets, orders, strict=True)
+        ]
 
     def _inputs(self, items: Items) -> Tensor:
         items = [items] if isinstance(items, str | Path) else items
@@ -57,15 +69,20 @@ class Predictor:
             images = [decode(Path(str(path)).expanduser().read_bytes(), str(path), self.image_format) for path in items]
             return stack_images(images, self.image_format)[0]
         inputs = as_tensor(items)  # type: ignore[arg-type]
-        require(inputs.shape[1:] == self.shape, f"Each item must have the shape {self.shape}, got {tuple(inputs.shape[1:])}.")
+        require(
+            inputs.shape[1:] == self.shape,
+            f"Each item must have the shape {self.shape}, got {tuple(inputs.shape[1:])}.",
+        )
         # Pixels in [0, 1] where 0 to 255 are expected would give confident nonsense.
         kind = "uint8 pixels" if self.takes_bytes else "floating-point values"
         require((inputs.dtype == torch.uint8) == self.takes_bytes, f"This model takes {kind}, got {inputs.dtype}.")
         return inputs if self.takes_bytes else as_finite(inputs, "items")
 
 
-def save_model(path: Path, data: Data, model_state: Record, calibration: Calibration) -> None:
-    """Write what `load_model` reads."""
+def save_model(
+    path: Path, data: Data, features: Record | None, model_state: Record, calibration: Calibration, guaranteed: bool
+) -> None:
+    """Write what `load_model` reads; `features` holds the extractor's kind, settings and fitted tensors."""
     record = {
         "format": FORMAT,
         "data": data.name,
@@ -73,26 +90,40 @@ def save_model(path: Path, data: Data, model_state: Record, calibration: Calibra
         "shape": tuple(data.inputs.shape[1:]),
         "takes_bytes": data.inputs.dtype == torch.uint8,
         "image_format": asdict(data.image_format) if data.image_format else None,
+        "features": features,
+        "guaranteed": guaranteed,
         "model": model_state,
         "calibration": asdict(calibration),
     }
     save_record(record, path)
 
 
-def load_model(path: str | Path, network: Architecture | None = None) -> Predictor:
+def load_model(path: str | Path, network: Architecture | None = None, trusted: Sequence[str] = ()) -> Predictor:
     """Load a run's `model.pt`, on the CPU. No code in the file is run.
 
     Args:
         path: the file.
         network: your own `learner.network`, if the run had one.
+        trusted: names of types in a scikit-learn estimator that you vouch for.
     """
     record = load_record(Path(path).expanduser()) or {}
     require("format" in record, f"{path} is missing, or is not a model that cpal saved.")
     require(record["format"] == FORMAT, f"{path} has format {record['format']}, from a newer cpal. Upgrade cpal.")
+    state, classes = record["model"], len(record["classes"])
+    model: Model
+    if state["kind"] == "cnn":
+        model = CnnModel.restore(state, record["shape"], classes, network)
+    elif state["kind"] == "scikit":
+        model = ScikitModel.restore(state, classes, trusted)
+    else:
+        require(state["kind"] == "dictionary", f"{path} holds a model of the unknown kind {state['kind']!r}.")
+        model = DictionaryModel(**state["fields"])
     return Predictor(
         data_name=record["data"],
         classes=record["classes"],
-        model=CnnModel.restore(record["model"], record["shape"], len(record["classes"]), network),
+        model=model,
+        features=record["features"],
+        guaranteed=record["guaranteed"],
         calibration=Calibration(**record["calibration"]),
         shape=record["shape"],
         takes_bytes=record["takes_bytes"],

@@ -20,9 +20,7 @@ from cpal.numerics.tensors import Array, as_finite, as_tensor
 Solver = Literal["newton", "qpth"]
 
 
-def solve_box_qp(
-    hessian: Array, linear: Array, *, diagonal: Array | None = None, solver: Solver = "newton"
-) -> Tensor:
+def solve_box_qp(hessian: Array, linear: Array, *, diagonal: Array | None = None, solver: Solver = "newton") -> Tensor:
     """Minimise `w'(H + diag(diagonal))w / 2 - b'w` over `0 <= w <= 1`.
 
     Leading dimensions are batch dimensions and broadcast. Problems along the last of them share each

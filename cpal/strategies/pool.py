@@ -1,5 +1,6 @@
 """What a strategy is, and what it may see."""
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +13,7 @@ from cpal.conformal.calibration import calibrate
 from cpal.conformal.pvalues import uncertainty
 from cpal.conformal.scores import margin
 from cpal.errors import require
-from cpal.numerics.kernels import squared_distances
+from cpal.numerics.kernels import gaussian_kernel, nearest, squared_distances
 
 T = TypeVar("T")
 
@@ -68,6 +69,26 @@ class Pool:
     def is_copy(self) -> Tensor:
         """(m,) whether an earlier item has the same embedding."""
         return (self.distances == 0).tril_(-1).any(1)
+
+    @cached_property
+    def kernel(self) -> Tensor:
+        """(m, m) Gaussian similarities, as wide as the median squared distance to the tenth neighbour."""
+        reach = nearest(self.distances, 10)[:, -1:]
+        return gaussian_kernel(self.distances, reach[reach > 0].median() if reach.any() else 1.0)
+
+    @cached_property
+    def entropy(self) -> Tensor:
+        """(m,) in [0, 1]. Decision values first get the softmax that best fits the calibration items."""
+        p = self.outputs.double()
+        if (p < 0).any() or ((p.sum(1) - 1).abs() > 1e-3).any():
+            p = (p / _temperature(self.calibration_outputs.double(), self.calibration_labels)).softmax(1)
+        return torch.special.entr(p).sum(1) / math.log(p.shape[1])
+
+
+def _temperature(outputs: Tensor, labels: Tensor) -> Tensor:
+    candidates = torch.logspace(-2, 1, 61).to(outputs) * outputs.std(1).mean().clamp(min=1e-12)
+    losses = [torch.nn.functional.cross_entropy(outputs / each, labels) for each in candidates]
+    return candidates[torch.stack(losses).argmin()]
 
 
 class Strategy(Protocol):

@@ -28,3 +28,9 @@ class Mclu:
 def least_sure(pool: Pool, size: int, rng: torch.Generator) -> Tensor:
     """Positions in the pool, from the smallest margin up."""
     return rank(-pool.margin, rng=rng)[:size]
+
+
+def scaled_confidence(pool: Pool, positions: Tensor) -> Tensor:
+    """The margins at some positions, over their maximum."""
+    margins = pool.margin[positions]
+    return margins / margins.max().clamp(min=1e-300)

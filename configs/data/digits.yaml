@@ -1,0 +1,2 @@
+_target_: cpal.data.digits
+size: 14

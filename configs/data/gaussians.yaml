@@ -1,0 +1,4 @@
+_target_: cpal.data.gaussians
+sigma: 1.5
+per_class: 5000
+seed: 0

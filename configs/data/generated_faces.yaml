@@ -1,0 +1,3 @@
+_target_: cpal.data.generated_faces
+size: 50
+seed: 0

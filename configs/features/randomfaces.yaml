@@ -1,0 +1,3 @@
+_target_: cpal.data.features.RandomFaces
+dimensions: 504
+seed: 0

@@ -1,0 +1,2 @@
+_target_: cpal.strategies.BatchRank
+lam: null

@@ -1,0 +1,3 @@
+_target_: cpal.strategies.Gbmal
+lam: 1.0
+steps: 500

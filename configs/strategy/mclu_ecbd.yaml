@@ -1,0 +1,2 @@
+_target_: cpal.strategies.McluEcbd
+shortlist: 4

@@ -1,0 +1,3 @@
+_target_: cpal.strategies.McluKbd
+shortlist: 10
+rho: 0.6

@@ -1,0 +1,2 @@
+_target_: cpal.strategies.Sparse
+shortlist: 10

@@ -1,0 +1,1 @@
+"""Simulated active learning: settings, splits, protocols, results and reports."""

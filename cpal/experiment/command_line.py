@@ -1,0 +1,60 @@
+"""Smooth the edges of Hydra's command line: folder names, paths and error messages."""
+
+import hashlib
+import re
+import sys
+
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import DictConfig, OmegaConf
+
+from cpal.errors import InputError
+from cpal.experiment.settings import unknown_key
+
+
+def register_folder_names() -> None:
+    """Folders are named after their settings, not the time, so the same command finds its earlier work."""
+    OmegaConf.register_new_resolver("cpal_job", _job_name, replace=True)
+    OmegaConf.register_new_resolver("cpal_sweep", _sweep_name, replace=True, use_cache=True)
+
+
+def _job_name(*, _root_: DictConfig) -> str:
+    keys = [str(key) for key in _root_ if key not in ("hydra", "wandb", "cache_gb")]
+    choices = _root_.hydra.runtime.choices
+    settings = OmegaConf.to_yaml(OmegaConf.masked_copy(_root_, keys), resolve=True, sort_keys=True)
+    return f"{choices.get('data')}-{choices.get('learner')}-{_short_hash(settings)}"
+
+
+def _sweep_name() -> str:
+    return _short_hash(" ".join(sorted(each for each in sys.argv[1:] if not each.startswith("wandb."))))
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def quote_path(argument: str, sweeping: bool) -> str:
+    """Hydra's grammar refuses `~`, `=`, brackets and accents in a bare value, and paths have them.
+
+    >>> quote_path("data.root=~/Photos (1)", sweeping=False)
+    "data.root='~/Photos (1)'"
+    """
+    key, _, value = argument.partition("=")
+    if key not in ("data.root", "hydra.run.dir", "hydra.sweep.dir") or value in ("", "null") or value[0] in "'\"":
+        return argument
+    paths = value.split(",") if sweeping and key == "data.root" else [value]
+    return f"{key}=" + ",".join(QuotedString(path, Quote.single).with_quotes() for path in paths)
+
+
+def short_error(error: Exception) -> InputError:
+    """One line for a fault that Hydra or OmegaConf found in the command or the configs."""
+    text, cause = str(error), error.__cause__
+    if found := re.match(r"Could not override '([^']+)'", text):
+        parent = getattr(cause, "parent_node", None)
+        if isinstance(parent, DictConfig):
+            return unknown_key(getattr(cause, "full_key", found[1]), [str(key) for key in parent])
+        return InputError(f"{found[1]} is not a config group of this job. To add one, write +{found[1]}=NAME.")
+    if options := getattr(error, "options", None):
+        return InputError(f"{text.splitlines()[0]}. Choose from: {', '.join(options)}.")
+    if override := getattr(error, "override", None):
+        return InputError(f"Cannot read {override!r}. Write key=value, and quote odd text twice: \"key='a (1)'\".")
+    return InputError(" ".join(line.strip() for line in text.strip().splitlines()[:2]))

@@ -1,0 +1,117 @@
+"""Run one job from its plan to its files."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from cpal.experiment.arms import RANDOM_ALL
+from cpal.experiment.curves import save_learning_curves
+from cpal.experiment.fits import Fitter
+from cpal.experiment.folder import RunFolder
+from cpal.experiment.plan import Plan
+from cpal.experiment.protocols import Step, is_final, run_protocol
+from cpal.experiment.scoring import accuracies, calibration_of, set_quality
+from cpal.experiment.summary import closing_table
+from cpal.experiment.tables import RESULT_COLUMNS, read_csv, write_csv
+from cpal.experiment.tracking import log_to_wandb
+from cpal.learners.predictor import save_model
+from cpal.loop import Snapshot
+from cpal.store import Record, user_cache
+from cpal.strategies import CpalLr
+
+log = logging.getLogger(__name__)
+
+
+def run_job(plan: Plan, path: Path) -> pd.DataFrame:
+    """Run, or go on with, the job in a folder. Returns its `results.csv`."""
+    folder, sizes = RunFolder(path, plan), plan.sizes
+    log.info(
+        f"{plan.title} on the {plan.device.type.upper().replace('CUDA', 'GPU')}: {sizes.initial} initial, "
+        f"{sizes.calibration + sizes.holdout} calibration, {sizes.pool} pool and {sizes.test} test items."
+    )
+    if folder.finished:
+        log.info("This job has already finished; showing its results.")
+    else:
+        _compute(plan, folder)
+        folder.finish()
+        user_cache().trim(plan.settings.cache_gb * 1e9)
+    results = read_csv(path / "results.csv")
+    print(f"\n{closing_table(results, guaranteed=bool(sizes.holdout))}\nSaved in {path}", flush=True)
+    log_to_wandb(plan, folder, results)
+    return results
+
+
+def _compute(plan: Plan, folder: RunFolder) -> None:
+    fitter = Fitter(plan, [folder.fits, user_cache()])
+    scored: list[tuple[Step, dict[str, float], list[dict[str, float]]]] = []
+    total = plan.settings.trials * len(plan.arms) * (1 + len(plan.budgets))
+    with tqdm(total=total, desc="Training", unit=" results", leave=False, smoothing=0, disable=None) as bar:
+        for steps, snapshot, state in run_protocol(plan, fitter):
+            split = steps[0].split
+            accuracy = accuracies(snapshot.outputs(split.test), plan.data.labels[split.test])
+            # A model that has trained on the calibration items has nothing left to calibrate with.
+            sets = [] if steps[0].arm.name == RANDOM_ALL else set_quality(plan, split, snapshot)
+            scored += [(step, accuracy, sets) for step in steps]
+            for step in steps:
+                if is_final(plan, step):
+                    _save_model(plan, step, snapshot, state, folder.path / "model.pt")
+            bar.update(len(steps))
+    log.info(f"Trained {fitter.trained} models" + (f" and reused {fitter.reused}." if fitter.reused else "."))
+
+    scored.sort(key=lambda entry: (plan.arms.index(entry[0].arm), entry[0].split.seed, len(entry[0].picks)))
+    rows = [
+        _identity(plan, step) | _details(plan, step) | accuracy | next(iter(sets), {})
+        for step, accuracy, sets in scored
+    ]
+    results = pd.DataFrame(rows, columns=RESULT_COLUMNS).astype({"unweighted": "Int64"})
+    if plan.settings.conformal.gammas or plan.settings.conformal.epsilons:
+        rows = [_identity(plan, step) | row for step, _, sets in scored if not step.arm.in_grid for row in sets]
+        write_csv(pd.DataFrame(rows), folder.path / "sets.csv")
+    write_csv(_picks(plan, [step for step, _, _ in scored]), folder.path / "picks.csv")
+    if plan.inputs.shape[1:] == (2,):
+        write_csv(_points(plan, scored[0][0]), folder.path / "points.csv")
+    save_learning_curves(results, plan.title, folder.path / "learning_curve.png")
+    write_csv(results, folder.path / "results.csv")
+
+
+def _identity(plan: Plan, step: Step) -> dict[str, Any]:
+    arm = {"strategy": step.arm.name, "setting": step.arm.setting}
+    return {"data": plan.data.name, **arm, "seed": step.split.seed, "acquired": len(step.picks)}
+
+
+def _details(plan: Plan, step: Step) -> dict[str, Any]:
+    sizes, strategy = plan.sizes, step.arm.strategy
+    labels = sizes.initial + sizes.calibration + sizes.holdout + len(step.picks)
+    cell = {"eta_scale": strategy.eta_scale, "lam": strategy.lam} if isinstance(strategy, CpalLr) else {}
+    return {"learner": plan.learner_name, "labels": labels, "in_grid": step.arm.in_grid, **cell, **step.notes}
+
+
+def _picks(plan: Plan, steps: list[Step]) -> pd.DataFrame:
+    """Everything acquired by each step, in the order of acquisition."""
+    rows = [
+        (*identity.values(), rank, plan.data.ids[row], plan.data.classes[label])
+        for step in steps
+        for identity in [_identity(plan, step)]
+        for rank, (row, label) in enumerate(
+            zip(step.picks.tolist(), plan.data.labels[step.picks].tolist(), strict=True), 1
+        )
+    ]
+    return pd.DataFrame(rows, columns=[*_identity(plan, steps[0]), "rank", "id", "label"])
+
+
+def _points(plan: Plan, step: Step) -> pd.DataFrame:
+    """The first trial's pool, for drawing picks in the plane."""
+    pool, data = step.split.pool, plan.data
+    names = {"id": [data.ids[i] for i in pool.tolist()], "label": [data.classes[i] for i in data.labels[pool].tolist()]}
+    return pd.DataFrame(plan.inputs[pool].numpy(), columns=["x", "y"]).assign(seed=step.split.seed, **names)
+
+
+def _save_model(plan: Plan, step: Step, snapshot: Snapshot, state: Record | None, path: Path) -> None:
+    if state is None or (plan.features and not plan.features["kind"]):
+        log.info("No model.pt is written: cpal saves only its own kinds of learner and features.")
+        return
+    calibration = calibration_of(plan, step.split, snapshot, plan.settings.conformal.gamma)
+    save_model(path, plan.data, plan.features, state, calibration, guaranteed=bool(plan.sizes.holdout))

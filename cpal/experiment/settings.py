@@ -1,0 +1,104 @@
+"""The schema of a job's config."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+
+from cpal.errors import InputError, require, suggest
+
+Node = dict[str, Any]
+"""A config with a `_target_`."""
+Count = PositiveInt | Literal["auto"]
+Gamma = Annotated[float, Field(ge=0, le=1)]
+Epsilon = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class SplitSettings(Section):
+    initial_per_class: PositiveInt
+    initial: PositiveInt | None
+    pool: Count
+    test: Count
+
+
+class ConformalSettings(Section):
+    size: Count
+    holdout: bool
+    gamma: Gamma
+    epsilon: Epsilon
+    smoothed: bool
+    gammas: list[Gamma]
+    epsilons: list[Epsilon]
+
+
+class GridSettings(Section):
+    eta_scale: list[PositiveFloat]
+    lam: list[NonNegativeFloat]
+
+
+class WandbSettings(Section):
+    mode: Literal["offline", "online", "disabled"]
+    project: str
+    entity: str | None
+    group: str | None
+    images: bool
+    machine_details: bool
+
+
+class Settings(Section):
+    """`configs/train.yaml` holds the defaults and explains each key."""
+
+    data: Node
+    features: Node
+    learner: Node
+    strategy: Node
+    baselines: list[str | Node]
+    grid: GridSettings
+    protocol: Literal["once", "rounds"]
+    budgets: Annotated[list[PositiveInt], Field(min_length=1)] | Literal["auto"]
+    trials: Annotated[int, Field(ge=1, le=10_000)]
+    seed: int
+    split: SplitSettings
+    conformal: ConformalSettings
+    wandb: WandbSettings
+    cache_gb: NonNegativeFloat
+
+
+def parse_settings(config: Any) -> Settings:
+    """Check a plain config, and name its first fault in one line."""
+    try:
+        settings = Settings.model_validate(config)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        section, path = Settings, []
+        for key in map(str, fault["loc"]):
+            path.append(key)
+            if key not in section.model_fields:
+                raise unknown_key(".".join(path), list(section.model_fields)) from None
+            inner: Any = section.model_fields[key].annotation
+            if not (isinstance(inner, type) and issubclass(inner, Section)):
+                break
+            section = inner  # type: ignore[assignment]
+        raise bad_value(".".join(path), error) from None
+    require(
+        settings.budgets == "auto" or len(set(settings.budgets)) == len(settings.budgets), "budgets repeats a value."
+    )
+    return settings
+
+
+def unknown_key(key: str, known: list[str]) -> InputError:
+    """The error for a dotted key whose last part is not among those known."""
+    section, dot, name = key.rpartition(".")
+    options = [option for option in known if not option.startswith("_")]
+    if name == "lambda" and "lam" in options:
+        return InputError(f"{key} is not a setting; lambda is spelt {section}{dot}lam.")
+    return InputError(f"{key} is not a setting. {suggest(name, options) if options else f'{section} has none.'}")
+
+
+def bad_value(key: str, error: ValidationError) -> InputError:
+    fault = error.errors()[0]
+    found = "" if fault["type"] == "missing" else f", got {fault['input']!r}"
+    return InputError(f"{key}: {fault['msg']}{found}.")

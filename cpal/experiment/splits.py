@@ -1,0 +1,115 @@
+"""Divide a data set into initial, calibration, pool and test items."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from cpal.data.dataset import Data
+from cpal.errors import require
+from cpal.experiment.settings import Settings
+from cpal.numerics.tensors import generator
+
+PAPER_CALIBRATION = 199
+LARGEST_AUTO_POOL = 5000
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How many items each part gets."""
+
+    initial: int
+    calibration: int
+    pool: int
+    holdout: int
+    test: int
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One trial's row numbers. The parts are disjoint."""
+
+    seed: int
+    initial: Tensor
+    calibration: Tensor
+    pool: Tensor
+    holdout: Tensor
+    test: Tensor
+
+    @cached_property
+    def items(self) -> Tensor:
+        return torch.cat([self.initial, self.calibration, self.pool, self.holdout, self.test]).sort().values
+
+    @property
+    def certifying(self) -> Tensor:
+        """The items that calibrate the reported sets."""
+        return self.holdout if len(self.holdout) else self.calibration
+
+
+def plan_sizes(data: Data, settings: Settings) -> Sizes:
+    """Resolve each "auto", and refuse sizes that the data cannot fill."""
+    split, conformal, classes = settings.split, settings.conformal, len(data.classes)
+    counts = data.labels[_trainable(data)].bincount(minlength=classes)
+    initial = split.initial or split.initial_per_class * classes
+    per_class, smallest = -(-initial // classes), int(counts.argmin())
+    require(
+        counts[smallest] >= per_class,
+        f"The class {data.classes[smallest]!r} has {counts[smallest]} training item(s), but the initial set needs "
+        f"{per_class} of each. Lower split.initial_per_class, or add items.",
+    )
+    left = int(counts.sum()) - initial
+    calibration = max(1, min(PAPER_CALIBRATION, left // 5)) if conformal.size == "auto" else conformal.size
+    holdout = calibration * conformal.holdout
+    left -= calibration + holdout
+    if data.is_test is not None:
+        require(split.test == "auto", f"{data.name} has its own test split, so split.test must be auto.")
+        reserved = 0
+    else:
+        reserved = split.test if split.test != "auto" else max(1, left // 3 if split.pool == "auto" else 0)
+    pool = max(1, min(LARGEST_AUTO_POOL, left - reserved)) if split.pool == "auto" else split.pool
+    require(
+        pool + reserved <= left,
+        f"{data.name} is too small: {int(counts.sum())} items cannot give {initial} initial, {calibration + holdout} "
+        f"calibration, {pool} pool and {reserved} test items. "
+        "Lower split.pool, split.initial_per_class or conformal.size.",
+    )
+    test = int(data.is_test.sum()) if data.is_test is not None else left - pool if split.test == "auto" else reserved
+    return Sizes(initial, calibration, pool, holdout, test)
+
+
+def plan_budgets(settings: Settings, classes: int, pool: int) -> list[int]:
+    """The numbers of items to acquire, in rising order."""
+    if settings.budgets == "auto":
+        largest = min(8 * max(classes, 10), pool // 2)
+        return sorted({max(1, largest // parts) for parts in (4, 2, 1)})
+    require(
+        max(settings.budgets) <= pool,
+        f"The budget {max(settings.budgets)} is beyond the pool of {pool} items. Lower budgets, or raise split.pool.",
+    )
+    return sorted(settings.budgets)
+
+
+def draw_split(data: Data, sizes: Sizes, seed: int) -> Split:
+    """The initial items are spread evenly over the classes; every other part is uniform among the rest."""
+    rows = _trainable(data)
+    rows = rows[torch.randperm(len(rows), generator=generator(seed, "split"))]
+    grouped, places = data.labels[rows].sort(stable=True)
+    turn = torch.empty_like(rows)
+    turn[places] = torch.arange(len(rows)) - torch.searchsorted(grouped, grouped)
+    is_initial = torch.zeros_like(rows, dtype=torch.bool).index_fill_(
+        0, turn.argsort(stable=True)[: sizes.initial], True
+    )
+    # Shuffled again: the first of the remaining rows would otherwise favour the large classes.
+    rest = rows[~is_initial]
+    rest = rest[torch.randperm(len(rest), generator=generator(seed, "split the rest"))]
+    calibration, pool, holdout, left = rest.tensor_split(
+        list(accumulate([sizes.calibration, sizes.pool, sizes.holdout]))
+    )
+    test = left[: sizes.test] if data.is_test is None else data.is_test.nonzero()[:, 0]
+    return Split(seed, rows[is_initial], calibration, pool, holdout, test)
+
+
+def _trainable(data: Data) -> Tensor:
+    return torch.arange(len(data.labels)) if data.is_test is None else (~data.is_test).nonzero()[:, 0]

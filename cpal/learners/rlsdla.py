@@ -1,0 +1,99 @@
+"""LC-RLSDLA, reconstructed: LC-KSVD's label-consistent objective under the RLS-DLA update.
+
+Items and atoms are rows here, so each formula is the transpose of the published one.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cpal.errors import require
+from cpal.learners.base import Fit, Prediction, as_vectors
+from cpal.numerics.omp import sparse_codes
+from cpal.numerics.tensors import generator
+from cpal.store import Record
+
+
+@dataclass(frozen=True, eq=False)
+class DictionaryModel:
+    """A linear classifier on sparse codes."""
+
+    atoms: Tensor
+    classifier: Tensor
+    sparsity: int
+
+    def predict(self, inputs: Tensor) -> Prediction:
+        return Prediction(sparse_codes(self.atoms, _signals(inputs), self.sparsity) @ self.classifier)
+
+    def state(self) -> Record:
+        return {"kind": "dictionary", "fields": dict(vars(self))}
+
+
+@dataclass(frozen=True)
+class LcRlsdla:
+    """Learns atoms that rebuild the features, each class's own atoms and the labels from one sparse code."""
+
+    atoms_per_class: int = 5
+    sparsity: int = 30
+    consistency: float = 0.1
+    """The square root of alpha: how strongly an item's code is drawn to its own class's atoms."""
+    discrimination: float = 0.05
+    """The square root of beta: the weight of the labels."""
+    ridge: float = 1.0
+    """Of the classifier, which is fitted to the final codes."""
+    epochs: int = 10
+    block: int = 128
+    """Items in one update; 1 is the original algorithm."""
+
+    def __post_init__(self) -> None:
+        for name in ("atoms_per_class", "sparsity", "ridge", "epochs", "block"):
+            require(getattr(self, name) > 0, f"{name} must be above 0, got {getattr(self, name)}.")
+        require(min(self.consistency, self.discrimination) >= 0, "consistency and discrimination must be 0 or more.")
+
+    def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[DictionaryModel]:
+        for fit in fits:
+            yield self._learn(_signals(inputs[fit.ids]), fit.labels, classes, generator(fit.seed, "dictionary"))
+
+    def _learn(self, signals: Tensor, labels: Tensor, classes: int, rng: torch.Generator) -> DictionaryModel:
+        (n, d), order = signals.shape, torch.randperm(len(labels), generator=rng)
+        first = torch.cat([order[labels[order] == label][: self.atoms_per_class] for label in range(classes)])
+        one_hot, same_class = (
+            functional.one_hot(labels, classes).double(),
+            (labels[:, None] == labels[first]).double(),
+        )
+        targets = torch.cat([self.consistency * same_class, self.discrimination * one_hot], dim=1)
+        codes = sparse_codes(signals[first], signals, self.sparsity)
+        atoms = functional.normalize(torch.cat([signals[first], _ridge(codes, targets, 1.0)], dim=1))
+        stacked, memory = torch.cat([signals, targets], dim=1), torch.eye(len(atoms), dtype=atoms.dtype)
+        seen = 0
+        for _ in range(self.epochs):
+            for rows in torch.randperm(n, generator=rng).split(self.block):
+                forgetting = 1 - 0.01 * (1 - seen / (n * self.epochs)) ** 3
+                codes = sparse_codes(atoms, stacked[rows], self.sparsity)
+                atoms, memory = rls_update(atoms, memory / forgetting ** len(rows), stacked[rows], codes)
+                lengths = atoms.norm(dim=1, keepdim=True).clamp(min=1e-12)
+                atoms, memory = atoms / lengths, (memory + memory.T) / (2 * lengths * lengths.T)
+                seen += len(rows)
+        atoms = functional.normalize(atoms[:, :d])
+        classifier = _ridge(sparse_codes(atoms, signals, self.sparsity), one_hot, self.ridge)
+        return DictionaryModel(atoms, classifier, self.sparsity)
+
+
+def rls_update(atoms: Tensor, memory: Tensor, signals: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
+    """The least-squares atoms after one more block; `memory` is the inverse of the codes' summed products."""
+    pulled = codes @ memory
+    gain = torch.linalg.solve(pulled @ codes.T + torch.eye(len(codes), dtype=codes.dtype), pulled).T
+    return atoms + gain @ (signals - codes @ atoms), memory - gain @ pulled
+
+
+def _ridge(codes: Tensor, targets: Tensor, ridge: float) -> Tensor:
+    gram = codes.T @ codes
+    gram.diagonal().add_(ridge)
+    return torch.linalg.solve(gram, codes.T @ targets)
+
+
+def _signals(inputs: Tensor) -> Tensor:
+    return functional.normalize(as_vectors(inputs).double())

@@ -1,0 +1,62 @@
+"""k-means with k-means++ seeding."""
+
+import torch
+from torch import Tensor
+
+
+def kmeans_plus_plus(points: Tensor, k: int, rng: torch.Generator) -> Tensor:
+    """(k,) rows, each drawn in proportion to its squared distance from those before it."""
+    norms = points.square().sum(1)
+    gaps = torch.ones_like(norms)
+    rows = []
+    for draw in torch.rand(k, generator=rng).tolist():
+        cumulative = gaps.cumsum(0)
+        row = min(int(torch.searchsorted(cumulative, draw * cumulative[-1], right=True)), len(points) - 1)
+        distances = torch.addmv(norms + norms[row], points, points[row], alpha=-2).clamp_(min=0)
+        gaps = torch.minimum(gaps, distances) if rows else distances
+        rows.append(row)
+    return torch.tensor(rows, device=points.device)
+
+
+def kmeans(points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100) -> tuple[Tensor, Tensor]:
+    """(k, d) centres and each point's (n,) cluster. With k <= n, no cluster is empty."""
+    centres = points[kmeans_plus_plus(points, k, rng)]
+    norms = points.square().sum(1)
+    clusters = None
+    for _ in range(max_steps):
+        blocks = [
+            torch.addmm(centres.square().sum(1), block, centres.T, alpha=-2).min(1) for block in points.split(4096)
+        ]
+        gaps, nearest = (torch.cat(parts) for parts in zip(*blocks, strict=True))
+        nearest = _fill_empty(nearest, gaps + norms, k)
+        if clusters is not None and torch.equal(nearest, clusters):
+            break
+        clusters = nearest
+        # Accumulating with index_put_ is deterministic on a GPU, and index_add_ on the CPU.
+        sums = torch.zeros_like(centres)
+        sums = (
+            sums.index_put_((clusters,), points, accumulate=True)
+            if points.is_cuda
+            else sums.index_add_(0, clusters, points)
+        )
+        centres = sums / clusters.bincount(minlength=k)[:, None]
+    return centres, nearest
+
+
+def best_of_each(clusters: Tensor, order: Tensor) -> Tensor:
+    """The entries of `order` that are the first of their cluster.
+
+    >>> best_of_each(torch.tensor([0, 0, 1, 1]), torch.tensor([3, 2, 0, 1]))
+    tensor([3, 0])
+    """
+    grouped, places = clusters[order].sort(stable=True)
+    return order[places[grouped.diff(prepend=grouped[:1] - 1) != 0].sort().values]
+
+
+def _fill_empty(clusters: Tensor, gaps: Tensor, k: int) -> Tensor:
+    """Give each empty cluster one of the farthest points, while every other keeps its nearest."""
+    empty = (clusters.bincount(minlength=k) == 0).nonzero()[:, 0]
+    if len(empty):
+        gaps = gaps.index_fill(0, best_of_each(clusters, gaps.argsort(stable=True)), -torch.inf)
+        clusters[gaps.argsort(descending=True, stable=True)[: len(empty)]] = empty
+    return clusters
