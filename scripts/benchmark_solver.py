@@ -45,8 +45,9 @@ def real_pool(root: str, seed: int) -> tuple[Tensor, Tensor]:
 
 def piqp_minimum(hessian: Tensor, linear: Tensor) -> Tensor:
     solver = piqp.DenseSolver()
-    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-9
-    solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-11
+    # Its defaults stop short of the residual that is asked for.
+    solver.settings.eps_abs, solver.settings.eps_rel = 1e-9, 1e-11
+    solver.settings.eps_duality_gap_abs, solver.settings.eps_duality_gap_rel = 1e-10, 1e-12
     # The transpose of a symmetric matrix is the column-major copy that PIQP wants, at no cost.
     solver.setup(hessian.numpy().T, -linear.numpy(), x_l=np.zeros(len(linear)), x_u=np.ones(len(linear)))
     solver.solve()

@@ -1,6 +1,6 @@
 _target_: cpal.data.features.SiftPyramid
 words: 1024
-stride: 6
+stride: 4
 dimensions: 3000
 samples: 100000
 seed: 0

@@ -53,7 +53,7 @@ class SiftPyramid:
     """Dense SIFT, coded by a k-means codebook, pooled over 1, 4 and 16 regions, then reduced by PCA."""
 
     words: int = 1024
-    stride: int = 6
+    stride: int = 4
     dimensions: int = 3000
     """At most the rank of the data is kept."""
     samples: int = 100_000

@@ -37,14 +37,14 @@ class LcRlsdla:
     """Learns atoms that rebuild the features, each class's own atoms and the labels from one sparse code."""
 
     atoms_per_class: int = 5
-    sparsity: int = 30
-    consistency: float = 0.1
+    sparsity: int = 60
+    consistency: float = 0.03
     """The square root of alpha: how strongly an item's code is drawn to its own class's atoms."""
-    discrimination: float = 0.05
+    discrimination: float = 0.03
     """The square root of beta: the weight of the labels."""
-    ridge: float = 1.0
+    ridge: float = 0.03
     """Of the classifier, which is fitted to the final codes."""
-    epochs: int = 10
+    epochs: int = 3
     block: int = 128
     """Items in one update; 1 is the original algorithm."""
 

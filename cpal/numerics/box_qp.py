@@ -6,14 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import SolverError, require, suggest
-from cpal.numerics.qp_methods import (
-    TOLERANCE,
-    Problem,
-    interior_point,
-    projected_gradient,
-    projected_newton,
-    projected_residual,
-)
+from cpal.numerics.qp_methods import TOLERANCE, Problem, interior_point, projected_gradient, newton, projected_residual
 from cpal.numerics.qpth_backend import solve_with_qpth
 from cpal.numerics.tensors import Array, as_finite, as_tensor
 
@@ -80,9 +73,10 @@ def _batch_shape(hessian: Tensor, linear: Tensor, diagonal: Tensor) -> torch.Siz
 
 
 def _finish(problem: Problem, start: Tensor) -> Tensor:
-    w = projected_newton(problem, start)
+    w = newton(problem, start)
     if not problem.residual(w) <= TOLERANCE:
-        w = projected_newton(problem, interior_point(problem))
+        w = interior_point(problem)
+        w = min(newton(problem, w), w, key=lambda candidate: float(problem.residual(candidate).nan_to_num(torch.inf)))
     residual = problem.residual(w)
     if not residual <= TOLERANCE:
         raise SolverError(

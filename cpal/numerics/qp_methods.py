@@ -9,7 +9,6 @@ from torch import Tensor
 from cpal.errors import require
 
 TOLERANCE = 1e-9
-STEPS_PER_CHECK = 10
 TINY = 1e-300
 
 
@@ -36,7 +35,7 @@ class Problem:
         return torch.where(largest > 0, largest, 1.0)
 
     def times(self, w: Tensor) -> Tensor:
-        return (w @ self.hessian.mT).addcmul_(self.diagonal, w)
+        return (w @ self.hessian).addcmul_(self.diagonal, w)
 
     def gradient(self, w: Tensor) -> Tensor:
         return self.times(w).sub_(self.linear)
@@ -45,56 +44,70 @@ class Problem:
         return projected_residual(w, self.gradient(w) / self.scale)
 
 
-def projected_gradient(problems: Problem, max_checks: int = 30) -> Tensor:
-    """Accelerated steps on all problems at once, for as long as they beat Newton's method on cost."""
-    row_sums = torch.linalg.vector_norm(problems.hessian, 1, dim=-1)
+def projected_gradient(problems: Problem, steps: int = 60) -> Tensor:
+    """Accelerated steps on all problems at once. They only find which bounds hold, so single precision will do."""
+    size = problems.hessian.diagonal(dim1=1, dim2=2).amax() + problems.diagonal.amax() + TINY
+    extreme = not 1e-12 < size < 1e12
+    rough = (
+        problems if extreme else Problem(problems.hessian.float(), problems.linear.float(), problems.diagonal.float())
+    )
+    row_sums = torch.linalg.vector_norm(rough.hessian, 1, dim=-1)
     require(row_sums.isfinite().all(), "hessian holds NaN or infinity; every value must be finite.")
     # The diagonal matrix of absolute row sums dominates the Hessian, so these steps never overshoot.
-    step = 1 / (row_sums[:, None] + problems.diagonal).clamp_(min=TINY)
-    w = ahead = (problems.linear * step).clamp_(0, 1)
-    age = torch.zeros_like(problems.scale)
-    previous = torch.full_like(problems.scale[..., 0], torch.inf)
-    for check in range(max_checks):
-        for _ in range(STEPS_PER_CHECK):
-            gradient = problems.gradient(ahead)
-            start, moved = ahead, torch.addcmul(ahead, step, gradient, value=-1).clamp_(0, 1)
-            move = moved - w
-            downhill = ((start - moved) * move).sum(-1, keepdim=True) <= 0
-            age = (age + 1) * downhill  # momentum restarts once it points uphill
-            w, ahead = moved, torch.addcmul(moved, age / (age + 3), move)
-        residual = projected_residual(start, gradient / problems.scale)
-        promising = (residual < previous / 4) | (check < 3)
-        if not (promising & (residual > TOLERANCE / 2)).any():
-            break
-        previous = residual
-    return w
+    step = 1 / (row_sums[:, None] + rough.diagonal).clamp_(min=torch.finfo(row_sums.dtype).tiny)
+    w = ahead = (rough.linear * step).clamp_(0, 1)
+    for age in range(steps):
+        moved = torch.addcmul(ahead, step, rough.gradient(ahead), value=-1).clamp_(0, 1)
+        w, ahead = moved, torch.lerp(w, moved, 1 + age / (age + 3))
+    return w.double()
 
 
-def projected_newton(problem: Problem, w: Tensor, max_steps: int = 40) -> Tensor:
-    """Damped Newton steps on the variables that no bound holds, each with a projected search."""
-    lengths = 0.5 ** torch.arange(12, dtype=w.dtype, device=w.device)[:, None]
-    floor = 1e-13 * (problem.hessian.diagonal() + problem.diagonal).max() + TINY
-    damping = 1e-3
+def newton(problem: Problem, w: Tensor, max_steps: int = 30) -> Tensor:
+    """Guess which bounds hold, minimise over the other variables, and correct the guess.
+
+    This is semismooth Newton. It takes a handful of steps but can cycle, so its answer must be checked.
+    """
+    curvature = (problem.hessian.diagonal() + problem.diagonal).clamp(min=TINY)
+    shift = 1e-13 * curvature.max()  # keeps a singular Hessian solvable
+    gradient, iterative = problem.gradient(w), True
     for _ in range(max_steps):
-        gradient = problem.gradient(w)
-        residual = projected_residual(w, gradient / problem.scale)
-        if residual <= TOLERANCE:
+        if projected_residual(w, gradient / problem.scale) <= TOLERANCE / 2 and 0 <= w.min() <= w.max() <= 1:
             break
-        held = ((w <= 0) & (gradient > 0)) | ((w >= 1) & (gradient < 0))
-        free = (~held).nonzero()[:, 0]
-        curvature = problem.hessian.index_select(0, free).index_select(1, free)
-        curvature.diagonal().add_(problem.diagonal[free])
-        # Damping keeps a singular Hessian solvable, and fades with the residual.
-        shift = floor + damping * residual * problem.scale
-        direction = _solve_shifted(curvature, shift, -gradient[free])
-        candidates = (w[free] + lengths * direction).clamp_(0, 1)
-        moves = candidates - w[free]
-        change = (torch.addmm(gradient[free], moves, curvature, alpha=0.5) * moves).sum(1)
-        best = int(change.argmin())
-        if change[best] < 0:
-            w = w.index_copy(0, free, candidates[best])
-        damping *= 0.3 if best == 0 and change[best] < 0 else 5
-    return w
+        trial = w - gradient / curvature
+        is_free = (trial > 0) & (trial < 1)
+        w = torch.where(is_free, w, trial.clamp(0, 1))
+        gradient, free = problem.gradient(w), is_free.nonzero()[:, 0]
+        move = None
+        if iterative and len(free) > max(len(w) // 2, 300):
+            move = _conjugate_gradients(problem, -gradient, is_free / curvature)
+            iterative = move is not None
+        if move is None:
+            block = problem.hessian.index_select(0, free).index_select(1, free)
+            move = torch.zeros_like(w).index_copy_(
+                0, free, _solve_shifted(block, problem.diagonal[free] + shift, -gradient[free])
+            )
+        w = w + move
+        gradient = problem.gradient(w)
+    return w.nan_to_num().clamp(0, 1)
+
+
+def _conjugate_gradients(problem: Problem, target: Tensor, weights: Tensor) -> Tensor | None:
+    """Solve for the variables of non-zero preconditioning weight; None if a factorisation would be quicker."""
+    move, left = torch.zeros_like(target), target * (weights > 0)
+    direction = weights * left
+    energy = float(left @ direction)
+    goal = max(1e-8 * energy, float((TOLERANCE / 4 * problem.scale) ** 2 * weights[weights > 0].min()))
+    for _ in range(max(50, len(target) // 20)):  # about the cost of a factorisation
+        if energy <= goal:
+            return move
+        product = problem.times(direction)
+        length = energy / max(float(direction @ product), TINY)
+        move.add_(direction, alpha=length)
+        left.sub_(product, alpha=length)
+        scaled = weights * left
+        before, energy = energy, float(left @ scaled)
+        direction = scaled.add_(direction, alpha=energy / before)
+    return None
 
 
 def interior_point(problem: Problem, max_steps: int = 80) -> Tensor:
@@ -111,7 +124,7 @@ def interior_point(problem: Problem, max_steps: int = 80) -> Tensor:
             break
         target = 0.1 * (slack * dual).mean()
         pull = (signs * target / slack).sum(0) - gradient
-        slack_move = signs * _solve_shifted(hessian, floor + (dual / slack).sum(0), pull)
+        slack_move = signs * _solve_shifted(hessian.clone(), floor + (dual / slack).sum(0), pull)
         dual_move = (target - dual * slack_move) / slack - dual
         steepest = torch.maximum(-slack_move / slack, -dual_move / dual).max()
         length = 0.99 / steepest.clamp(min=0.99)
@@ -120,10 +133,9 @@ def interior_point(problem: Problem, max_steps: int = 80) -> Tensor:
 
 
 def _solve_shifted(matrix: Tensor, shift: Tensor, vector: Tensor) -> Tensor:
-    """(matrix + diag(shift))^-1 vector, or zeros if that sum is not positive definite."""
-    shifted = matrix.clone()
-    shifted.diagonal().add_(shift)
-    factor, failed = torch.linalg.cholesky_ex(shifted.mT)  # the transpose is already in LAPACK's layout
+    """(matrix + diag(shift))^-1 vector, or zeros if that sum is not positive definite. Changes the matrix."""
+    matrix.diagonal().add_(shift)
+    factor, failed = torch.linalg.cholesky_ex(matrix.mT)  # the transpose is already in LAPACK's layout
     if failed:
         return torch.zeros_like(vector)
     half = torch.linalg.solve_triangular(factor, vector[:, None], upper=False)
