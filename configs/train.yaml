@@ -4,7 +4,7 @@ defaults:
   - features: none
   - learner: cnn
   - strategy: cpal_lr
-  - override hydra/job_logging: none
+  - override hydra/job_logging: cpal
 
 baselines: [random]  # run beside the strategy: any strategy's name, or random_all
 protocol: once       # once: choose each budget from the initial model; rounds: retrain after each batch

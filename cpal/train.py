@@ -1,6 +1,5 @@
 """Simulate active learning: `python -m cpal.train [key=value ...]`."""
 
-import logging
 import os
 import shlex
 import signal
@@ -66,11 +65,6 @@ def _run(settings: Settings, folder: Path) -> None:
 
 def main() -> None:
     """Run the command line, and show bad input as a short message."""
-    log = logging.getLogger("cpal")
-    log.setLevel(logging.INFO)
-    log.addHandler(logging.StreamHandler(sys.stdout))
-    log.propagate = False
-    logging.getLogger("hydra.utils").disabled = True  # it logs a failed import that is also raised
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors rather than printing them
     sweeping = not {"-m", "--multirun"}.isdisjoint(sys.argv)
     sys.argv[1:] = [quote_path(argument, sweeping) for argument in sys.argv[1:]]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import SolverError, require, suggest
-from cpal.numerics.qp_methods import TOLERANCE, Problem, interior_point, projected_gradient, newton, projected_residual
+from cpal.numerics.qp_methods import TOLERANCE, Problem, interior_point, newton, projected_gradient, projected_residual
 from cpal.numerics.qpth_backend import solve_with_qpth
 from cpal.numerics.tensors import Array, as_finite, as_tensor
 

@@ -1,0 +1,35 @@
+"""The `cpal` command."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cpal.errors import CpalError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _commands() -> None:
+    """Active learning with conformal prediction. Experiments start with `python -m cpal.train`."""
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(help="A run, a sweep, or any folder above some.")],
+    out: Annotated[Path | None, typer.Option(help="Where to write; FOLDER/report by default.")] = None,
+) -> None:
+    """Write one HTML page of curves and comparisons, with each figure and table also as a file."""
+    from cpal.experiment.report.page import write_report
+
+    folder = folder.expanduser()
+    print(write_report(folder, out.expanduser() if out else folder / "report"))
+
+
+def main() -> None:
+    try:
+        app()
+    except (CpalError, OSError) as error:
+        sys.exit(f"error: {error}")
