@@ -17,6 +17,7 @@ split:
   initial: null      # a total instead, spread evenly over the classes
   pool: auto         # auto: two thirds of what is left, at most 5000
   test: auto         # auto: the data's own test split, or all that is left
+  validation: 0      # counted labels for a sweeper's objective; at 0 the calibration items serve
 
 conformal:
   size: auto         # calibration items; auto: 199, or a fifth of a small data set
@@ -35,11 +36,14 @@ wandb:
   mode: offline      # offline, online or disabled
   project: cpal
   entity: null
-  group: null        # by default the data and the learner
+  group: null        # by default the sweep, or the data and the learner
   images: false      # put the pictures in the table of picks
   machine_details: false
 
-cache_gb: 5          # the shared cache is trimmed to this size after each job
+cache: true          # share decoded images, features and fits with other jobs
+cache_gb: 5          # the cache is trimmed to this size after each job
+threads: auto        # auto: torch's choice, which follows OMP_NUM_THREADS
+prepare: false       # only check the settings, fetch the data and cache its features
 
 hydra:
   output_subdir: null  # run.json holds the settings

@@ -28,6 +28,17 @@ def report(
     print(write_report(folder, out.expanduser() if out else folder / "report"))
 
 
+@app.command()
+def dashboard(
+    entity: Annotated[str, typer.Argument(help="Your W&B user or team.")],
+    project: Annotated[str, typer.Option(help="The wandb.project of your jobs.")] = "cpal",
+) -> None:
+    """Save a W&B workspace with curves by strategy, an eta-lambda view and calibration. Goes online."""
+    from cpal.experiment.dashboard import save_workspace
+
+    print(save_workspace(entity, project))
+
+
 def main() -> None:
     try:
         app()

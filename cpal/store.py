@@ -9,6 +9,7 @@ import pickle
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -22,7 +23,9 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
-LIBRARIES = ("torch", "torchvision", "numpy", "scipy", "scikit-learn", "pillow")
+LIBRARIES = ("torch", "torchvision", "numpy", "scipy", "scikit-learn", "pillow", "lightning")
+
+_caching = ContextVar("caching", default=True)
 
 
 def digest(*parts: Any) -> str:
@@ -81,6 +84,8 @@ class Store:
 
     folder: Path | None
     """None stores nothing."""
+    optional: bool = False
+    """Whether work goes on when the folder is full or read-only."""
 
     def get(self, key: str) -> Record | None:
         if self.folder is None:
@@ -92,7 +97,8 @@ class Store:
 
     def put(self, key: str, record: Record) -> None:
         if self.folder is not None:
-            save_record(record, self.folder / f"{key}.pt")
+            with suppress(*[OSError] * self.optional):
+                save_record(record, self.folder / f"{key}.pt")
 
     def remember(self, key: str, compute: Callable[[], Record], what: str) -> Record:
         """The stored record, or a fresh one that is stored for next time."""
@@ -122,4 +128,16 @@ def cache_folder() -> Path:
 
 def user_cache() -> Store:
     """The store that all of a user's jobs share."""
-    return Store(cache_folder() / "store")
+    return Store(cache_folder() / "store" if _caching.get() else None, optional=True)
+
+
+@contextmanager
+def caching(enabled: bool, limit_bytes: float) -> Iterator[None]:
+    """Turn the user's cache on or off for a job, and bring it within its size afterwards."""
+    token = _caching.set(enabled)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            user_cache().trim(limit_bytes)
+        _caching.reset(token)

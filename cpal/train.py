@@ -1,5 +1,6 @@
 """Simulate active learning: `python -m cpal.train [key=value ...]`."""
 
+import math
 import os
 import shlex
 import signal
@@ -15,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from cpal.errors import CpalError, InputError
-from cpal.experiment.command_line import quote_path, register_folder_names, short_error
+from cpal.experiment.command_line import FAILURE, quote_path, register_folder_names, short_error
 from cpal.experiment.settings import Settings, parse_settings
 
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -25,51 +26,67 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs" / "train.yaml").exists()
 register_folder_names()
 
 
-@hydra.main(config_path=str(CONFIGS), config_name="train", version_base="1.3")
-def train(config: DictConfig) -> None:
-    """One job."""
-    folder = Path(HydraConfig.get().runtime.output_dir)
+def train(config: DictConfig) -> float:
+    """One job. Returns the objective for Hydra's sweepers: accuracy on validation items."""
+    job = HydraConfig.get()
+    folder, sweeping = Path(job.runtime.output_dir), job.mode is RunMode.MULTIRUN
     try:
-        _run(parse_settings(OmegaConf.to_container(config, resolve=True)), folder)
-    except SystemExit as stop:  # Lightning ends a fit that got SIGTERM with the status of success
-        raise SystemExit(stop.code or 128 + signal.SIGTERM) from None
-    except (CpalError, OSError) as error:
-        if HydraConfig.get().mode is RunMode.MULTIRUN:
-            print(f"error: {error}", file=sys.stderr)
-            raise  # Hydra runs the other jobs first
-        sys.exit(f"error: {error}")
+        (folder / FAILURE).unlink(missing_ok=True)
+        return _run(parse_settings(OmegaConf.to_container(config, resolve=True)), folder, sweeping)
+    except Exception as error:
+        expected = isinstance(error, CpalError | OSError)
+        if sweeping:  # Hydra runs the other jobs first, and then raises only one error
+            line = f"{' '.join(job.overrides.task)}: {error if expected else repr(error)}"
+            print(f"error: {line}", file=sys.stderr)
+            with suppress(OSError):
+                (folder / FAILURE).write_text(line, encoding="utf-8")
+        elif expected:
+            sys.exit(f"error: {error}")
+        raise
     finally:
         with suppress(OSError):
             folder.rmdir()  # Hydra made it; a refused job leaves it empty
 
 
-def _run(settings: Settings, folder: Path) -> None:
-    # Imported here so that --help and a misspelt key do not wait for torch, nor a refusal for pandas.
+def _run(settings: Settings, folder: Path, sweeping: bool) -> float:
+    # Imported late, so that --help and a misspelt key do not wait for torch, nor other refusals for pandas.
     from cpal.data.benchmarks import MissingARError
     from cpal.experiment.plan import make_plan
+    from cpal.experiment.resources import claim_resources
+    from cpal.store import caching
 
     job = HydraConfig.get()
-    try:
-        plan = make_plan(settings, learner_name=job.runtime.choices["learner"])
-    except MissingARError as error:
-        kept = [each for each in job.overrides.task if not each.startswith(("data=", "data.root="))]
-        command = shlex.join(["python", "-m", "cpal.train", *kept, "data=generated_faces"])
-        raise InputError(f"{error}\nThe same experiment on generated faces: {command}") from None
+    claim_resources(settings.threads, job.job.num if sweeping else 0)
+    with caching(settings.cache, settings.cache_gb * 1e9):
+        try:
+            plan = make_plan(settings, learner_name=job.runtime.choices["learner"])
+        except MissingARError as error:
+            kept = [each for each in job.overrides.task if not each.startswith(("data=", "data.root="))]
+            command = shlex.join(["python", "-m", "cpal.train", *kept, "data=generated_faces"])
+            raise InputError(f"{error}\nThe same experiment on generated faces: {command}") from None
+        if settings.prepare:
+            print(f"{plan.title} is ready to run without a network.")
+            return math.nan
 
-    from cpal.experiment.job import run_job
-    from cpal.experiment.tracking import check_login
+        from cpal.experiment.job import objective, run_job
+        from cpal.experiment.tracking import require_login
 
-    check_login(settings.wandb)
-    run_job(plan, folder)
+        if settings.wandb.mode == "online":
+            require_login()
+        return objective(run_job(plan, folder, f"sweep {Path(job.sweep.dir).name}" if sweeping else None))
 
 
 def main() -> None:
     """Run the command line, and show bad input as a short message."""
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors rather than printing them
+    # Read when Hydra imports its plugins. A Ray that cpal starts reports nothing, and listens on loopback only.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not any("ray.init.address" in each for each in sys.argv) and "RAY_ADDRESS" not in os.environ:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     sweeping = not {"-m", "--multirun"}.isdisjoint(sys.argv)
     sys.argv[1:] = [quote_path(argument, sweeping) for argument in sys.argv[1:]]
     try:
-        train()
+        hydra.main(config_path=str(CONFIGS), config_name="train", version_base="1.3")(train)()
     except (HydraException, MissingConfigException, OmegaConfBaseException) as error:
         sys.exit(f"error: {short_error(error)}")
     except (CpalError, OSError) as error:
@@ -80,4 +97,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # A launcher's workers find `train` by its module's name, and so register the folder names too.
+    import cpal.train
+
+    cpal.train.main()

@@ -23,7 +23,7 @@ def image_folder(root: str | None, size: Size = 32, grey: bool = False) -> Data:
     paths = _without_wrapper(dict(enumerate(images.paths)))
     tops = {path.parts[0].lower() for path in paths.values()}
     nested = {path.parts[0].lower() for path in paths.values() if len(path.parts) > 2}
-    is_test = []
+    is_test: list[bool] = []
     # A class may itself be called "train", so a split folder must hold class folders and have a partner.
     if nested & {*TRAIN_FOLDERS} and tops & {*TEST_FOLDERS, *VALIDATION_FOLDERS}:
         strangers = sorted(tops - {*TRAIN_FOLDERS, *VALIDATION_FOLDERS, *TEST_FOLDERS})

@@ -8,7 +8,10 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
 from cpal.errors import InputError
-from cpal.experiment.settings import unknown_key
+from cpal.experiment.settings import OPERATIONAL, unknown_key
+
+FAILURE = "cpal-error.txt"
+"""In the folder of a sweep's job that failed: its overrides and its error."""
 
 
 def register_folder_names() -> None:
@@ -18,14 +21,16 @@ def register_folder_names() -> None:
 
 
 def _job_name(*, _root_: DictConfig) -> str:
-    keys = [str(key) for key in _root_ if key not in ("hydra", "wandb", "cache_gb")]
+    keys = [str(key) for key in _root_ if key not in ("hydra", *OPERATIONAL)]
     choices = _root_.hydra.runtime.choices
     settings = OmegaConf.to_yaml(OmegaConf.masked_copy(_root_, keys), resolve=True, sort_keys=True)
     return f"{choices.get('data')}-{choices.get('learner')}-{_short_hash(settings)}"
 
 
 def _sweep_name() -> str:
-    return _short_hash(" ".join(sorted(each for each in sys.argv[1:] if not each.startswith("wandb."))))
+    ignored = {"hydra", "launcher", *OPERATIONAL}
+    overrides = [each for each in sys.argv[1:] if "=" in each and re.split("[=./]", each.lstrip("+"))[0] not in ignored]
+    return _short_hash(" ".join(sorted(overrides)))
 
 
 def _short_hash(text: str) -> str:

@@ -1,6 +1,6 @@
 """Train each distinct model once, and store what it said."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,9 +26,9 @@ class Request:
 class Fitter:
     """Answers requests from its stores where it can, and trains the rest together."""
 
-    def __init__(self, plan: Plan, stores: Sequence[Store]) -> None:
-        self.plan, self.stores = plan, stores
-        self.trained = self.reused = 0
+    def __init__(self, plan: Plan, own: Store, shared: Store) -> None:
+        self.plan, self.own, self.shared = plan, own, shared
+        self.origins: Counter[str] = Counter(trained=0)
         cuda = plan.device.type == "cuda"
         hardware = torch.cuda.get_device_name() if cuda else torch.backends.cpu.get_cpu_capability()
         self._key = digest(plan.learner_key, code_digest(), hardware)
@@ -42,9 +42,7 @@ class Fitter:
         missing = []
         for key, indices in groups.items():
             request, parts = requests[indices[0]], frozenset().union(*(requests[i].parts for i in indices))
-            stored = (store.get(key) for store in self.stores)
-            if record := next((record for record in stored if record and parts <= record.keys()), None):
-                self.reused += 1
+            if record := self._stored(key, parts):
                 prediction = Prediction(record["outputs"], record.get("embeddings"))
                 yield indices, loop.Snapshot(request.split.items, prediction), record.get("model")
             else:
@@ -59,10 +57,20 @@ class Fitter:
                 record["embeddings"] = snapshot.prediction.embeddings
             if "model" in parts:
                 record["model"] = model.state() if hasattr(model, "state") else None
-            for store in self.stores:
-                store.put(key, record)
-            self.trained += 1
+            self.own.put(key, record)
+            self.shared.put(key, record)
+            self.origins["trained"] += 1
             yield groups[key], snapshot, record.get("model")
+
+    def _stored(self, key: str, parts: frozenset[str]) -> Record | None:
+        if (record := self.own.get(key)) and parts <= record.keys():
+            self.origins["resumed from this folder"] += 1
+            return record
+        if (record := self.shared.get(key)) and parts <= record.keys():
+            self.origins["reused from the cache"] += 1
+            self.own.put(key, record)  # the cache may be cleared before the job ends
+            return record
+        return None
 
     def _fit(self, request: Request) -> Fit:
         ids = request.labelled.sort().values  # the order of the picks must not matter

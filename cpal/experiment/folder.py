@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import uuid
 from dataclasses import asdict
 from importlib.metadata import version
 from itertools import count
@@ -10,7 +11,8 @@ from typing import Any
 
 from cpal.errors import InputError, require
 from cpal.experiment.plan import Plan
-from cpal.experiment.targets import source_digest
+from cpal.experiment.settings import OPERATIONAL
+from cpal.experiment.sources import source_digest
 from cpal.store import Store, atomic, code_digest, digest
 
 FORMAT = 1
@@ -25,7 +27,7 @@ class RunFolder:
     def __init__(self, path: Path, plan: Plan) -> None:
         self.path = path
         self.fits = Store(path / "fits")
-        settings = plan.settings.model_dump(exclude={"wandb", "cache_gb"})
+        settings = plan.settings.model_dump(exclude=OPERATIONAL)
         strategies = source_digest(plan.settings.strategy, *(b for b in plan.settings.baselines if isinstance(b, dict)))
         self.manifest: dict[str, Any] = {
             "format": FORMAT,
@@ -39,6 +41,7 @@ class RunFolder:
             "classes": len(plan.data.classes),
             "settings": settings,
             "finished": False,
+            "token": uuid.uuid4().hex,  # makes its W&B run ids the same in every attempt
             "logged": [],
         }
         if not (path / MANIFEST).exists():

@@ -13,9 +13,9 @@ from cpal.experiment.fits import Fitter
 from cpal.experiment.folder import RunFolder
 from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import Step, is_final, run_protocol
-from cpal.experiment.scoring import accuracies, calibration_of, set_quality
+from cpal.experiment.scoring import accuracies, calibration_of, set_quality, validation_accuracy
 from cpal.experiment.summary import closing_table
-from cpal.experiment.tables import RESULT_COLUMNS, read_csv, write_csv
+from cpal.experiment.tables import RESULT_COLUMNS, arm_names, read_csv, write_csv
 from cpal.experiment.tracking import log_to_wandb
 from cpal.learners.predictor import save_model
 from cpal.loop import Snapshot
@@ -25,7 +25,7 @@ from cpal.strategies import CpalLr
 log = logging.getLogger(__name__)
 
 
-def run_job(plan: Plan, path: Path) -> pd.DataFrame:
+def run_job(plan: Plan, path: Path, sweep: str | None = None) -> pd.DataFrame:
     """Run, or go on with, the job in a folder. Returns its `results.csv`."""
     folder, sizes = RunFolder(path, plan), plan.sizes
     log.info(
@@ -37,29 +37,36 @@ def run_job(plan: Plan, path: Path) -> pd.DataFrame:
     else:
         _compute(plan, folder)
         folder.finish()
-        user_cache().trim(plan.settings.cache_gb * 1e9)
     results = read_csv(path / "results.csv")
     print(f"\n{closing_table(results, guaranteed=bool(sizes.holdout))}\nSaved in {path}", flush=True)
-    log_to_wandb(plan, folder, results)
+    log_to_wandb(plan, folder, results, sweep)
     return results
 
 
+def objective(results: pd.DataFrame) -> float:
+    """For a sweeper to maximise: the main strategy's validation accuracy, over seeds and budgets."""
+    arms = arm_names(results)
+    return float(results["validation_accuracy"][(arms == arms.iloc[0]) & (results["acquired"] > 0)].mean())
+
+
 def _compute(plan: Plan, folder: RunFolder) -> None:
-    fitter = Fitter(plan, [folder.fits, user_cache()])
+    fitter = Fitter(plan, folder.fits, user_cache())
     scored: list[tuple[Step, dict[str, float], list[dict[str, float]]]] = []
     total = plan.settings.trials * len(plan.arms) * (1 + len(plan.budgets))
     with tqdm(total=total, desc="Training", unit=" results", leave=False, smoothing=0, disable=None) as bar:
         for steps, snapshot, state in run_protocol(plan, fitter):
             split = steps[0].split
             accuracy = accuracies(snapshot.outputs(split.test), plan.data.labels[split.test])
-            # A model that has trained on the calibration items has nothing left to calibrate with.
-            sets = [] if steps[0].arm.name == RANDOM_ALL else set_quality(plan, split, snapshot)
+            sets = []
+            if steps[0].arm.name != RANDOM_ALL:  # which has trained on every label, and has none held out
+                accuracy["validation_accuracy"] = validation_accuracy(plan, split, snapshot)
+                sets = set_quality(plan, split, snapshot)
             scored += [(step, accuracy, sets) for step in steps]
             for step in steps:
                 if is_final(plan, step):
                     _save_model(plan, step, snapshot, state, folder.path / "model.pt")
             bar.update(len(steps))
-    log.info(f"Trained {fitter.trained} models" + (f" and reused {fitter.reused}." if fitter.reused else "."))
+    log.info("Models: " + ", ".join(f"{count} {origin}" for origin, count in fitter.origins.items()) + ".")
 
     scored.sort(key=lambda entry: (plan.arms.index(entry[0].arm), entry[0].split.seed, len(entry[0].picks)))
     rows = [
@@ -83,8 +90,7 @@ def _identity(plan: Plan, step: Step) -> dict[str, Any]:
 
 
 def _details(plan: Plan, step: Step) -> dict[str, Any]:
-    sizes, strategy = plan.sizes, step.arm.strategy
-    labels = sizes.initial + sizes.calibration + sizes.holdout + len(step.picks)
+    labels, strategy = plan.sizes.labelled + len(step.picks), step.arm.strategy
     cell = {"eta_scale": strategy.eta_scale, "lam": strategy.lam} if isinstance(strategy, CpalLr) else {}
     return {"learner": plan.learner_name, "labels": labels, "in_grid": step.arm.in_grid, **cell, **step.notes}
 

@@ -11,8 +11,9 @@ from cpal.data.features import FEATURES
 from cpal.errors import require
 from cpal.experiment.arms import Arm, arms_of
 from cpal.experiment.settings import Node, Settings
+from cpal.experiment.sources import source_digest
 from cpal.experiment.splits import Sizes, plan_budgets, plan_sizes
-from cpal.experiment.targets import build, checked, source_digest
+from cpal.experiment.targets import build, checked
 from cpal.learners.base import Learner
 from cpal.store import Record, code_digest, digest, user_cache
 

@@ -27,7 +27,9 @@ class Step:
     @property
     def labelled(self) -> Tensor:
         """The items that its model trains on."""
-        spare = [self.split.calibration, self.split.holdout] if self.arm.name == RANDOM_ALL else []
+        spare = (
+            [self.split.calibration, self.split.holdout, self.split.validation] if self.arm.name == RANDOM_ALL else []
+        )
         return torch.cat([self.split.initial, self.picks, *spare])
 
 

@@ -19,6 +19,10 @@ def accuracies(outputs: Tensor, labels: Tensor) -> Row:
     return {"accuracy": right.mean().item(), "balanced_accuracy": recalls.mean().item()}
 
 
+def validation_accuracy(plan: Plan, split: Split, snapshot: Snapshot) -> float:
+    return accuracies(snapshot.outputs(split.validating), plan.data.labels[split.validating])["accuracy"]
+
+
 def calibration_of(plan: Plan, split: Split, snapshot: Snapshot, gamma: float) -> Calibration:
     return calibrate(snapshot.outputs(split.certifying), plan.data.labels[split.certifying], gamma)
 

@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from cpal.errors import InputError, require, suggest
 
@@ -11,6 +20,9 @@ Node = dict[str, Any]
 Count = PositiveInt | Literal["auto"]
 Gamma = Annotated[float, Field(ge=0, le=1)]
 Epsilon = Annotated[float, Field(gt=0, lt=1)]
+
+OPERATIONAL = {"wandb", "cache", "cache_gb", "threads", "prepare"}
+"""Settings that say how a job is carried out, not which job it is."""
 
 
 class Section(BaseModel):
@@ -22,6 +34,7 @@ class SplitSettings(Section):
     initial: PositiveInt | None
     pool: Count
     test: Count
+    validation: NonNegativeInt
 
 
 class ConformalSettings(Section):
@@ -64,7 +77,10 @@ class Settings(Section):
     split: SplitSettings
     conformal: ConformalSettings
     wandb: WandbSettings
+    cache: bool
     cache_gb: NonNegativeFloat
+    threads: Count
+    prepare: bool
 
 
 def parse_settings(config: Any) -> Settings:

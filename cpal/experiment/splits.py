@@ -24,7 +24,13 @@ class Sizes:
     calibration: int
     pool: int
     holdout: int
+    validation: int
     test: int
+
+    @property
+    def labelled(self) -> int:
+        """The labels that a person gives before the first batch."""
+        return self.initial + self.calibration + self.holdout + self.validation
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +42,23 @@ class Split:
     calibration: Tensor
     pool: Tensor
     holdout: Tensor
+    validation: Tensor
     test: Tensor
 
     @cached_property
     def items(self) -> Tensor:
-        return torch.cat([self.initial, self.calibration, self.pool, self.holdout, self.test]).sort().values
+        parts = self.initial, self.calibration, self.pool, self.holdout, self.validation, self.test
+        return torch.cat(parts).sort().values
 
     @property
     def certifying(self) -> Tensor:
         """The items that calibrate the reported sets."""
         return self.holdout if len(self.holdout) else self.calibration
+
+    @property
+    def validating(self) -> Tensor:
+        """The items that a sweeper's objective is measured on."""
+        return self.validation if len(self.validation) else self.calibration
 
 
 def plan_sizes(data: Data, settings: Settings) -> Sizes:
@@ -62,7 +75,7 @@ def plan_sizes(data: Data, settings: Settings) -> Sizes:
     left = int(counts.sum()) - initial
     calibration = max(1, min(PAPER_CALIBRATION, left // 5)) if conformal.size == "auto" else conformal.size
     holdout = calibration * conformal.holdout
-    left -= calibration + holdout
+    left -= calibration + holdout + split.validation
     if data.is_test is not None:
         require(split.test == "auto", f"{data.name} has its own test split, so split.test must be auto.")
         reserved = 0
@@ -72,11 +85,11 @@ def plan_sizes(data: Data, settings: Settings) -> Sizes:
     require(
         pool + reserved <= left,
         f"{data.name} is too small: {int(counts.sum())} items cannot give {initial} initial, {calibration + holdout} "
-        f"calibration, {pool} pool and {reserved} test items. "
+        f"calibration, {split.validation} validation, {pool} pool and {reserved} test items. "
         "Lower split.pool, split.initial_per_class or conformal.size.",
     )
     test = int(data.is_test.sum()) if data.is_test is not None else left - pool if split.test == "auto" else reserved
-    return Sizes(initial, calibration, pool, holdout, test)
+    return Sizes(initial, calibration, pool, holdout, split.validation, test)
 
 
 def plan_budgets(settings: Settings, classes: int, pool: int) -> list[int]:
@@ -104,11 +117,10 @@ def draw_split(data: Data, sizes: Sizes, seed: int) -> Split:
     # Shuffled again: the first of the remaining rows would otherwise favour the large classes.
     rest = rows[~is_initial]
     rest = rest[torch.randperm(len(rest), generator=generator(seed, "split the rest"))]
-    calibration, pool, holdout, left = rest.tensor_split(
-        list(accumulate([sizes.calibration, sizes.pool, sizes.holdout]))
-    )
+    ends = accumulate([sizes.calibration, sizes.pool, sizes.holdout, sizes.validation])
+    calibration, pool, holdout, validation, left = rest.tensor_split(list(ends))
     test = left[: sizes.test] if data.is_test is None else data.is_test.nonzero()[:, 0]
-    return Split(seed, rows[is_initial], calibration, pool, holdout, test)
+    return Split(seed, rows[is_initial], calibration, pool, holdout, validation, test)
 
 
 def _trainable(data: Data) -> Tensor:

@@ -9,7 +9,7 @@ from cpal.store import atomic
 RUN_KEYS = ["strategy", "setting", "seed", "acquired"]
 SET_COLUMNS = ["gamma", "epsilon", "val_e", "sin_p", "avg_c", "empty"]
 RESULT_COLUMNS = [
-    *["data", "learner", *RUN_KEYS, "labels", "accuracy", "balanced_accuracy", *SET_COLUMNS],
+    *["data", "learner", *RUN_KEYS, "labels", "accuracy", "balanced_accuracy", "validation_accuracy", *SET_COLUMNS],
     *["eta", "eta_scale", "lam", "in_grid", "unweighted", "residual", "select_seconds"],
 ]
 TEXT_COLUMNS = ["data", "learner", "strategy", "setting", "id", "label"]
@@ -27,7 +27,7 @@ def read_csv(path: Path) -> pd.DataFrame:
     """What `write_csv` wrote; names such as `01` and `NA` stay text."""
     blanks = {column: [""] for column in RESULT_COLUMNS if column not in TEXT_COLUMNS}
     text = dict.fromkeys(TEXT_COLUMNS, str)
-    table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=blanks, float_precision="round_trip")
+    table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=blanks)
     return table.replace(f"^'({FORMULA_START})", r"\1", regex=True)
 
 

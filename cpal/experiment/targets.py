@@ -2,9 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -13,7 +11,6 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from cpal.errors import InputError, require
 from cpal.experiment.settings import Node, bad_value, unknown_key
-from cpal.store import digest
 
 HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_recursive_", "_convert_")
 LENIENT = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
@@ -58,24 +55,11 @@ def build(node: Node, where: str) -> Any:
         raise type(cause)(str(cause) if named else f"{where}: {cause}") from None
 
 
-def source_digest(*nodes: Node) -> str:
-    """Changes when a file that defines one of the targets does."""
-    files = {inspect.getsourcefile(inspect.unwrap(_target(node, "_target_"))) for node in _walk(list(nodes))}
-    return digest(sorted(digest(Path(file).read_bytes()) for file in files if file))
-
-
 def _escaped(value: Any) -> Any:
     """Values are already resolved, so a `${` that is left is text."""
     if isinstance(value, dict):
         return {key: _escaped(each) for key, each in value.items()}
     return value.replace("${", r"\${") if isinstance(value, str) else value
-
-
-def _walk(value: Any) -> Iterator[Node]:
-    if isinstance(value, dict) and "_target_" in value:
-        yield value
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _walk(child)
 
 
 def _target(node: Node, where: str) -> Any:

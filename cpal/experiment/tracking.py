@@ -1,6 +1,8 @@
 """Log a finished job to Weights & Biases: one run for each strategy and setting."""
 
 import os
+import shutil
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -8,11 +10,13 @@ import pandas as pd
 from cpal.errors import require
 from cpal.experiment.folder import RunFolder
 from cpal.experiment.plan import Plan
-from cpal.experiment.settings import WandbSettings
+from cpal.experiment.settings import OPERATIONAL
 from cpal.experiment.tables import arm_names, read_csv
+from cpal.store import digest
 
 METRICS = {
     "test": ["accuracy", "balanced_accuracy", "val_e", "epsilon", "sin_p", "avg_c", "empty"],
+    "validation": ["validation_accuracy"],
     "select": ["eta", "residual", "unweighted", "select_seconds"],
 }
 NO_MACHINE_DETAILS: dict[str, Any] = {
@@ -25,7 +29,8 @@ NO_MACHINE_DETAILS: dict[str, Any] = {
 }
 
 
-def _wandb() -> Any:
+def import_wandb() -> Any:
+    """Without its error reports, which would leave the machine even in offline mode."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
@@ -33,54 +38,69 @@ def _wandb() -> Any:
     return wandb
 
 
-def check_login(settings: WandbSettings) -> None:
-    """W&B would otherwise wait at a prompt, after all the training."""
-    if settings.mode == "online":
-        logged_in = _wandb().login(prompt=False, verify=False)
-        require(logged_in, "wandb.mode=online needs a login. Run `wandb login`, or set WANDB_API_KEY.")
+def require_login() -> None:
+    """W&B would otherwise wait at a prompt."""
+    logged_in = import_wandb().login(prompt=False, verify=False)
+    require(logged_in, "Going online needs a W&B login. Run `wandb login`, or set WANDB_API_KEY.")
 
 
-def log_to_wandb(plan: Plan, folder: RunFolder, results: pd.DataFrame) -> None:
-    """Each row is a mean over seeds. Runs that this folder has already logged are skipped."""
+def log_to_wandb(plan: Plan, folder: RunFolder, results: pd.DataFrame, sweep: str | None) -> None:
+    """Each row is a mean over seeds. However often a job is started, no row is logged twice."""
     settings = plan.settings.wandb
     if settings.mode == "disabled":
         return
     picks = read_csv(folder.path / "picks.csv").query("seed == seed.min() and acquired == acquired.max()")
     for arm, rows in results.groupby(arm_names(results), sort=False):
-        mark = f"{settings.mode} {settings.entity}/{settings.project} {arm}"
+        run_id = digest(folder.manifest["token"], arm)[:16]
+        mark = f"{settings.mode} {settings.entity}/{settings.project}/{run_id}"
         if mark not in folder.manifest["logged"]:
-            _log_arm(plan, folder, str(arm), rows, picks[arm_names(picks) == arm])
+            with _open_run(plan, folder.path, rows, run_id, settings.group or sweep or plan.title) as run:
+                _log_curves(run, rows)
+                run.summary["picks"] = _picks_table(plan, picks[arm_names(picks) == arm])
             folder.update(logged=[*folder.manifest["logged"], mark])
 
 
-def _log_arm(plan: Plan, folder: RunFolder, arm: str, rows: pd.DataFrame, picks: pd.DataFrame) -> None:
-    wandb, settings, first = _wandb(), plan.settings.wandb, rows.iloc[0]
-    config = _without_paths(plan.settings.model_dump(exclude={"wandb", "strategy", "baselines", "grid", "cache_gb"}))
-    config |= {"data_name": plan.data.name, "strategy": first["strategy"], "setting": first["setting"]}
+def _open_run(plan: Plan, path: Path, rows: pd.DataFrame, run_id: str, group: str) -> Any:
+    wandb, settings, first = import_wandb(), plan.settings.wandb, rows.iloc[0]
+    config = _without_paths(plan.settings.model_dump(exclude={"strategy", "baselines", "grid", *OPERATIONAL}))
+    config |= {"study": plan.title, "strategy": first["strategy"], "setting": first["setting"]}
     config |= rows[["eta", "eta_scale", "lam"]].median().dropna().to_dict()
-    with wandb.init(
+    if settings.mode == "offline":  # which cannot be resumed, so a half-written run is replaced
+        for partial in (path / "wandb").glob(f"offline-run-*-{run_id}"):
+            shutil.rmtree(partial)
+    return wandb.init(
         project=settings.project,
         entity=settings.entity,
-        group=settings.group or plan.title,
-        name=f"{plan.title}, {arm}",
+        group=group,
+        name=f"{plan.title}, {first['strategy']} {first['setting']}".strip(),
+        id=run_id,
+        resume="allow" if settings.mode == "online" else None,
         mode=settings.mode,
-        dir=folder.path,
+        dir=path,
         config=config,
         save_code=False,
         reinit="create_new",
         settings=wandb.Settings(console="off", silent=True, **({} if settings.machine_details else NO_MACHINE_DETAILS)),
-    ) as run:
-        run.define_metric("labels")
-        for section in METRICS:
-            run.define_metric(f"{section}/*", step_metric="labels")
-        names = {key: f"{section}/{key}" for section, keys in METRICS.items() for key in keys}
-        for labels, means in rows.groupby("labels")[list(names)].mean().rename(columns=names).iterrows():
-            run.log({"labels": labels, **means.dropna().to_dict()})
-        table = wandb.Table(dataframe=picks[["rank", "id", "label"]])
-        if settings.images and plan.data.image_format:
-            row_of = {item: row for row, item in enumerate(plan.data.ids)}
-            table.add_column("image", [wandb.Image(plan.data.inputs[row_of[item]]) for item in picks["id"]])
-        run.summary["picks"] = table
+    )
+
+
+def _log_curves(run: Any, rows: pd.DataFrame) -> None:
+    run.define_metric("labels")
+    for section in METRICS:
+        run.define_metric(f"{section}/*", step_metric="labels")
+    names = {key: f"{section}/{key.removeprefix(section + '_')}" for section, keys in METRICS.items() for key in keys}
+    means = rows.groupby("labels")[list(names)].mean().rename(columns=names)
+    for labels, values in means.iloc[run.step :].iterrows():  # a resumed run has the first rows
+        run.log({"labels": labels, **values.dropna().to_dict()})
+
+
+def _picks_table(plan: Plan, picks: pd.DataFrame) -> Any:
+    wandb = import_wandb()
+    table = wandb.Table(dataframe=picks[["rank", "id", "label"]])
+    if plan.settings.wandb.images and plan.data.image_format:
+        row_of = {item: row for row, item in enumerate(plan.data.ids)}
+        table.add_column("image", [wandb.Image(plan.data.inputs[row_of[item]]) for item in picks["id"]])
+    return table
 
 
 def _without_paths(value: Any) -> Any:

@@ -89,12 +89,17 @@ class ConformalCallback(Callback):
         self.load_state_dict(callbacks[self.state_key])
         return self
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # Go last, to see the checkpoint's weights after a callback such as WeightAveraging has replaced them.
+        trainer.callbacks = sorted(trainer.callbacks, key=lambda each: each is self)  # type: ignore[attr-defined]
+
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._refresh(trainer, pl_module)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         # Lightning has already asked for state_dict(), when the scores could still be an earlier step's.
-        self._refresh(trainer, pl_module)
+        with _wearing(pl_module, checkpoint["state_dict"]):
+            self._refresh(trainer, pl_module)
         checkpoint["callbacks"][self.state_key] = self.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
@@ -144,6 +149,23 @@ def _transfer(module: LightningModule, batch: Any) -> Any:
 
 def _weights_digest(module: LightningModule) -> str:
     return digest(*(value for value in module.state_dict().values() if isinstance(value, Tensor)))
+
+
+@contextmanager
+def _wearing(module: LightningModule, weights: dict[str, Any]) -> Iterator[None]:
+    """Lend the module those of the weights that are not already its own."""
+    own = {name: value for name, value in module.state_dict().items() if isinstance(value, Tensor)}
+    others = {
+        name: weights[name] for name in own if name in weights and weights[name].data_ptr() != own[name].data_ptr()
+    }
+    kept = {name: own[name].clone() for name in others}
+    try:
+        for name, value in others.items():
+            own[name].copy_(value)
+        yield
+    finally:
+        for name, value in kept.items():
+            own[name].copy_(value)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from cpal.errors import CpalError, require
 from cpal.learners.base import Fit, Prediction
 from cpal.learners.lenet import LeNet
 from cpal.learners.recipe import Recipe, augment, channel_moments, normalise, view_draws
+from cpal.learners.trainee import GraphedTrainee, Trainee
 from cpal.numerics.tensors import derive_seed
 from cpal.store import Record
 
@@ -19,6 +20,8 @@ Architecture = Callable[[tuple[int, ...], int], Any]
 """From an image shape and a number of classes to a module with a `body` and a `head`."""
 
 PIXELS_AT_ONCE = 2**17
+TOGETHER_ON_A_GPU = 16
+"""Each needs a stream of its own, and torch hands out 32 before it repeats them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,8 @@ class CnnModel:
         for block in inputs.split(max(1, PIXELS_AT_ONCE // inputs.shape[2:].numel())):
             images = normalise(block.to(self.moments.device), self.recipe, self.moments)
             views = [images, *(augment(images, self.recipe, draws) for draws in view_draws(self.recipe.views)[1:])]
-            hidden = [self.network.body(view.contiguous(memory_format=torch.channels_last)) for view in views]
+            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+                hidden = [self.network.body(view.contiguous(memory_format=torch.channels_last)) for view in views]
             logits.append(torch.stack([self.network.head(each) for each in hidden]).mean(0).cpu())
             embeddings.append(hidden[0].cpu())
         outputs = torch.cat(logits).double().softmax(1)
@@ -73,6 +77,8 @@ class Cnn:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training only. "auto" is bfloat16 where the hardware has it."""
+    cuda_graphs: bool = True
+    """Turn off for a network whose forward pass reads a value back to Python."""
 
     def __post_init__(self) -> None:
         require(self.device != "cuda" or torch.cuda.is_available(), "device=cuda, but torch finds no GPU.")
@@ -86,11 +92,12 @@ class Cnn:
         _fresh_network(self.network, inputs.shape[1:], classes=2, seed=0)
 
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[CnnModel]:
-        from cpal.learners.training import Trainee, train_together  # Lightning takes seconds to import
+        from cpal.learners.training import train_together  # Lightning takes seconds to import
 
         device = torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
         bfloat16 = _has_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
-        together = torch.get_num_threads()
+        together = TOGETHER_ON_A_GPU if device.type == "cuda" else torch.get_num_threads()
+        kind = GraphedTrainee if device.type == "cuda" and self.cuda_graphs else Trainee
         for first in range(0, len(fits), together):
             models, trainees = [], []
             for fit in fits[first : first + together]:
@@ -99,8 +106,8 @@ class Cnn:
                 models.append(CnnModel(network, self.network, self.recipe, channel_moments(images)))
                 images = normalise(images, self.recipe, models[-1].moments)
                 targets = functional.one_hot(fit.labels, classes).to(images)
-                trainees.append(Trainee(network, images, targets, self.recipe, fit.seed))
-            train_together(trainees, self.recipe.steps, bfloat16)
+                trainees.append(kind(network, images, targets, self.recipe, fit.seed, bfloat16))
+            train_together(trainees, self.recipe.steps)
             yield from models
 
 

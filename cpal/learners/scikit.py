@@ -8,7 +8,7 @@ import torch
 from joblib import Parallel, delayed
 from torch import Tensor
 
-from cpal.errors import require
+from cpal.errors import InputError, require
 from cpal.learners.base import Fit, Prediction, as_vectors
 from cpal.numerics.tensors import derive_seed
 from cpal.store import Record
@@ -59,6 +59,15 @@ class Scikit:
         require(usable, f"{type(self.estimator).__name__} has neither decision_function nor predict_proba.")
         pairwise = getattr(self.estimator, "decision_function_shape", "") == "ovo"
         require(not pairwise, "One output for each class is needed: set decision_function_shape=ovr.")
+
+    def check(self, inputs: Tensor) -> None:
+        """scikit-learn checks its parameters only in `fit`, and has no public way to do so earlier."""
+        try:
+            self.estimator._validate_params()
+        except AttributeError:  # an estimator that declares no constraints
+            pass
+        except ValueError as error:
+            raise InputError(f"learner.estimator: {error}") from None
 
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[ScikitModel]:
         workers = torch.get_num_threads() if self.parallel else 1

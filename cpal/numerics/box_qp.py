@@ -49,6 +49,7 @@ def solve_box_qp(hessian: Array, linear: Array, *, diagonal: Array | None = None
     matrix = matrix.expand(*((*batch[:-1], 1) if shared else batch), n, n).reshape(-1, n, n)
     b, extra = (each.expand(*batch, n).reshape(-1, cells, n) for each in (b, extra))
     problems = Problem(matrix, b, extra)
+    _check_hessians(matrix)
 
     w = solve_with_qpth(problems) if solver == "qpth" else projected_gradient(problems)
     # Written so that NaN counts as unsolved.
@@ -70,6 +71,15 @@ def _batch_shape(hessian: Tensor, linear: Tensor, diagonal: Tensor) -> torch.Siz
     sizes = [{shape[-i] for shape in batches if len(shape) >= i} - {1} for i in range(1, max(map(len, batches)) + 1)]
     require(all(len(size) <= 1 for size in sizes), f"The batch dimensions do not broadcast; {shapes}.")
     return torch.Size(next(iter(size), 1) for size in reversed(sizes))
+
+
+def _check_hessians(hessians: Tensor) -> None:
+    """Two products with one vector show NaN and asymmetry, for less than a pass of comparisons would cost."""
+    probe = torch.arange(1, hessians.shape[-1] + 1).to(hessians).sin()
+    left, right, diagonals = probe @ hessians, hessians @ probe, hessians.diagonal(dim1=1, dim2=2)
+    require(left.isfinite().all(), "hessian holds NaN or infinity; every value must be finite.")
+    symmetric = (left - right).norm(dim=1) <= 1e-5 * diagonals.abs().sum(1)
+    require(symmetric.all() and (diagonals >= 0).all(), "hessian must be symmetric and positive semi-definite.")
 
 
 def _finish(problem: Problem, start: Tensor) -> Tensor:

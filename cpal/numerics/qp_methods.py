@@ -6,8 +6,6 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from cpal.errors import require
-
 TOLERANCE = 1e-9
 TINY = 1e-300
 
@@ -52,7 +50,6 @@ def projected_gradient(problems: Problem, steps: int = 60) -> Tensor:
         problems if extreme else Problem(problems.hessian.float(), problems.linear.float(), problems.diagonal.float())
     )
     row_sums = torch.linalg.vector_norm(rough.hessian, 1, dim=-1)
-    require(row_sums.isfinite().all(), "hessian holds NaN or infinity; every value must be finite.")
     # The diagonal matrix of absolute row sums dominates the Hessian, so these steps never overshoot.
     step = 1 / (row_sums[:, None] + rough.diagonal).clamp_(min=torch.finfo(row_sums.dtype).tiny)
     w = ahead = (rough.linear * step).clamp_(0, 1)

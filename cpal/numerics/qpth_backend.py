@@ -40,7 +40,6 @@ def qpth_minimum(hessian: Tensor, linear: Tensor) -> Tensor:
 
 def solve_with_qpth(problems: Problem) -> Tensor:
     """(groups, cells, n), one problem at a time: qpth needs some twenty matrices for each."""
-    require(problems.hessian.isfinite().all(), "hessian holds NaN or infinity; every value must be finite.")
     solutions = [
         qpth_minimum(hessian + diagonal.diag(), linear)
         for hessian, linears, diagonals in zip(problems.hessian, problems.linear, problems.diagonal, strict=True)

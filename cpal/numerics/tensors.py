@@ -14,7 +14,11 @@ Array = Tensor | ArrayLike
 
 def as_tensor(values: Array) -> Tensor:
     """A detached tensor; arrays are copied, since torch takes no read-only or reversed ones."""
-    return values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    if isinstance(values, Tensor):
+        return values.detach()
+    array = np.array(values)
+    require(array.dtype.kind in "biuf", f"Expected numbers, got values of the type {array.dtype}.")
+    return torch.from_numpy(array)
 
 
 def as_finite(values: Array, name: str, dims: int | None = None) -> Tensor:

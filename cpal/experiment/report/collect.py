@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cpal.errors import require
+from cpal.experiment.command_line import FAILURE
 from cpal.experiment.folder import MANIFEST, SUPERSEDED, read_manifest
 from cpal.experiment.tables import RUN_KEYS, arm_names, read_csv
 
@@ -49,15 +50,15 @@ def collect(root: Path) -> tuple[list[Study], list[str]]:
     """The studies below a folder, and a line on each job that did not finish."""
     require(root.is_dir(), f"{root} is not a folder. Give the folder of a run or a sweep.")
     jobs: dict[str, dict[Path, Manifest]] = defaultdict(dict)
-    unfinished = []
+    failures = {path.parent: path.read_text(encoding="utf-8") for path in sorted(root.rglob(FAILURE))}
     for path in sorted(root.rglob(MANIFEST)):
-        place = path.parent.relative_to(root)
-        if {SUPERSEDED, "wandb"}.isdisjoint(place.parts):
+        if {SUPERSEDED, "wandb"}.isdisjoint(path.relative_to(root).parts):
             manifest = read_manifest(path.parent)
             if manifest["finished"]:
                 jobs[manifest["study"]][path.parent] = manifest
             else:
-                unfinished.append(f"{place}: {manifest.get('error', 'it was interrupted, or is still running')}")
+                failures.setdefault(path.parent, "it was interrupted, or is still running")
+    unfinished = [f"{folder.relative_to(root)}: {cause}" for folder, cause in failures.items()]
     require(jobs, f"{root} holds no finished run of cpal.train. {' '.join(unfinished[:1])}".strip())
 
     manifests = [next(iter(members.values())) for members in jobs.values()]

@@ -1,0 +1,14 @@
+# @package _global_
+# Jobs as Ray tasks, on a Ray of their own unless hydra.launcher.ray.init.address names a cluster.
+defaults:
+  - override /hydra/launcher: ray
+
+threads: 1
+hydra:
+  launcher:
+    ray:
+      init:
+        include_dashboard: false
+      remote:
+        num_cpus: ${threads}
+        num_gpus: 0  # Ray hides the GPUs from a task that asks for none; 0.5 lets two jobs share one

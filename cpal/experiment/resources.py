@@ -1,0 +1,18 @@
+"""A job's share of the machine."""
+
+import os
+from typing import Literal
+
+import torch
+
+
+def claim_resources(threads: int | Literal["auto"], job_number: int) -> None:
+    """Limit the threads, and spread a sweep's jobs over the GPUs that they can all see."""
+    if threads != "auto":
+        from threadpoolctl import threadpool_limits
+
+        torch.set_num_threads(threads)
+        threadpool_limits(threads)
+        os.environ["OMP_NUM_THREADS"] = str(threads)  # for the libraries that load later
+    if (gpus := torch.cuda.device_count()) > 1:  # Ray and Slurm show each job only its own
+        torch.cuda.set_device(job_number % gpus)

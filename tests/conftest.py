@@ -1,0 +1,89 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+from PIL import Image
+
+from cpal.experiment.job import run_job
+from cpal.experiment.plan import make_plan
+from cpal.experiment.settings import parse_settings
+from cpal.train import CONFIGS
+
+ROOT = Path(__file__).parent.parent
+CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path_factory, monkeypatch):
+    """No test reads or writes the user's cache or W&B login."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path_factory.getbasetemp() / "matplotlib"))
+    for name in ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"):
+        monkeypatch.setenv(name, str(home))
+    for name in [name for name in os.environ if name.startswith("WANDB_")] + ["NETRC"]:
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request):
+    return torch.device(request.param)
+
+
+def _plan(*overrides):
+    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        config = compose("train", ["wandb.mode=disabled", *overrides], return_hydra_config=True)
+    learner = config.hydra.runtime.choices.learner
+    job = OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])
+    return make_plan(parse_settings(OmegaConf.to_container(job, resolve=True)), learner)
+
+
+@pytest.fixture(scope="session")
+def plan():
+    """The plan that some command-line overrides give."""
+    return _plan
+
+
+@pytest.fixture(scope="session")
+def small():
+    """Overrides for a job of a fraction of a second."""
+    return ["+experiment=synthetic_svm", "trials=3", "split.pool=120", "split.test=200", "data.sigma=2.5"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run a job in this process, in `tmp_path / into`."""
+    return lambda *overrides, into="run": run_job(_plan(*overrides), tmp_path / into)
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Run `python -m cpal.train`, or another module, in `tmp_path`."""
+
+    def start(*arguments, module="cpal.train", wait=True):
+        path = os.pathsep.join([str(ROOT), str(tmp_path)])
+        options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}, "text": True, "stdin": subprocess.DEVNULL}
+        launch = subprocess.run if wait else subprocess.Popen
+        return launch(
+            [sys.executable, "-m", module, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+        )
+
+    return start
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A folder of 40 noisy images in each of three colours."""
+    rng = np.random.default_rng(0)
+    for channel, name in enumerate(["red", "green", "blue"]):
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for i in range(40):
+            pixels = rng.integers(0, 150, (20, 24, 3), dtype=np.uint8)
+            pixels[..., channel] += 100
+            Image.fromarray(pixels).save(tmp_path / "photos" / name / f"{i:02}.png")
+    return tmp_path / "photos"

@@ -1,0 +1,90 @@
+import re
+
+import pandas as pd
+import pytest
+from scipy.stats import ttest_rel
+from typer.testing import CliRunner
+
+from cpal.cli import app
+from cpal.errors import InputError
+from cpal.experiment.report.collect import collect
+from cpal.experiment.report.comparisons import BEST_OF_GRID, overview, tables_of
+from cpal.experiment.report.figures import figures_of
+from cpal.experiment.report.page import write_report
+
+
+def tables(study):
+    return {table.name: table for table in tables_of(study)}
+
+
+def test_each_seed_counts_once_and_studies_stay_apart(run, small, tmp_path):
+    run(*small, into="a")
+    run(*small, "seed=2", "strategy.lam=2", into="b")
+    for i, change in enumerate(["data.seed=1", "split.pool=100", "learner.estimator.C=5", "protocol=rounds"]):
+        run(*small, "trials=1", change, into=f"other{i}")
+    studies, _ = collect(tmp_path)
+    assert len({study.title for study in studies}) == 5
+    [merged] = [study for study in studies if len(study.folders) == 2]
+    seeds = tables(merged)["accuracy"].shown.set_index("strategy")["seeds"].to_dict()
+    assert seeds == {"cpal_lr": "3", "random": "5", "cpal_lr lam=2": "3", BEST_OF_GRID: "1"}
+
+
+def test_the_tables_follow_from_the_results(run, small, tmp_path):
+    results = run(*small, "trials=6", "baselines=[random,mclu,random_all]", "grid.eta_scale=[1,8]", "grid.lam=[0,3]")
+    found, at_16 = tables(collect(tmp_path)[0][0]), results.query("acquired == 16")
+    by_seed = at_16.query("not in_grid").pivot(index="seed", columns="strategy", values="accuracy")
+
+    accuracy = found["accuracy"].values.query("acquired == 16").set_index("strategy")["mean"]
+    assert found["accuracy"].shown["strategy"].tolist() == ["cpal_lr", "random", "mclu", "random_all", BEST_OF_GRID]
+    assert accuracy["mclu"] == pytest.approx(100 * by_seed["mclu"].mean())
+    assert accuracy[BEST_OF_GRID] == pytest.approx(
+        100 * at_16.query("strategy == 'cpal_lr'").groupby("seed")["accuracy"].max().mean()
+    )
+
+    differences = found["against_random"].values
+    paired = ttest_rel(by_seed["cpal_lr"], by_seed["random"]).pvalue
+    assert differences.query("strategy == 'cpal_lr' and acquired == '16'")["p"].item() == pytest.approx(paired)
+    assert differences["p_holm"].min() == pytest.approx(min(1, differences["p"].min() * 12))
+    assert (differences["verdict"] == "no difference shown").equals(differences["p_holm"] >= 0.05)
+
+    curve = results.query("strategy == 'random'").groupby("acquired")["accuracy"].mean()
+    area = found["efficiency"].values.set_index("strategy").loc["random", "mean"]
+    assert area == pytest.approx(100 * curve @ [4, 6, 4, 2] / 16)
+
+
+def test_the_page_is_whole_and_every_figure_states_its_seeds(run, tmp_path):
+    run(
+        "+experiment=synthetic_svm", "trials=2", "grid.lam=[0,3]", "conformal.gammas=[0,1]", "conformal.epsilons=[0.05]"
+    )
+    assert CliRunner().invoke(app, ["report", str(tmp_path / "run")]).exit_code == 0
+    out = tmp_path / "run" / "report"
+    page = (out / "index.html").read_text(encoding="utf-8")
+    assert [source[:22] for source in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;base64,"] * 4
+    assert "[96.4]" in page and "[92.6]" in page and "best gamma on test" in page
+    files = pd.Series([path.suffix for path in out.glob("*/*")]).value_counts().to_dict()
+    assert files == {".png": 4, ".pdf": 4, ".csv": 4, ".tex": 4}
+    assert r"cpal\_lr & 2 &" in next(out.glob("tables/*accuracy.tex")).read_text()
+    for _, figure in figures_of(collect(tmp_path)[0][0]):
+        assert re.search(r"\d seed", figure.get_suptitle() or figure.axes[0].get_title())
+
+
+def test_table_5_marks_what_was_not_run(run, small, tmp_path):
+    run(*small, "budgets=[8]")
+    [study], _ = collect(tmp_path)
+    assert overview([study]) is None and tables(study)["accuracy"].values["paper"].isna().all()
+    study.manifest.update(data="yaleb", sizes={"initial": 304, "pool": 912})
+    study.results.replace({"acquired": {8: 300}}, inplace=True)
+    cells = overview([study]).shown["smallest budget"]
+    assert cells.str.contains("not run").sum() == 8 and re.fullmatch(r"300: \d\d\.\d ± .* \[88\.0\]", cells[1])
+
+
+def test_names_stay_text_and_one_seed_is_enough(run, photos, tmp_path):
+    root = photos.rename(tmp_path / "<b>$x^$")
+    run("data=folder", f"data.root='{root}'", "learner=svm", "data.size=4", "trials=1", "baselines=[]", "strategy=mclu")
+    page = write_report(tmp_path / "run", tmp_path / "report").read_text(encoding="utf-8")
+    assert "&lt;b&gt;$x^$" in page and "<b>" not in page and ">nan" not in page
+
+
+def test_a_folder_without_runs_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no finished run"):
+        collect(tmp_path)

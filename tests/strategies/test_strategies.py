@@ -1,0 +1,209 @@
+from dataclasses import replace
+from itertools import combinations, pairwise
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import lsq_linear, minimize
+from scipy.spatial.distance import cdist
+
+import cpal
+from cpal import loop
+from cpal.errors import InputError
+from cpal.strategies import STRATEGIES, BatchRank, Cbd, CpalLr, Gbmal, Mclu, McluAbd, McluEcbd, McluKbd, Pool, Sparse
+from cpal.strategies.relaxations import project_on_budget
+
+TENSORS = ["ids", "outputs", "embeddings", "calibration_outputs", "calibration_labels"]
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def make_pool(case="blobs", device="cpu"):
+    rng, n = seeded(), {"six_left": 6, "four_left": 4, "one_left": 1, "ten": 10}.get(case, 60)
+    embeddings = 30 * torch.eye(6).repeat(10, 1)[:n] + torch.randn(n, 6, generator=rng)
+    outputs = torch.randn(n + 40, 3, generator=rng)
+    outputs = outputs if case == "decision_values" else outputs.softmax(1)
+    if case in ("duplicates", "all_alike"):
+        rows = torch.arange(n) % (3 if case == "duplicates" else 1)
+        embeddings, outputs[:n] = embeddings[rows], outputs[rows]
+    if case == "one_hot":
+        outputs = torch.eye(3)[outputs.argmax(1)]
+    labels = (outputs[n:] + 0.2 * torch.randn(40, 3, generator=rng)).argmax(1)
+    tensors = 100 + 7 * torch.arange(n), outputs[:n], embeddings, outputs[n:], labels
+    return Pool(*(tensor.to(device) for tensor in tensors))
+
+
+def positions(strategy, pool, size=6):
+    return ((strategy.select(pool, size, seeded()) - 100) // 7).tolist()
+
+
+def top(values, size=6):
+    return values.topk(size).indices.tolist()
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize(
+    "case", ["blobs", "decision_values", "duplicates", "all_alike", "one_hot", "six_left", "four_left", "one_left"]
+)
+def test_contract(name, case, device):
+    pool, untouched, state = make_pool(case, device), make_pool(case, device), torch.get_rng_state()
+    picks = STRATEGIES[name]().select(pool, 6, seeded()).tolist()
+
+    assert len(picks) == len(set(picks)) == min(6, len(pool))
+    assert set(picks) <= set(pool.ids.tolist())
+    assert picks == STRATEGIES[name]().select(pool, 6, seeded()).tolist()
+    assert torch.equal(state, torch.get_rng_state())
+    for key in [*TENSORS, "distances", "kernel", "margin", "entropy", "uncertainty"]:
+        assert torch.equal(getattr(pool, key), getattr(untouched, key))
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_ties_go_by_the_seed_and_not_by_position(name):
+    batches = {
+        tuple(sorted(STRATEGIES[name]().select(make_pool("all_alike"), 6, seeded(s)).tolist())) for s in range(4)
+    }
+    assert len(batches) > 1
+
+
+@pytest.mark.parametrize("eta, lam", [(2.0, 0.3), (10.0, 2.0)])
+def test_relevance_is_equation_6(eta, lam):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(50, 4)), rng.random(50)
+    distances = cdist(x, x, "sqeuclidean")
+    d = np.sort(distances, axis=1)[:, 1:6].sum(1)
+    a = np.vstack([np.exp(-distances / eta), np.sqrt(lam) * np.diag(d / d.max())])
+    expected = lsq_linear(a, np.r_[y, np.zeros(50)], (0, 1), method="bvls", tol=1e-14).x
+    np.testing.assert_allclose(cpal.relevance(x, y, eta=eta, lam=lam, k=5), expected, atol=1e-6)
+    np.testing.assert_allclose(cpal.relevance(x, y, eta=eta / 4, lam=lam, k=5, eta_scale=4), expected, atol=1e-6)
+
+
+def test_a_narrow_kernel_without_penalty_is_margin_sampling():
+    assert positions(CpalLr(eta=1e-9, lam=0), make_pool(), 30) == positions(Mclu(), make_pool(), 30)
+
+
+def test_picks_without_weight_go_by_uncertainty_and_are_counted():
+    pool, wide = make_pool(), CpalLr(eta=1e5, lam=0)
+    [batch] = loop.choose(pool, [wide], 20, seed=0)
+    weighted = int(wide.solution(pool).weights.count_nonzero())
+    assert batch.notes["unweighted"] == 20 - weighted > 10
+    rest = [i for i in positions(Mclu(), pool, 60) if not wide.solution(pool).weights[i]]
+    assert positions(wide, pool, 20)[weighted:] == rest[: 20 - weighted]
+
+
+@pytest.mark.parametrize("lam", [0, 0.3])
+def test_copies_do_not_waste_a_batch(lam):
+    pool = make_pool()
+    doubled = replace(pool, ids=100 + 7 * torch.arange(120), memo={})
+    doubled = replace(doubled, outputs=pool.outputs.repeat(2, 1), embeddings=pool.embeddings.repeat(2, 1))
+    assert positions(CpalLr(lam=lam), doubled, 20) == positions(CpalLr(lam=lam), pool, 20)
+
+
+def test_a_grid_gives_each_cell_its_own_batch(device):
+    cells = [CpalLr(eta_scale=scale, lam=lam) for scale in (0.5, 1, 8) for lam in (0, 0.3, 3)] + [CpalLr(eta=3.0, k=4)]
+    for cell, batch in zip(cells, loop.choose(make_pool(device=device), cells, 15, seed=0), strict=True):
+        [alone] = loop.choose(make_pool(device=device), [cell], 15, seed=0)
+        assert torch.equal(batch.ids, alone.ids)
+        assert batch.notes["eta"] == alone.notes["eta"] and batch.notes["residual"] <= 1e-9
+
+
+def test_a_strategy_that_repeats_an_item_is_refused():
+    class Repeats:
+        def select(self, pool, size, rng):
+            return pool.ids[:1].repeat(size)
+
+    with pytest.raises(InputError, match="distinct"):
+        loop.choose(make_pool(), [Repeats()], 3, seed=0)
+
+
+def test_too_large_a_pool_is_refused_at_once():
+    with pytest.raises(InputError, match="at most 20000"):
+        cpal.relevance(torch.zeros(20_001, 2), torch.zeros(20_001))
+
+
+def test_mclu_ignores_an_offset_of_each_row():
+    pool = make_pool("decision_values")
+    shifted = replace(pool, outputs=pool.outputs.double() - torch.arange(60)[:, None])
+    assert positions(Mclu(), shifted) == positions(Mclu(), pool) == top(-pool.margin)
+
+
+@pytest.mark.parametrize("strategy", [Cbd(), McluEcbd(shortlist=10), McluAbd(rho=0), McluKbd(rho=0)])
+def test_distant_blobs_get_one_pick_each(strategy):
+    assert sorted(i % 6 for i in positions(strategy, make_pool())) == list(range(6))
+
+
+def test_cbd_takes_the_middle_of_each_blob():
+    blobs = make_pool().embeddings.view(10, 6, 6)
+    middles = 6 * (blobs - blobs.mean(0)).norm(dim=2).argmin(0) + torch.arange(6)
+    assert set(positions(Cbd(), make_pool())) == set(middles.tolist())
+
+
+@pytest.mark.parametrize("strategy", [McluEcbd(shortlist=1), McluAbd(rho=1), McluKbd(rho=1)])
+def test_without_diversity_it_is_mclu(strategy):
+    assert positions(strategy, make_pool()) == positions(Mclu(), make_pool())
+
+
+def test_abd_follows_equation_4():
+    pool = make_pool()
+    confidence, cosine = (
+        (pool.margin / pool.margin.max()).numpy(),
+        abs(1 - cdist(pool.embeddings, pool.embeddings, "cosine")),
+    )
+    batch = [int(confidence.argmin())]
+    while len(batch) < 9:
+        batch.append(min(set(range(60)) - set(batch), key=lambda i: 0.6 * confidence[i] + 0.4 * cosine[i, batch].max()))
+    assert positions(McluAbd(), pool, 9) == batch
+
+
+def test_sparse_with_no_overlap_takes_the_least_sure():
+    confidence = torch.rand(20, generator=seeded()).double()
+    assert Sparse().grow(confidence, torch.eye(20).double(), 6) == top(-confidence)
+
+
+def test_sparse_moves_on_from_what_it_has_explained():
+    similarity = torch.block_diag(torch.ones(2, 2), torch.ones(1, 1)).double()
+    assert Sparse().grow(torch.tensor([0.0, 0.0, 0.5]).double(), similarity, 3) == [0, 2, 1]
+
+
+@pytest.mark.parametrize("strategy", [Gbmal(lam=1e-9), BatchRank(lam=1e9)])
+def test_without_diversity_it_is_entropy(strategy):
+    assert set(positions(strategy, make_pool())) == set(top(make_pool().entropy))
+
+
+def test_the_projection_agrees_with_bisection():
+    for total in (1, 7, 30):
+        values, low, high = 2 * torch.randn(30, generator=seeded(total)).double(), -20.0, 20.0
+        for _ in range(60):
+            level = (low + high) / 2
+            low, high = (level, high) if (values - level).clamp(0, 1).sum() > total else (low, level)
+        torch.testing.assert_close(project_on_budget(values, total), (values - level).clamp(0, 1))
+
+
+def test_gbmal_climbs_to_the_optimum():
+    pool = make_pool()
+    h, k = pool.entropy.numpy(), pool.kernel.numpy()
+
+    def loss(w):
+        return w @ k @ w / 2 - h @ w
+
+    losses = [loss(Gbmal(steps=steps).weights(pool, 6).numpy()) for steps in (1, 5, 50, 500, 5000)]
+    budget = {"type": "eq", "fun": lambda w: w.sum() - 6}
+    best = minimize(loss, np.full(60, 0.1), jac=lambda w: k @ w - h, bounds=[(0, 1)] * 60, constraints=budget)
+    assert all(after <= before for before, after in pairwise(losses))
+    assert losses[-1] == pytest.approx(best.fun, abs=1e-3)
+
+
+def test_batchrank_is_no_worse_than_its_relaxation():
+    pool = make_pool("ten")
+    distances = cdist(pool.embeddings, pool.embeddings)
+    gains = distances / distances.max() + 2 * np.diag(pool.entropy)
+    values = {batch: gains[np.ix_(batch, batch)].sum() for batch in combinations(range(10), 3)}
+    found, relaxed = positions(BatchRank(), pool, 3), np.argsort(-gains.sum(0))[:3]
+    assert values[tuple(sorted(found))] >= max(values[tuple(sorted(relaxed))], np.median(list(values.values())))
+
+
+def test_entropy_of_decision_values_ignores_their_scale():
+    pool = make_pool("decision_values")
+    scaled = replace(pool, outputs=64 * pool.outputs, calibration_outputs=64 * pool.calibration_outputs)
+    torch.testing.assert_close(scaled.entropy, pool.entropy)
