@@ -32,6 +32,7 @@ def digest(*parts: Any) -> str:
     """A short hash of bytes, tensors and JSON values."""
     state = hashlib.sha256()
     for part in parts:
+        content: bytes | memoryview
         if isinstance(part, Tensor):
             state.update(f"{part.dtype}{tuple(part.shape)}".encode())
             content = part.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data

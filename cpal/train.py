@@ -32,16 +32,19 @@ def train(config: DictConfig) -> float:
     folder, sweeping = Path(job.runtime.output_dir), job.mode is RunMode.MULTIRUN
     try:
         (folder / FAILURE).unlink(missing_ok=True)
-        return _run(parse_settings(OmegaConf.to_container(config, resolve=True)), folder, sweeping)
+        return _run(
+            parse_settings(OmegaConf.to_container(config, resolve=True, throw_on_missing=True)), folder, sweeping
+        )
     except Exception as error:
-        expected = isinstance(error, CpalError | OSError)
+        cause = short_error(error) if isinstance(error, OmegaConfBaseException) else error
+        expected = isinstance(cause, CpalError | OSError)
         if sweeping:  # Hydra runs the other jobs first, and then raises only one error
-            line = f"{' '.join(job.overrides.task)}: {error if expected else repr(error)}"
+            line = f"{' '.join(job.overrides.task)}: {cause if expected else repr(cause)}"
             print(f"error: {line}", file=sys.stderr)
             with suppress(OSError):
                 (folder / FAILURE).write_text(line, encoding="utf-8")
         elif expected:
-            sys.exit(f"error: {error}")
+            sys.exit(f"error: {cause}")
         raise
     finally:
         with suppress(OSError):

@@ -119,17 +119,8 @@ def test_a_failed_job_spares_the_others_and_is_reported(command, small, tmp_path
     assert not cache_folder().exists()
 
 
-def test_every_launcher_gives_the_same_results(command, tmp_path):
-    sweep = [
-        "-m",
-        "strategy.lam=0,3",
-        "trials=1",
-        "budgets=[20]",
-        "learner.recipe.steps=20",
-        "threads=1",
-        "cache=false",
-        QUIET,
-    ]
+def test_every_launcher_gives_the_same_results(command, small, tmp_path):
+    sweep = ["-m", *small, "strategy.lam=0,3", "threads=1", "cache=false", QUIET]
     launchers = [name for name in ("joblib", "submitit", "ray") if find_spec(name) and has_plugin(name)]
     if not launchers:
         pytest.skip("needs a launcher's extra")

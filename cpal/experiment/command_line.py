@@ -5,7 +5,7 @@ import re
 import sys
 
 from hydra.core.override_parser.types import Quote, QuotedString
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
 
 from cpal.errors import InputError
 from cpal.experiment.settings import OPERATIONAL, unknown_key
@@ -56,8 +56,12 @@ def short_error(error: Exception) -> InputError:
     if found := re.match(r"Could not override '([^']+)'", text):
         parent = getattr(cause, "parent_node", None)
         if isinstance(parent, DictConfig):
-            return unknown_key(getattr(cause, "full_key", found[1]), [str(key) for key in parent])
+            return unknown_key(getattr(cause, "full_key", None) or found[1], [str(key) for key in parent])
         return InputError(f"{found[1]} is not a config group of this job. To add one, write +{found[1]}=NAME.")
+    if found := re.match(r"Ambiguous value for argument ('.*')", text):
+        return InputError(f"{found[1]} has a comma. To sweep, add --multirun; for a list, write key=[a,b].")
+    if isinstance(error, MissingMandatoryValue):
+        return InputError(f"{error.full_key} has no value. Give it one: {error.full_key}=VALUE.")
     if options := getattr(error, "options", None):
         return InputError(f"{text.splitlines()[0]}. Choose from: {', '.join(options)}.")
     if override := getattr(error, "override", None):

@@ -1,6 +1,7 @@
 """Learning curves."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,7 @@ def learning_curves(results: pd.DataFrame, title: str) -> Figure:
         x, (mean, spread) = (np.array(list(points)), np.array([(e.mean, e.half_width) for e in points.values()]).T)
         colour, dashes = HIGHLIGHTS.get(str(arm), (colours[i % len(colours)], "-"))
         main = arm in HIGHLIGHTS or len(arms) <= 4
-        style = {"color": colour, "zorder": 3 if main else 2}
+        style: dict[str, Any] = {"color": colour, "zorder": 3 if main else 2}
         axes.plot(x, mean, dashes, marker=MARKERS[i % len(MARKERS)], ms=4, lw=2 if main else 1, label=arm, **style)
         if main:
             axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.12, lw=0)

@@ -40,7 +40,7 @@ def run_protocol(plan: Plan, fitter: Fitter) -> Iterator[tuple[list[Step], loop.
     steps = [Step(arm, split) for split in splits for arm in plan.arms]
     stages = [plan.budgets] if settings.protocol == "once" else [[budget] for budget in plan.budgets]
     for budgets in [*stages, []]:
-        following = []
+        following: list[Step] = []
         for indices, snapshot, state in fitter.answer([_request(plan, step, bool(budgets)) for step in steps]):
             sharing = [steps[i] for i in indices]
             yield sharing, snapshot, state

@@ -30,7 +30,7 @@ def closing_table(results: pd.DataFrame, guaranteed: bool) -> str:
         f"ValE is the sets' error at a target of {first['epsilon']:.1%}: "
         + ("guaranteed by the holdout." if guaranteed else "measured; conformal.holdout=true guarantees it."),
     ]
-    if unweighted := int(results["unweighted"].sum()):
+    if unweighted := int(shown["unweighted"].sum()):
         notes.append(
             f"{unweighted} picks had no weight in Eq. 6 and were taken by uncertainty; a lower eta avoids that."
         )

@@ -32,7 +32,7 @@ def squared_distances(rows: Tensor, columns: Tensor | None = None) -> Tensor:
 def gaussian_kernel(distances: Tensor, eta: float | Tensor) -> Tensor:
     """exp(-distances / eta), from squared distances (Eq. 5)."""
     exponent = (distances / -eta).clamp_(min=NEGLIGIBLE_EXPONENT - 1)
-    return torch.nn.functional.threshold_(exponent.exp_(), math.exp(NEGLIGIBLE_EXPONENT), 0.0)
+    return torch.threshold_(exponent.exp_(), math.exp(NEGLIGIBLE_EXPONENT), 0.0)
 
 
 def nearest(distances: Tensor, k: int) -> Tensor:

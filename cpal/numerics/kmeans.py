@@ -8,7 +8,7 @@ def kmeans_plus_plus(points: Tensor, k: int, rng: torch.Generator) -> Tensor:
     """(k,) rows, each drawn in proportion to its squared distance from those before it."""
     norms = points.square().sum(1)
     gaps = torch.ones_like(norms)
-    rows = []
+    rows: list[int] = []
     for draw in torch.rand(k, generator=rng).tolist():
         cumulative = gaps.cumsum(0)
         row = min(int(torch.searchsorted(cumulative, draw * cumulative[-1], right=True)), len(points) - 1)

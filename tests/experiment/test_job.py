@@ -127,7 +127,7 @@ def test_a_folder_is_never_overwritten(run, small, photos, fits, tmp_path):
     run(*settings)
     pd.testing.assert_frame_equal(read_csv(tmp_path / "run" / "superseded" / "1" / "results.csv"), first)
     (photos / "results.csv").write_text("mine")
-    with pytest.raises(InputError, match="already holds results.csv"):
+    with pytest.raises(InputError, match="already holds results"):
         run(*small, into="photos")
 
 

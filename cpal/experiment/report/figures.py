@@ -45,7 +45,7 @@ def heat_maps(cells: pd.DataFrame, title: str) -> Figure:
         image = axes.imshow(means, origin="lower", aspect="auto", cmap="viridis")
         for (row, column), value in np.ndenumerate(means.to_numpy()):
             if not np.isnan(value):
-                colour = "white" if image.norm(value) < 0.6 else "black"
+                colour = "white" if np.less(image.norm(value), 0.6) else "black"
                 axes.text(column, row, f"{value:.1f}", ha="center", va="center", color=colour, fontsize=8)
         widths = [f"{width:g}{' auto' * is_auto}" for is_auto, width in means.columns.tolist()]
         axes.set_xticks(range(len(widths)), widths, fontsize=8)

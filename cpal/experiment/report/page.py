@@ -3,6 +3,7 @@
 import base64
 import re
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import matplotlib
@@ -15,7 +16,8 @@ from cpal.experiment.report.figures import figures_of
 from cpal.experiment.tables import write_csv
 from cpal.store import atomic
 
-STYLE = {"text.parse_math": False, "pdf.fonttype": 42}  # users' names stay text; journals refuse Type 3 fonts
+# Users' names stay text, and journals refuse Type 3 fonts.
+STYLE: dict[Any, Any] = {"text.parse_math": False, "pdf.fonttype": 42}
 
 
 def write_report(root: Path, out: Path) -> Path:

@@ -1,0 +1,130 @@
+"""Time cpal's training beside a stock Lightning loop, on Extended YaleB.
+
+    python scripts/benchmark_training.py --yaleb PATH
+
+cpal runs a whole job from an empty cache: yaleb_cnn, five trials, ten strategies. The stock loop then
+trains the five `random` models at N = 300, with the same network, items, recipe and steps.
+"""
+
+import argparse
+import logging
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import mean
+
+import lightning
+import torch
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+from torch import Tensor
+from torch.utils.data import DataLoader, RandomSampler, TensorDataset
+
+from cpal.experiment.job import run_job
+from cpal.experiment.plan import Plan, make_plan
+from cpal.experiment.settings import parse_settings
+from cpal.experiment.splits import draw_split
+from cpal.experiment.tables import read_csv
+from cpal.learners import Fit
+from cpal.learners.cnn import Cnn, CnnModel
+from cpal.learners.recipe import augment, channel_moments, normalise
+from cpal.learners.trainee import one_cycle
+from cpal.strategies import STRATEGIES
+from cpal.train import CONFIGS
+
+BUDGET = 300
+
+
+class Stopwatch:
+    """A learner that adds up the time spent in another's `fit`, set-up and graph capture included."""
+
+    def __init__(self, learner: Cnn) -> None:
+        self.learner, self.seconds, self.models = learner, 0.0, 0
+
+    def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[CnnModel]:
+        started = time.perf_counter()
+        for model in self.learner.fit(inputs, classes, fits):
+            self.seconds, self.models = self.seconds + time.perf_counter() - started, self.models + 1
+            yield model
+            started = time.perf_counter()
+
+
+class Stock(lightning.LightningModule):
+    """The recipe as one would usually write it: one model, a DataLoader, and Lightning's default precision."""
+
+    def __init__(self, learner: Cnn, shape: tuple[int, ...], classes: int) -> None:
+        super().__init__()
+        self.automatic_optimization = False  # there are two optimisers
+        self.network, self.recipe = learner.network(shape, classes), learner.recipe
+        self.inner = [weight for weight in self.network.parameters() if weight.ndim > 1][1:-1]
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        self.matrices = [weight.detach().flatten(1) for weight in self.inner]
+        others = [each for each in self.parameters() if not any(each is weight for weight in self.inner)]
+        adamw = torch.optim.AdamW(others, self.recipe.lr, weight_decay=self.recipe.weight_decay)
+        return [adamw, torch.optim.Muon(self.matrices, self.recipe.muon_lr, self.recipe.weight_decay, momentum=0.9)]
+
+    def training_step(self, batch: tuple[Tensor, Tensor], step: int) -> None:
+        logits = self.network(augment(batch[0], self.recipe, torch.rand(7, len(batch[0])) * 2 - 1))
+        loss = torch.nn.functional.cross_entropy(logits, batch[1], label_smoothing=self.recipe.label_smoothing)
+        self.zero_grad()
+        self.manual_backward(loss)
+        for matrix, weight in zip(self.matrices, self.inner, strict=True):
+            matrix.grad = weight.grad.flatten(1)
+        for optimiser in self.optimizers():
+            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * one_cycle(step, self.recipe.steps)
+            optimiser.step()
+
+
+def stock_fit(plan: Plan, learner: Cnn, seed: int, picks: list[str]) -> tuple[float, float]:
+    """Seconds and test accuracy."""
+    data, recipe, split = plan.data, learner.recipe, draw_split(plan.data, plan.sizes, seed)
+    rows = torch.cat([split.initial, torch.tensor([data.ids.index(item) for item in picks])])
+    started = time.perf_counter()
+    torch.manual_seed(seed)
+    moments = channel_moments(data.inputs[rows])
+    items = TensorDataset(normalise(data.inputs[rows], recipe, moments), data.labels[rows])
+    sampler = RandomSampler(items, num_samples=recipe.steps * recipe.batch_size)
+    module = Stock(learner, data.inputs.shape[1:], len(data.classes))
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    lightning.Trainer(max_epochs=1, devices=1, **quiet).fit(
+        module, DataLoader(items, recipe.batch_size, sampler=sampler)
+    )
+    seconds = time.perf_counter() - started
+    outputs = CnnModel(module.network, learner.network, recipe, moments).predict(data.inputs[split.test]).outputs
+    return seconds, (outputs.argmax(1) == data.labels[split.test]).double().mean().item()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--yaleb", required=True, help="the CroppedYale folder or archive")
+    parser.add_argument("--out", type=Path, help="keep the job in this new folder")
+    parser.add_argument("overrides", nargs="*", help="more settings for the job")
+    arguments = parser.parse_args()
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+    overrides = ["+experiment=yaleb_cnn", f"data.root='{arguments.yaleb}'", f"baselines=[{','.join(STRATEGIES)}]"]
+    with tempfile.TemporaryDirectory() as scratch, initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        os.environ["XDG_CACHE_HOME"], folder = scratch, arguments.out or Path(scratch) / "job"
+        started = time.perf_counter()
+        config = OmegaConf.to_container(compose("train", [*overrides, *arguments.overrides]), resolve=True)
+        plan = make_plan(parse_settings(config), "cnn_yaleb")
+        watch = Stopwatch(plan.learner)
+        results = run_job(replace(plan, learner=watch), folder)
+        whole = time.perf_counter() - started
+        picks = read_csv(folder / "picks.csv").query(f"strategy == 'random' and acquired == {BUDGET}")
+    stock = [stock_fit(plan, watch.learner, seed, rows["id"].tolist()) for seed, rows in picks.groupby("seed")]
+
+    ours, theirs = watch.seconds / watch.models, mean(seconds for seconds, _ in stock)
+    accuracy = results.query(f"strategy == 'random' and acquired == {BUDGET}")["accuracy"].mean()
+    print(f"\ncpal:  {ours:.3f} s a model over {watch.models}, accuracy {accuracy:.1%}; the whole job {whole:.0f} s")
+    print(f"stock: {theirs:.3f} s a model over {len(stock)}, accuracy {mean(each for _, each in stock):.1%}")
+    print(f"cpal takes {ours / theirs:.2f} of the stock loop's time on the {plan.device.type}")
+
+
+if __name__ == "__main__":
+    main()

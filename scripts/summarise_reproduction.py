@@ -1,0 +1,77 @@
+"""Print the tables of docs/results.md from the output of reproduce.py.
+
+python scripts/summarise_reproduction.py outputs/reproduction
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from cpal.experiment.report.collect import Study, collect
+from cpal.experiment.report.comparisons import set_quality
+from cpal.experiment.report.published import experiment_of, published_accuracy, published_sets
+from cpal.experiment.statistics import estimate
+from cpal.experiment.tables import RUN_KEYS
+
+Row = dict[str, object]
+
+
+def accuracies(studies: list[Study]) -> Iterator[Row]:
+    for study in studies:
+        paper = published_accuracy(experiment_of(study))
+        table = study.fixed.pivot(index=["acquired", "seed"], columns="arm", values="accuracy")
+        for n, by_seed in table.groupby("acquired"):
+            if n and (not paper or ("cpal_lr", n) in paper):
+                rivals = by_seed.drop(columns=["cpal_lr", "random_all"], errors="ignore").mean()
+                yield {
+                    "Study": study.title,
+                    "N": n,
+                    "Paper": paper.get(("cpal_lr", n), ""),
+                    "CPAL-LR": estimate(by_seed["cpal_lr"]).percent(),
+                    "minus random": estimate(by_seed["cpal_lr"] - by_seed["random"]).percent("+"),
+                    "Best rival": f"{100 * rivals.max():.1f} `{rivals.idxmax()}`",
+                    "`random_all`": f"{100 * by_seed['random_all'].mean():.1f}" if "random_all" in by_seed else "",
+                }
+
+
+def error_rates(studies: list[Study]) -> Iterator[Row]:
+    """Each cell is the budget whose mean ValE lies the most standard errors above epsilon."""
+    for study in studies:
+        sets = study.table("sets.csv", [*RUN_KEYS, "gamma", "epsilon"]).query("acquired > 0 and gamma == 0.5")
+        row: Row = {"Data": study.manifest["data"], "Holdout": "yes" if study.manifest["sizes"]["holdout"] else "no"}
+        for epsilon, rows in sets.groupby("epsilon"):
+            errors = rows.groupby("acquired")["val_e"].agg(["mean", "sem"])
+            excess = (errors["mean"] - epsilon) / errors["sem"]
+            row[f"ε = {epsilon:.0%}"] = f"{100 * errors['mean'][excess.idxmax()]:.2f} ({excess.max():+.1f} SE)"
+        yield row
+
+
+def set_sizes(studies: list[Study]) -> Iterator[Row]:
+    """At the default gamma a set that is not empty holds the top class, so only empty sets grow when shown."""
+    for study in studies:
+        if paper := published_sets(experiment_of(study)):
+            means = set_quality(study).query("gamma == 0.5").groupby("epsilon")[["avg_c", "empty"]].mean()
+            shown = 100 * (means["avg_c"] + means["empty"] / study.manifest["classes"])
+            yield {"Study": study.title} | {
+                f"ε = {e:.0%}": f"{v:.1f} [{paper[e, 'best avg_c']}]" for e, v in shown.items()
+            }
+
+
+def print_table(rows: list[Row]) -> None:
+    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)] if rows else []
+    print("".join(f"| {' | '.join(map(str, line))} |\n" for line in lines))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    paper = [study for study in collect(folder / "paper")[0] if experiment_of(study)]
+    print_table(list(accuracies(paper)))
+    print_table(list(set_sizes(paper)))
+    print_table(list(accuracies(collect(folder / "seeds" / "selector")[0])))
+    print_table(list(error_rates(collect(folder / "seeds" / "validity")[0])))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from cpal.experiment.tables import read_csv
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    found = (re.match(r"(python -m cpal\.train|\./run train)(.*)", line) for line in lines)
+    return [shlex.split(match[2], comments=True) for match in found if match]
+
+
+@pytest.mark.parametrize(
+    "arguments", [each for page in PAGES if page.stem != "extending" for each in commands(page)], ids=" ".join
+)
+def test_a_command_runs_in_small(run, photos, arguments):
+    """A sweep's first job stands for the sweep, and digits for data that the tests do not have."""
+    overrides = []
+    for argument in arguments:
+        if argument == "data.root=photos":
+            overrides.append(f"data.root={photos}")
+        elif argument.startswith("data.root="):
+            overrides += ["data=digits", "data.size=32"]
+        elif not argument.startswith(("-m", "+launcher=")):
+            overrides.append(argument.split(",")[0] if "-m" in arguments else argument)
+    if "+experiment=caltech_svm" in overrides:
+        overrides.append("features.words=16")
+    elif not any("svm" in each for each in overrides):
+        overrides.append("learner.recipe.steps=2")
+    assert run(*overrides, "trials=1", "budgets=[5]")["acquired"].max() == 5
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_library_examples(run, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [arguments] = commands(ROOT / "docs" / "library.md")
+    run(*arguments, "trials=1", "learner.recipe.steps=20", into="outputs/photos")
+    names = {}
+    for block in blocks(ROOT / "docs" / "library.md", "python"):
+        exec(block, names)
+    assert names["model"].predict("photos/red/00.png") == ["red"]
+
+
+def test_the_example_of_ones_own_parts(command, tmp_path):
+    page = ROOT / "docs" / "extending.md"
+    for block in blocks(page, "python") + blocks(page, "yaml"):
+        path = tmp_path / block.splitlines()[0].removeprefix("# ")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(block)
+    [arguments] = commands(page)
+    done = command(*arguments, "wandb.mode=disabled")
+    assert done.returncode == 0, done.stderr
+    results = read_csv(next(tmp_path.rglob("results.csv")))
+    assert set(results["strategy"]) == {"LargestSets", "random"} and set(results["data"]) == {"stripes"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / (target or page.name)
+        assert path.exists()
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in path.read_text(encoding="utf-8").lower()
