@@ -20,15 +20,19 @@ from cpal.strategies import STRATEGIES
 
 EVERY_BASELINE = f"baselines=[{','.join(name for name in STRATEGIES if name != 'cpal_lr')},random_all]"
 GRID = ["grid.eta_scale=[0.25,0.5,1,2,4]", "grid.lam=[0,0.3,1,3.5]"]
+PLANE_GRID = ["grid.eta_scale=[0.25,1,4,32]", "grid.lam=[0,0.3,3.5]"]
 FIGURE_6_BUDGET = {"yaleb": 600, "ar": 100}  # Caltech's is among those of Table 5
 
 
 def jobs(roots: dict[str, str]) -> Iterator[tuple[str, list[str]]]:
     """Each job's folder and overrides."""
     for sigma in (1.5, 2):
-        yield f"paper/synthetic_{sigma}", ["+experiment=synthetic_svm", f"data.sigma={sigma}", EVERY_BASELINE, *GRID]
+        yield (
+            f"paper/synthetic_{sigma}",
+            ["+experiment=synthetic_svm", f"data.sigma={sigma}", EVERY_BASELINE, *PLANE_GRID],
+        )
     for sigma in (1.4, 1.5, 2, 2.3):
-        figure_2 = [f"data.sigma={sigma}", "split.initial=10", "budgets=[12]", *GRID, "grid.lam=[0,0.3,1,3.5,10]"]
+        figure_2 = [f"data.sigma={sigma}", "split.initial=10", "budgets=[12]", *PLANE_GRID]
         yield f"paper/synthetic_{sigma}_figure2", ["+experiment=synthetic_svm", *figure_2]
     for data, root in roots.items():
         svm, rlsdla, cnn = ([f"+experiment={data}_{name}", f"data.root={root}"] for name in ("svm", "rlsdla", "cnn"))

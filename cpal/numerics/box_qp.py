@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from cpal.errors import SolverError, require, suggest
-from cpal.numerics.qp_methods import TOLERANCE, Problem, interior_point, newton, projected_gradient, projected_residual
+from cpal.numerics.qp_methods import (
+    TOLERANCE,
+    Problem,
+    eliminate_and_solve,
+    newton,
+    projected_gradient,
+    projected_residual,
+)
 from cpal.numerics.qpth_backend import solve_with_qpth
 from cpal.numerics.tensors import Array, as_finite, as_tensor
 
@@ -85,8 +92,9 @@ def _check_hessians(hessians: Tensor) -> None:
 def _finish(problem: Problem, start: Tensor) -> Tensor:
     w = newton(problem, start)
     if not problem.residual(w) <= TOLERANCE:
-        w = interior_point(problem)
-        w = min(newton(problem, w), w, key=lambda candidate: float(problem.residual(candidate).nan_to_num(torch.inf)))
+        w = eliminate_and_solve(problem, start)
+    if not problem.residual(w) <= TOLERANCE:
+        w = newton(problem, w)
     residual = problem.residual(w)
     if not residual <= TOLERANCE:
         raise SolverError(

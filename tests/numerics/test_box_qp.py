@@ -10,7 +10,7 @@ from cpal.errors import InputError, SolverError
 from cpal.numerics import box_qp
 from cpal.numerics.box_qp import box_qp_residual
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation, squared_distances
-from cpal.numerics.qp_methods import Problem, interior_point
+from cpal.numerics.qp_methods import Problem, eliminate_and_solve
 from cpal.numerics.qpth_backend import qpth_minimum
 
 needs_qpth = pytest.mark.skipif(not find_spec("qpth"), reason="needs the qpth extra")
@@ -100,15 +100,16 @@ def test_batches_equal_single_problems(hessians, linears):
         torch.testing.assert_close(w[index], cpal.solve_box_qp(whole[index], linear[index]), atol=1e-7, rtol=0)
 
 
-def test_the_fallback_solves_alone():
-    a, t = regression(3, scale=50, lam=0, copies=10)
+@pytest.mark.parametrize("scale", [0.01, 1, 50])
+def test_the_fallback_solves_alone(scale):
+    a, t = regression(3, dimensions=2, scale=scale, lam=0, copies=10)
     problem = Problem(a.T @ a, a.T @ t, torch.zeros(60).double())
-    assert problem.residual(interior_point(problem)) <= 1e-9
+    assert problem.residual(eliminate_and_solve(problem, torch.full((60,), 0.5).double())) <= 1e-9
 
 
 def test_an_unconverged_solve_is_an_error(monkeypatch):
     monkeypatch.setattr(box_qp, "newton", lambda problem, w: w)
-    monkeypatch.setattr(box_qp, "interior_point", lambda problem: torch.zeros_like(problem.linear))
+    monkeypatch.setattr(box_qp, "eliminate_and_solve", lambda problem, w: w)
     a, t = regression(0, scale=100)
     with pytest.raises(SolverError, match="did not converge"):
         cpal.solve_box_qp(a.T @ a, a.T @ t)

@@ -57,7 +57,7 @@ def accuracy_table(study: Study) -> Table:
     if paper:
         caption += " The paper's figures are in brackets; its CPAL-LR, ABD and KBD are the best of a grid on test."
     records = [
-        {"strategy": arm, "acquired": n, **_numbers(group["accuracy"], ""), "paper": paper.get((name, n))}  # type: ignore[arg-type]
+        {"strategy": arm, "acquired": n, **_numbers(group["accuracy"], ""), "paper": paper.get((name, n))}
         for (arm, name, n), group in rows.groupby(["arm", "strategy", "acquired"], sort=False)
     ]
     values = pd.DataFrame(records)
