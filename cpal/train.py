@@ -16,14 +16,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from cpal.errors import CpalError, InputError
-from cpal.experiment.command_line import FAILURE, quote_path, register_folder_names, short_error
+from cpal.experiment.command_line import FAILURE, quote_path, register_resolvers, short_error
 from cpal.experiment.settings import Settings, parse_settings
 
 # A wheel carries the configs inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).resolve().parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs" / "train.yaml").exists() else _PACKAGE.parent / "configs"
 
-register_folder_names()
+register_resolvers()
 
 
 def train(config: DictConfig) -> float:
@@ -47,8 +47,9 @@ def train(config: DictConfig) -> float:
             sys.exit(f"error: {cause}")
         raise
     finally:
-        with suppress(OSError):
-            folder.rmdir()  # Hydra made it; a refused job leaves it empty
+        if not any(each.startswith("hydra.run.dir") for each in job.overrides.hydra):
+            with suppress(OSError):
+                folder.rmdir()  # Hydra made it; a refused job leaves it empty
 
 
 def _run(settings: Settings, folder: Path, sweeping: bool) -> float:
@@ -100,7 +101,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    # A launcher's workers find `train` by its module's name, and so register the folder names too.
+    # A launcher's workers find `train` by its module's name, and so register the resolvers too.
     import cpal.train
 
     cpal.train.main()

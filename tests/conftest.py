@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -68,6 +69,8 @@ def command(tmp_path):
     def start(*arguments, module="cpal.train", wait=True):
         path = os.pathsep.join([str(ROOT), str(tmp_path)])
         options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}, "text": True, "stdin": subprocess.DEVNULL}
+        # A shell that runs the tests in the background makes its children ignore Ctrl-C.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         launch = subprocess.run if wait else subprocess.Popen
         return launch(
             [sys.executable, "-m", module, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options

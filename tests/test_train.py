@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from omegaconf import OmegaConf
 
 from cpal.experiment.report.collect import collect
 from cpal.experiment.tables import read_csv
@@ -133,6 +134,19 @@ def test_every_launcher_gives_the_same_results(command, small, tmp_path):
         pd.testing.assert_frame_equal(
             results_below(tmp_path / name), results_below(tmp_path / "basic"), check_exact=True
         )
+
+
+def test_the_slurm_config_requeues(command):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    launcher = OmegaConf.create(command("+launcher=slurm", "--cfg", "hydra", "--package", "hydra.launcher").stdout)
+    assert launcher._target_.endswith("SlurmLauncher")
+    assert launcher.additional_parameters.requeue and launcher.max_num_timeout > 0
+
+
+def test_preparing_fills_the_cache_and_trains_nothing(command, photos, tmp_path):
+    done = command("data=folder", f"data.root={photos}", "learner=rlsdla", "features=randomfaces", "prepare=true")
+    assert done.returncode == 0 and not list(tmp_path.glob("outputs/*"))
+    assert len(list(cache_folder().rglob("*.pt"))) == 2  # the images and their features
 
 
 def has_plugin(name):

@@ -11,4 +11,4 @@ hydra:
         include_dashboard: false
       remote:
         num_cpus: ${threads}
-        num_gpus: 0  # Ray hides the GPUs from a task that asks for none; 0.5 lets two jobs share one
+        num_gpus: ${cpal_gpus:1}  # one if this machine has any; 0.5 lets two jobs share it

@@ -14,10 +14,18 @@ FAILURE = "cpal-error.txt"
 """In the folder of a sweep's job that failed: its overrides and its error."""
 
 
-def register_folder_names() -> None:
-    """Folders are named after their settings, not the time, so the same command finds its earlier work."""
+def register_resolvers() -> None:
+    """The `${cpal_...:}` values of the configs."""
+    OmegaConf.register_new_resolver("cpal_gpus", _gpus, replace=True, use_cache=True)
+    # Folders are named after their settings, not the time, so the same command finds its earlier work.
     OmegaConf.register_new_resolver("cpal_job", _job_name, replace=True)
     OmegaConf.register_new_resolver("cpal_sweep", _sweep_name, replace=True, use_cache=True)
+
+
+def _gpus(most: int = sys.maxsize) -> int:
+    import torch
+
+    return min(torch.cuda.device_count(), int(most))
 
 
 def _job_name(*, _root_: DictConfig) -> str:
@@ -62,6 +70,8 @@ def short_error(error: Exception) -> InputError:
         return InputError(f"{found[1]} has a comma. To sweep, add --multirun; for a list, write key=[a,b].")
     if isinstance(error, MissingMandatoryValue):
         return InputError(f"{error.full_key} has no value. Give it one: {error.full_key}=VALUE.")
+    if found := re.search(r"Could not find 'hydra/launcher/(joblib|submitit|ray)", text):
+        return InputError(f"This launcher needs cpal's extra {found[1]}: `pip install hydra-{found[1]}-launcher`.")
     if options := getattr(error, "options", None):
         return InputError(f"{text.splitlines()[0]}. Choose from: {', '.join(options)}.")
     if override := getattr(error, "override", None):

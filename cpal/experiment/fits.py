@@ -11,6 +11,7 @@ from cpal import loop
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
 from cpal.learners.base import Fit, Prediction
+from cpal.learners.cnn import has_bfloat16
 from cpal.store import Record, Store, code_digest, digest
 
 
@@ -31,7 +32,7 @@ class Fitter:
         self.origins: Counter[str] = Counter(trained=0)
         cuda = plan.device.type == "cuda"
         hardware = torch.cuda.get_device_name() if cuda else torch.backends.cpu.get_cpu_capability()
-        self._key = digest(plan.learner_key, code_digest(), hardware)
+        self._key = digest(plan.learner_key, code_digest(), hardware, has_bfloat16(plan.device))
 
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], loop.Snapshot, Record | None]]:
         """For each distinct model: the indices of the requests for it, its snapshot, and its state if asked for."""

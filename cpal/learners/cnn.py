@@ -95,7 +95,7 @@ class Cnn:
         from cpal.learners.training import train_together  # Lightning takes seconds to import
 
         device = torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
-        bfloat16 = _has_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
+        bfloat16 = has_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
         together = TOGETHER_ON_A_GPU if device.type == "cuda" else torch.get_num_threads()
         kind = GraphedTrainee if device.type == "cuda" and self.cuda_graphs else Trainee
         for first in range(0, len(fits), together):
@@ -117,7 +117,7 @@ def _fresh_network(architecture: Architecture, shape: tuple[int, ...], classes: 
         return architecture(tuple(shape), classes).to(memory_format=torch.channels_last)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()

@@ -68,7 +68,7 @@ class Predictor:
                 raise InputError("This model was trained on tensors, not on image files. Pass tensors like those.")
             images = [decode(Path(str(path)).expanduser().read_bytes(), str(path), self.image_format) for path in items]
             return stack_images(images, self.image_format)[0]
-        inputs = as_tensor(items)  # type: ignore[arg-type]
+        inputs = as_tensor(items).cpu()  # type: ignore[arg-type]
         require(
             inputs.shape[1:] == self.shape,
             f"Each item must have the shape {self.shape}, got {tuple(inputs.shape[1:])}.",
