@@ -1,5 +1,6 @@
 import json
 import shutil
+from statistics import mean
 
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ import torch
 from PIL import Image
 
 import cpal
+from cpal.conformal.calibration import calibrate
 from cpal.errors import InputError
 from cpal.experiment.job import objective
 from cpal.experiment.splits import draw_split
@@ -74,9 +76,13 @@ def test_the_figures_are_those_of_the_saved_model(run, plan, small, tmp_path):
     held, test, validation = (model.outputs(job.inputs[rows]) for rows in (split.holdout, split.test, split.validation))
     sets = cpal.prediction_sets(held, labels[split.holdout], test, plain=True)
     assert model.guaranteed and torch.equal(model.calibration.sets(test, plain=True), sets)
-    assert row[["val_e", "sin_p", "avg_c", "empty"]].to_dict() == cpal.set_metrics(sets, labels[split.test])
-    assert row["accuracy"] == (test.argmax(1) == labels[split.test]).double().mean()
-    assert objective(results) == (validation.argmax(1) == labels[split.validation]).double().mean()
+    assert row[["val_e", "sin_p", "avg_c", "empty"]].to_dict() == pytest.approx(
+        cpal.set_metrics(sets, labels[split.test])
+    )
+    assert row["accuracy"] == pytest.approx((test.argmax(1) == labels[split.test]).double().mean().item())
+    assert objective(results) == pytest.approx(
+        (validation.argmax(1) == labels[split.validation]).double().mean().item()
+    )
 
 
 def test_rounds_build_on_each_other(run, small, tmp_path):
@@ -145,9 +151,12 @@ def test_a_saved_model_reads_image_files(run, plan, photos, tmp_path, choice):
     settings = ["data=folder", f"data.root={photos}", "trials=1", "budgets=[9]", "baselines=[]", *choice]
     accuracy, job = run(*settings)["accuracy"].iloc[-1], plan(*settings)
     model = cpal.load_model(tmp_path / "run" / "model.pt")
-    files = [photos / job.data.ids[row] for row in draw_split(job.data, job.sizes, 0).test]
+    split = draw_split(job.data, job.sizes, 0)
+    files, held = ([photos / job.data.ids[row] for row in rows] for rows in (split.test, split.calibration))
+    scores = calibrate(model.outputs(held), job.data.labels[split.calibration]).scores
+    torch.testing.assert_close(scores, model.calibration.scores, atol=1e-4, rtol=0)
     names = model.predict(files)
-    assert accuracy == sum(name == file.parent.name for name, file in zip(names, files, strict=True)) / len(files)
+    assert accuracy == pytest.approx(mean(name == file.parent.name for name, file in zip(names, files, strict=True)))
     assert [classes[0] for classes in model.prediction_sets(files, 0.5)] == names and not model.guaranteed
     with pytest.raises(InputError, match="uint8"):
         model.predict(job.data.inputs / 255)
