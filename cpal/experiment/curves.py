@@ -43,6 +43,7 @@ def learning_curves(results: pd.DataFrame, title: str) -> Figure:
     axes.set_title(f"{title}\n{seeds}, 95% intervals", fontsize=10, parse_math=False)
     axes.set(xlabel="labels used, calibration included", ylabel="test accuracy (%)")
     axes.set_ylim(top=min(axes.get_ylim()[1], 100.2))
+    axes.locator_params(axis="x", integer=True)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False, fontsize=9)

@@ -34,7 +34,7 @@ def heat_maps(cells: pd.DataFrame, title: str) -> Figure:
     cells = cells.assign(auto=auto, width=cells["eta_scale"].where(auto, cells["eta"]))
     varied = cells.groupby("acquired").filter(lambda rows: rows["arm"].nunique() > 1)
     budgets = (varied if len(varied) else cells).groupby("acquired")
-    figure, panels = _panels(min(len(budgets), MOST_PANELS), 2, (4.8, 3.6))
+    figure, panels = _panels(min(len(budgets), MOST_PANELS), 2 if len(budgets) == 4 else 3, (4.0, 3.2))
     counts = []
     for axes, (acquired, rows) in zip(panels, budgets, strict=False):
         # Cells are comparable only on the seeds that they all have.
@@ -42,7 +42,9 @@ def heat_maps(cells: pd.DataFrame, title: str) -> Figure:
         rows = shared if len(shared) else rows
         counts += rows.groupby("arm").size().tolist()
         means = 100 * rows.pivot_table(index="lam", columns=["auto", "width"], values="accuracy")
-        image = axes.imshow(means, origin="lower", aspect="auto", cmap="viridis")
+        # The colours span at least two points, or noise would look like structure.
+        lowest = min(means.min().min(), means.max().max() - 2)
+        image = axes.imshow(means, origin="lower", aspect="auto", cmap="viridis", vmin=lowest)
         for (row, column), value in np.ndenumerate(means.to_numpy()):
             if not np.isnan(value):
                 colour = "white" if np.less(image.norm(value), 0.6) else "black"
@@ -50,7 +52,8 @@ def heat_maps(cells: pd.DataFrame, title: str) -> Figure:
         widths = [f"{width:g}{' auto' * is_auto}" for is_auto, width in means.columns.tolist()]
         axes.set_xticks(range(len(widths)), widths, fontsize=8)
         axes.set_yticks(range(len(means)), [f"{lam:g}" for lam in means.index], fontsize=8)
-        axes.set(xlabel="eta", ylabel="lambda", title=f"{acquired} items acquired")
+        axes.set(xlabel="eta", ylabel="lambda")
+        axes.set_title(f"{acquired} items acquired", fontsize=10)
     figure.suptitle(f"{title}\nCPAL-LR's test accuracy (%), mean of {seeds_text(pd.Series(counts))}", fontsize=10)
     return figure
 
