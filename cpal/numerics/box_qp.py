@@ -2,10 +2,11 @@
 
 from typing import Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from cpal.errors import SolverError, require, suggest
+from cpal.errors import InputError, SolverError, require, suggest
 from cpal.numerics.qp_methods import (
     TOLERANCE,
     Problem,
@@ -74,10 +75,10 @@ def _batch_shape(hessian: Tensor, linear: Tensor, diagonal: Tensor) -> torch.Siz
     shapes = f"got hessian {tuple(hessian.shape)} and linear {tuple(linear.shape)}"
     square = linear.ndim and hessian.shape[-2:] == linear.shape[-1:] * 2 == diagonal.shape[-1:] * 2
     require(square, f"The shapes must be (..., n, n) and (..., n); {shapes}.")
-    batches = hessian.shape[:-2], linear.shape[:-1], diagonal.shape[:-1]
-    sizes = [{shape[-i] for shape in batches if len(shape) >= i} - {1} for i in range(1, max(map(len, batches)) + 1)]
-    require(all(len(size) <= 1 for size in sizes), f"The batch dimensions do not broadcast; {shapes}.")
-    return torch.Size(next(iter(size), 1) for size in reversed(sizes))
+    try:
+        return torch.Size(np.broadcast_shapes(hessian.shape[:-2], linear.shape[:-1], diagonal.shape[:-1]))
+    except ValueError:
+        raise InputError(f"The batch dimensions do not broadcast; {shapes}.") from None
 
 
 def _check_hessians(hessians: Tensor) -> None:
