@@ -58,14 +58,17 @@ class Stock(lightning.LightningModule):
 
     def __init__(self, learner: Cnn, shape: tuple[int, ...], classes: int) -> None:
         super().__init__()
-        self.automatic_optimization = False  # there are two optimisers
+        self.automatic_optimization = False  # a recipe may have two optimisers
         self.network, self.recipe = learner.network(shape, classes), learner.recipe
         self.inner = [weight for weight in self.network.parameters() if weight.ndim > 1][1:-1]
+        self.inner = self.inner if self.recipe.muon_lr else []
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         self.matrices = [weight.detach().flatten(1) for weight in self.inner]
         others = [each for each in self.parameters() if not any(each is weight for weight in self.inner)]
         adamw = torch.optim.AdamW(others, self.recipe.lr, weight_decay=self.recipe.weight_decay)
+        if not self.inner:
+            return [adamw]
         return [adamw, torch.optim.Muon(self.matrices, self.recipe.muon_lr, self.recipe.weight_decay, momentum=0.9)]
 
     def training_step(self, batch: tuple[Tensor, Tensor], step: int) -> None:
@@ -75,7 +78,7 @@ class Stock(lightning.LightningModule):
         self.manual_backward(loss)
         for matrix, weight in zip(self.matrices, self.inner, strict=True):
             matrix.grad = weight.grad.flatten(1)
-        for optimiser in self.optimizers():
+        for optimiser in self.optimizers() if self.inner else [self.optimizers()]:
             optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * one_cycle(step, self.recipe.steps)
             optimiser.step()
 
