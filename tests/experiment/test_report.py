@@ -85,6 +85,13 @@ def test_names_stay_text_and_one_seed_is_enough(run, photos, tmp_path):
     assert "&lt;b&gt;$x^$" in page and "<b>" not in page and ">nan" not in page
 
 
+def test_a_new_report_replaces_the_old_ones_files(run, small, tmp_path):
+    for into, change in {"first": "data.sigma=3", "second": "data.sigma=1"}.items():
+        run(*small, "trials=1", "baselines=[]", change, into=into)
+        write_report(tmp_path, tmp_path / "report")
+    assert len(list(tmp_path.glob("report/figures/*curves.png"))) == 2
+
+
 def test_a_folder_without_runs_is_refused(tmp_path):
     with pytest.raises(InputError, match="no finished run"):
         collect(tmp_path)

@@ -24,12 +24,14 @@ def write_report(root: Path, out: Path) -> Path:
     """Returns the page, which needs none of the files beside it."""
     studies, unfinished = collect(root)
     sections = []
-    for number, study in enumerate(tqdm(studies, desc="Drawing", delay=2, leave=False, disable=None), 1):
-        stem = f"{number:02}_{re.sub(r'[^a-z0-9]+', '_', study.title.lower()).strip('_')[:60]}"
+    for study in tqdm(studies, desc="Drawing", delay=2, leave=False, disable=None):
+        # A study keeps its file names as others join, so a new report replaces the old one's files.
+        name = re.sub(r"[^a-z0-9]+", "_", f"{study.manifest['data']} {study.manifest['learner']}".lower())
+        stem = f"{name.strip('_')[:60]}_{study.manifest['study'][:8]}"
         with matplotlib.rc_context(STYLE):
             figures = {name: _save_figure(each, out / "figures", f"{stem}_{name}") for name, each in figures_of(study)}
         tables = [_save_table(table, out / "tables", f"{stem}_{table.name}") for table in tables_of(study)]
-        sections.append({"study": study, "figures": figures, "tables": tables})
+        sections.append({"study": study, "stem": stem, "figures": figures, "tables": tables})
     if summary := overview(studies):
         _save_table(summary, out / "tables", summary.name)
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
