@@ -76,11 +76,12 @@ def test_without_ar_it_offers_the_generated_faces(command):
 
 
 def test_a_job_goes_on_after_any_stop_with_the_same_results(command, run, small, tmp_path):
-    settings = [*small, "trials=12", "protocol=rounds", "baselines=[random,mclu]", QUIET]
+    settings = [*small, "trials=40", "protocol=rounds", "baselines=[random,mclu]", QUIET]
     run(*settings, into="unbroken")
-    points = sorted(random.Random(0).sample(range(1, 80, 10), 4))
-    for fits, how in zip(points, [signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL], strict=True):
+    advances = random.Random(0).sample(range(5, 50), 4)
+    for more, how in zip(advances, [signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL], strict=True):
         shutil.rmtree(cache_folder())
+        fits = len(stored_fits(tmp_path)) + more  # a signal lands a few fits late, so count from here
         assert stop_after(command(*settings, wait=False), tmp_path, fits, how) != 0
     shutil.rmtree(cache_folder())
     finished = len(stored_fits(tmp_path))
