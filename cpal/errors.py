@@ -22,6 +22,12 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
+def require_positive(settings: object, *names: str) -> None:
+    """Raise `InputError` for the first of the named attributes that is not above 0."""
+    for name in names:
+        require(getattr(settings, name) > 0, f"{name} must be above 0, got {getattr(settings, name)}.")
+
+
 def suggest(word: str, options: Iterable[str]) -> str:
     """A sentence that offers the nearest option, or all of them.
 

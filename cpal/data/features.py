@@ -9,7 +9,7 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from cpal.data.sift import PATCH, dense_sift, pyramid_codes
-from cpal.errors import require
+from cpal.errors import require, require_positive
 from cpal.numerics.kmeans import kmeans
 from cpal.numerics.tensors import generator
 from cpal.store import Record
@@ -61,8 +61,7 @@ class SiftPyramid:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("words", "stride", "dimensions", "samples"):
-            require(getattr(self, name) >= 1, f"{name} must be 1 or more, got {getattr(self, name)}.")
+        require_positive(self, "words", "stride", "dimensions", "samples")
 
     def fit(self, images: Tensor) -> tuple[Tensor, Record]:
         side = min(_grey(images[:1]).shape[1:])

@@ -15,6 +15,7 @@ from cpal.experiment.sources import source_digest
 from cpal.experiment.splits import Sizes, plan_budgets, plan_sizes
 from cpal.experiment.targets import build, checked
 from cpal.learners.base import Learner
+from cpal.learners.cnn import resolve_device
 from cpal.store import Record, code_digest, digest, user_cache
 
 
@@ -41,8 +42,7 @@ class Plan:
 
     @property
     def device(self) -> torch.device:
-        on_gpu = torch.cuda.is_available() and getattr(self.learner, "device", "auto") != "cpu"
-        return torch.device("cuda" if on_gpu else "cpu")
+        return resolve_device(getattr(self.learner, "device", "auto"))
 
     @property
     def study(self) -> str:

@@ -94,7 +94,7 @@ class Cnn:
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[CnnModel]:
         from cpal.learners.training import train_together  # Lightning takes seconds to import
 
-        device = torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
+        device = resolve_device(self.device)
         bfloat16 = has_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
         together = TOGETHER_ON_A_GPU if device.type == "cuda" else torch.get_num_threads()
         kind = GraphedTrainee if device.type == "cuda" and self.cuda_graphs else Trainee
@@ -115,6 +115,11 @@ def _fresh_network(architecture: Architecture, shape: tuple[int, ...], classes: 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "weights"))
         return architecture(tuple(shape), classes).to(memory_format=torch.channels_last)
+
+
+def resolve_device(setting: str) -> torch.device:
+    """A GPU if there is one, unless the setting is "cpu"."""
+    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cpal.errors import require
+from cpal.errors import require, require_positive
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ class Recipe:
     """Predictions average the logits of this many fixed augmentations."""
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch_size", "lr", "contrast_offset", "views"):
-            require(getattr(self, name) > 0, f"{name} must be above 0, got {getattr(self, name)}.")
+        require_positive(self, "steps", "batch_size", "lr", "contrast_offset", "views")
         for name in ("muon_lr", "weight_decay", "rotate", "zoom"):
             require(getattr(self, name) >= 0, f"{name} must be 0 or more, got {getattr(self, name)}.")
         for name in ("label_smoothing", "shift", "cutmix"):

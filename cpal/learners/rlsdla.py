@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cpal.errors import require
+from cpal.errors import require, require_positive
 from cpal.learners.base import Fit, Prediction, as_vectors
 from cpal.numerics.omp import sparse_codes
 from cpal.numerics.tensors import generator
@@ -49,8 +49,7 @@ class LcRlsdla:
     """Items in one update; 1 is the original algorithm."""
 
     def __post_init__(self) -> None:
-        for name in ("atoms_per_class", "sparsity", "ridge", "epochs", "block"):
-            require(getattr(self, name) > 0, f"{name} must be above 0, got {getattr(self, name)}.")
+        require_positive(self, "atoms_per_class", "sparsity", "ridge", "epochs", "block")
         require(min(self.consistency, self.discrimination) >= 0, "consistency and discrimination must be 0 or more.")
 
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[DictionaryModel]:
