@@ -13,15 +13,18 @@ trials: 5            # seeds seed, seed + 1, ...
 seed: 0
 
 split:
-  initial_per_class: 5
+  initial_per_class: 5  # 0 is a cold start
   initial: null      # a total instead, spread evenly over the classes
   pool: auto         # auto: two thirds of what is left, at most 5000
   test: auto         # auto: the data's own test split, or all that is left
   validation: 0      # counted labels for a sweeper's objective; at 0 the calibration items serve
 
 conformal:
-  size: auto         # calibration items; auto: 199, or a fifth of a small data set
+  size: auto         # calibration items; auto: 199, or a fifth of a small data set; 0: no sets
   holdout: false     # calibrate the sets on a second sample of that size, which steers nothing
+  folds: 0           # 2 or more: cross-conformal, so that the calibration labels also train the model
+  score: margin      # Eq. 10, or lac, aps, raps or saps
+  class_conditional: false  # hold the error rate for each class
   gamma: 0.5         # the weight in Eq. 10
   epsilon: 0.1       # the sets' target error rate
   smoothed: false    # break the p-values' ties at random

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import pickle
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -19,6 +18,8 @@ from typing import Any
 import platformdirs
 import torch
 from torch import Tensor
+
+from cpal.writing import atomic
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def digest(*parts: Any) -> str:
         content: bytes | memoryview
         if isinstance(part, Tensor):
             state.update(f"{part.dtype}{tuple(part.shape)}".encode())
-            content = part.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+            content = part.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
         else:
             content = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
         state.update(len(content).to_bytes(8))
@@ -48,18 +49,6 @@ def code_digest() -> str:
     """Changes whenever cpal's source or a numerical library does."""
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return digest([version(name) for name in LIBRARIES], *sources)
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A scratch path that replaces `path` on success, so no reader ever sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def save_record(record: Record, path: Path) -> None:
@@ -95,6 +84,12 @@ class Store:
         with suppress(OSError):
             os.utime(path)  # marks it as recently used
         return load_record(path)
+
+    def family(self, prefix: str) -> Iterator[Record]:
+        """Every record whose key starts with `prefix-`."""
+        for path in sorted(self.folder.glob(f"{prefix}-*.pt")) if self.folder else ():
+            if record := self.get(path.stem):
+                yield record
 
     def put(self, key: str, record: Record) -> None:
         if self.folder is not None:

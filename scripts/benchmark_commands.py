@@ -17,7 +17,7 @@ from pathlib import Path
 import pandas as pd
 
 from cpal.experiment.tables import RUN_KEYS, read_csv
-from cpal.strategies import STRATEGIES
+from cpal.strategies import PAPER_STRATEGIES
 
 ANSWERS = ["--help", "+trails=3", "strategy.lambda=1", "strategy.eta=0", "budgets=[5000]", "+experiment=ar_cnn"]
 SCALES, PENALTIES = ["0.5", "1", "2"], ["0", "0.3", "1"]
@@ -63,7 +63,7 @@ def main() -> None:
     if "jobs" in arguments.only:
         jobs = [[], ["+experiment=synthetic_svm"]]
         if arguments.yaleb:
-            everything = f"baselines=[{','.join(STRATEGIES)}]"
+            everything = f"baselines=[{','.join(PAPER_STRATEGIES)}]"
             jobs.append(["+experiment=yaleb_svm", f"data.root={arguments.yaleb.resolve()}", everything])
         for job in jobs:
             print(f"{timed(*job)[0]:6.1f} s  {job[0] if job else 'the default job'}", flush=True)

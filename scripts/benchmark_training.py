@@ -33,7 +33,7 @@ from cpal.learners import Fit
 from cpal.learners.cnn import Cnn, CnnModel
 from cpal.learners.recipe import augment, channel_moments, normalise
 from cpal.learners.trainee import one_cycle
-from cpal.strategies import STRATEGIES
+from cpal.strategies import PAPER_STRATEGIES
 from cpal.train import CONFIGS
 
 BUDGET = 300
@@ -110,7 +110,7 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
-    overrides = ["+experiment=yaleb_cnn", f"data.root='{arguments.yaleb}'", f"baselines=[{','.join(STRATEGIES)}]"]
+    overrides = ["+experiment=yaleb_cnn", f"data.root='{arguments.yaleb}'", f"baselines=[{','.join(PAPER_STRATEGIES)}]"]
     with tempfile.TemporaryDirectory() as scratch, initialize_config_dir(str(CONFIGS), version_base="1.3"):
         os.environ["XDG_CACHE_HOME"], folder = scratch, arguments.out or Path(scratch) / "job"
         started = time.perf_counter()

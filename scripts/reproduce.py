@@ -16,9 +16,9 @@ from pathlib import Path
 import torch
 
 from cpal.experiment.report.page import write_report
-from cpal.strategies import STRATEGIES
+from cpal.strategies import PAPER_STRATEGIES
 
-EVERY_BASELINE = f"baselines=[{','.join(name for name in STRATEGIES if name != 'cpal_lr')},random_all]"
+EVERY_BASELINE = f"baselines=[{','.join(name for name in PAPER_STRATEGIES if name != 'cpal_lr')},random_all]"
 GRID = ["grid.eta_scale=[0.25,0.5,1,2,4]", "grid.lam=[0,0.3,1,3.5]"]
 PLANE_GRID = ["grid.eta_scale=[0.25,1,4,32]", "grid.lam=[0,0.3,3.5]"]
 FIGURE_6_BUDGET = {"yaleb": 600, "ar": 100}  # Caltech's is among those of Table 5

@@ -90,3 +90,16 @@ def photos(tmp_path):
             pixels[..., channel] += 100
             Image.fromarray(pixels).save(tmp_path / "photos" / name / f"{i:02}.png")
     return tmp_path / "photos"
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """The name of a tiny timm model with seeded random weights, which needs no download."""
+    import timm
+    from timm.models._hub import save_for_hf
+
+    folder = tmp_path_factory.mktemp("backbone")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        save_for_hf(timm.create_model("test_vit"), str(folder), safe_serialization=True)
+    return f"local-dir:{folder}"

@@ -2,6 +2,6 @@ _target_: cpal.data.from_dataset
 train:
   _target_: ???  # a torch Dataset of (input, label) pairs; add its arguments with +data.train.KEY=VALUE
 test: null       # the same for its test split
-size: 32         # size and grey apply to Pillow images; tensors stay as they are
+size: ${oc.select:features.size,32}  # size and grey apply to Pillow images; tensors stay as they are
 grey: false
 name: dataset

@@ -1,2 +1,3 @@
-_target_: cpal.strategies.BatchRank
+_target_: cpal.strategies.relaxations.BatchRank
 lam: null
+working_set: 8000

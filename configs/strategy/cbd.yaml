@@ -1,1 +1,2 @@
-_target_: cpal.strategies.Cbd
+_target_: cpal.strategies.clustering.Cbd
+working_set: 100000

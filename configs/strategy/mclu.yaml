@@ -1,1 +1,1 @@
-_target_: cpal.strategies.Mclu
+_target_: cpal.strategies.simple.Mclu

@@ -1,3 +1,3 @@
-_target_: cpal.strategies.McluAbd
+_target_: cpal.strategies.greedy.McluAbd
 shortlist: 10
 rho: 0.6

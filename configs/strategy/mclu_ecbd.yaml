@@ -1,2 +1,2 @@
-_target_: cpal.strategies.McluEcbd
+_target_: cpal.strategies.clustering.McluEcbd
 shortlist: 4

@@ -1,3 +1,3 @@
-_target_: cpal.strategies.McluKbd
+_target_: cpal.strategies.greedy.McluKbd
 shortlist: 10
 rho: 0.6

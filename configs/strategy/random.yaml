@@ -1,1 +1,1 @@
-_target_: cpal.strategies.Random
+_target_: cpal.strategies.simple.Random

@@ -1,2 +1,2 @@
-_target_: cpal.strategies.Sparse
+_target_: cpal.strategies.greedy.Sparse
 shortlist: 10

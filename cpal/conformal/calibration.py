@@ -1,14 +1,17 @@
 """Calibration, and the prediction sets that it gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from cpal.conformal.outputs import are_probabilities, as_outputs
 from cpal.conformal.pvalues import p_values
-from cpal.conformal.scores import nonconformity
+from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import require
-from cpal.numerics.tensors import Array, as_finite, as_tensor
+from cpal.numerics.tensors import Array, as_tensor, row_blocks
 
 
 @dataclass(frozen=True)
@@ -17,35 +20,83 @@ class Calibration:
 
     scores: Tensor
     classes: int
-    gamma: float
+    score: Score
+    labels: Tensor | None = None
+    """The items' classes, if each class is calibrated on its own."""
+
+    @staticmethod
+    def restore(fields: dict[str, Any]) -> "Calibration":
+        """From `dataclasses.asdict`."""
+        return Calibration(fields["scores"].cpu(), fields["classes"], Score(**fields["score"]), fields["labels"])
 
     def p_values(self, outputs: Array, *, smoothing: torch.Generator | None = None) -> Tensor:
         """(m, classes) p-values for outputs of the kind, and of the model, that calibration saw."""
-        values = as_finite(outputs, "outputs", 2)
+        values = as_outputs(outputs, "outputs")
         columns = values.shape[1]
         require(columns == self.classes, f"outputs has {columns} columns but calibration had {self.classes}.")
-        return p_values(self.scores, nonconformity(values, self.gamma), smoothing=smoothing)
+        p = torch.empty_like(values, dtype=torch.float64)
+        for rows in row_blocks(*values.shape):
+            scores = self.score(values[rows])
+            if self.labels is None:
+                p[rows] = p_values(self.scores, scores, smoothing=smoothing)
+            else:
+                for label in range(columns):
+                    p[rows, label] = p_values(self.scores[self.labels == label], scores[:, label], smoothing=smoothing)
+        return p
 
     def sets(
         self, outputs: Array, epsilon: float = 0.1, *, plain: bool = False, smoothing: torch.Generator | None = None
     ) -> Tensor:
         """(m, classes) bool; see `prediction_sets`."""
-        require(0 < epsilon < 1, f"epsilon is an error rate and must lie between 0 and 1, got {epsilon}.")
-        values = as_finite(outputs, "outputs", 2)
-        sets = self.p_values(values, smoothing=smoothing) > epsilon
-        return sets if plain else sets.scatter_(1, values.argmax(1, keepdim=True), True)
+        values = as_outputs(outputs, "outputs")
+        return sets_from(self.p_values(values, smoothing=smoothing), epsilon, None if plain else values)
 
 
-def calibrate(outputs: Array, labels: Array, gamma: float = 0.5) -> Calibration:
+def sets_from(p: Tensor, epsilon: float, outputs: Tensor | None) -> Tensor:
+    """The classes whose p-value exceeds `epsilon`, and the top class of the outputs if they are given."""
+    require(0 < epsilon < 1, f"epsilon is an error rate and must lie between 0 and 1, got {epsilon}.")
+    sets = p > epsilon
+    return sets if outputs is None else sets.scatter_(1, outputs.argmax(1, keepdim=True), True)
+
+
+def named_sets(sets: Tensor, outputs: Tensor, classes: Sequence[Any]) -> list[list[Any]]:
+    """Each set as a list of class names, the likeliest first."""
+    ranked = outputs.masked_fill(~sets, -torch.inf).argsort(dim=1, descending=True, stable=True)
+    return [[classes[i] for i in row[:size]] for row, size in zip(ranked.tolist(), sets.sum(1).tolist(), strict=True)]
+
+
+def calibrate(outputs: Array, labels: Array, score: Score | None = None, by_class: bool = False) -> Calibration:
     """Score held-out items, from their (n, classes) outputs and (n,) class indices."""
-    values = as_finite(outputs, "calibration_outputs", 2)
-    truth = as_tensor(labels).to(values.device)
-    n, classes = values.shape
+    values, score = as_outputs(outputs, "calibration_outputs"), score or Score()
+    indices = class_indices(labels, values)
+    scores = score(values).gather(1, indices[:, None])[:, 0]
+    return Calibration(scores, values.shape[1], score, indices if by_class else None)
+
+
+def class_indices(labels: Array, outputs: Tensor) -> Tensor:
+    """(n,) the checked calibration labels that go with some outputs."""
+    truth, (n, classes) = as_tensor(labels).to(outputs.device), outputs.shape
+    truth = truth[:, 0] if truth.shape == (n, 1) else truth  # as one-logit training has them
     require(truth.shape == (n,), f"calibration_labels must have the shape ({n},), got {tuple(truth.shape)}.")
     indices = truth.long()
     known = (truth == indices) & (indices >= 0) & (indices < classes)
     require(known.all(), f"calibration_labels must be class indices from 0 to {classes - 1}.")
-    return Calibration(nonconformity(values, gamma).gather(1, indices[:, None])[:, 0], classes, gamma)
+    return indices
+
+
+def cross_p_values(folds: Sequence[Calibration], outputs: Sequence[Tensor]) -> Tensor:
+    """Cross-conformal p-values (Vovk, 2015).
+
+    Args:
+        folds: each fold's scores under the model that did not train on it.
+        outputs: the same models' (m, classes) outputs for new items.
+    """
+    stranger, total = torch.zeros_like(outputs[0], dtype=torch.float64), torch.zeros((), device=outputs[0].device)
+    for fold, values in zip(folds, outputs, strict=True):
+        sizes = len(fold.scores) if fold.labels is None else fold.labels.bincount(minlength=fold.classes)
+        stranger += (fold.p_values(values) * (sizes + 1)).round() - 1
+        total = total + sizes
+    return (stranger + 1) / (total + 1)
 
 
 def prediction_sets(
@@ -54,25 +105,31 @@ def prediction_sets(
     outputs: Array,
     epsilon: float = 0.1,
     *,
-    gamma: float = 0.5,
+    score: ScoreName = "margin",
+    class_conditional: bool = False,
     plain: bool = False,
     smoothing: torch.Generator | None = None,
+    **settings: Any,
 ) -> Tensor:
     """Sets of classes that miss the true one at most a share `epsilon` of the time.
 
     That holds on average over calibration samples, if the sample was drawn like the new items and
-    played no part in making the model. Outputs are used as given, with no softmax: pass a network's
-    probabilities or an SVM's decision values. Logits are valid too, as long as both sides get them.
+    played no part in making the model. Pass probabilities, logits or decision values, the same kind on
+    both sides; one logit for each item means two classes.
 
     Args:
         calibration_outputs: (n, classes) outputs for held-out items.
         calibration_labels: (n,) their class indices.
         outputs: (m, classes) outputs for new items.
         epsilon: the error rate.
-        gamma: the weight in Eq. 10.
+        score: "margin" is Eq. 10 on the outputs as given. "lac", "aps", "raps" and "saps" take the
+            softmax of rows that are not probabilities.
+        class_conditional: hold the rate for each class. One with fewer than `1 / epsilon - 1`
+            calibration items is then in every set.
         plain: keep only classes whose p-value exceeds `epsilon`, so a set may be empty.
             By default every set also holds the top class.
         smoothing: a generator for smoothed p-values.
+        settings: `gamma`, `penalty`, `free_ranks` and `randomised`; see `Score`.
 
     Returns:
         (m, classes) bool.
@@ -81,5 +138,18 @@ def prediction_sets(
         >>> prediction_sets([[0.9, 0.1]] * 19, [0] * 19, [[0.4, 0.6]]).tolist()
         [[False, True]]
     """
-    calibration = calibrate(calibration_outputs, calibration_labels, gamma)
-    return calibration.sets(outputs, epsilon, plain=plain, smoothing=smoothing)
+    calibration = calibrate(calibration_outputs, calibration_labels, Score(score, **settings), class_conditional)
+    held_out, new = as_tensor(calibration_outputs), as_tensor(outputs)
+    require(
+        (held_out.shape[1:].numel() == 1) == (new.shape[1:].numel() == 1),
+        f"calibration_outputs has the dimensions {tuple(held_out.shape)} and outputs {tuple(new.shape)}. "
+        "Give both one row for each item, of the same kind.",
+    )
+    values = as_outputs(new, "outputs")
+    kinds = {
+        bool(are_probabilities(each[:64]).all()) for each in (as_outputs(held_out, "outputs"), values) if len(each)
+    }
+    require(
+        score != "margin" or len(kinds) < 2, "One side holds probabilities and the other does not. Pass the same kind."
+    )
+    return calibration.sets(values, epsilon, plain=plain, smoothing=smoothing)

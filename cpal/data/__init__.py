@@ -1,8 +1,22 @@
 """Data sets and image reading."""
 
+from cpal.data.arrays import arrays
 from cpal.data.benchmarks import ar, caltech, digits, yaleb
 from cpal.data.dataset import Data, from_dataset
 from cpal.data.folder import image_folder
 from cpal.data.generated import gaussians, generated_faces
+from cpal.data.vision import torchvision_data
 
-__all__ = ["Data", "ar", "caltech", "digits", "from_dataset", "gaussians", "generated_faces", "image_folder", "yaleb"]
+__all__ = [
+    "Data",
+    "ar",
+    "arrays",
+    "caltech",
+    "digits",
+    "from_dataset",
+    "gaussians",
+    "generated_faces",
+    "image_folder",
+    "torchvision_data",
+    "yaleb",
+]

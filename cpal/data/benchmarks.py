@@ -83,13 +83,15 @@ def ar(root: str | None, size: Size = 50) -> Data:
     return _read("ar", root, size, pattern, 2600, lambda path: (path.name[:5].upper(), path.stem.upper()))
 
 
-def caltech(root: str | None, size: Size = 32, download: bool = False) -> Data:
+def caltech(root: str | None, size: Size = 32, download: bool = False, grey: bool = True) -> Data:
     """The paper's 30 classes of Caltech101, from the whole data set or from those classes alone."""
     if download:
         root = str(_download_caltech(Path(root).expanduser() if root else cache_folder() / "downloads"))
     require(root, "data.root is not set. Give the Caltech101 folder or archive, or set data.download=true.")
     pattern = rf"(.*/)?({'|'.join(CALTECH_CLASSES)})/image_\d{{4}}\.jpg"
-    return _read("caltech", str(root), size, pattern, 2475, lambda path: (path.parent.name, "/".join(path.parts[-2:])))
+    return _read(
+        "caltech", str(root), size, pattern, 2475, lambda path: (path.parent.name, "/".join(path.parts[-2:])), grey
+    )
 
 
 def _download_caltech(folder: Path) -> Path:
@@ -102,10 +104,16 @@ def _download_caltech(folder: Path) -> Path:
 
 
 def _read(
-    name: str, root: str, size: Size, pattern: str, expected: int, describe: Callable[[PurePosixPath], tuple[str, str]]
+    name: str,
+    root: str,
+    size: Size,
+    pattern: str,
+    expected: int,
+    describe: Callable[[PurePosixPath], tuple[str, str]],
+    grey: bool = True,
 ) -> Data:
     """`describe` gives an image's class and id. The id orders the items, and a second copy of it is dropped."""
-    images = read_images(root, ImageFormat.of(size, grey=True), pattern)
+    images = read_images(root, ImageFormat.of(size, grey), pattern)
     found = {item: (label, row) for row, (label, item) in enumerate(map(describe, images.paths))}
     ids = sorted(found)
     class_names, rows = zip(*(found[item] for item in ids), strict=True)

@@ -81,7 +81,7 @@ def from_dataset(train: Any, test: Any = None, size: Size = 32, grey: bool = Fal
                 require(pair, f"Item {i} of data.{part} is a {type(item).__name__}; it must be an (input, label) pair.")
                 x, label = item[:2]
                 pillow = isinstance(x, Image.Image)
-                inputs.append(fit_image(x, wanted) if pillow else _channels_first(as_tensor(x)))
+                inputs.append(fit_image(x, wanted) if pillow else _channels_first(as_tensor(x).clone()))
                 require(
                     pillow or inputs[-1].shape == inputs[0].shape,
                     f"Item {i} of data.{part} has the shape {tuple(inputs[-1].shape)}, not {tuple(inputs[0].shape)}. "

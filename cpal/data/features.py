@@ -6,12 +6,14 @@ from typing import Protocol
 import torch
 from torch import Tensor
 from torch.nn import functional
-from tqdm import tqdm
 
+from cpal.data.backbone import Backbone
 from cpal.data.sift import PATCH, dense_sift, pyramid_codes
 from cpal.errors import require, require_positive
 from cpal.numerics.kmeans import kmeans
 from cpal.numerics.tensors import generator
+from cpal.numerics.views import principal_axes
+from cpal.progress import progress
 from cpal.store import Record
 
 
@@ -77,7 +79,7 @@ class SiftPyramid:
         mean = pyramids.mean(0)
         # Scaling comes before PCA: after it, new images would differ from those that span the components.
         centred = functional.normalize(pyramids - mean)
-        components = principal_components(centred, self.dimensions).half()
+        components = principal_axes(centred, self.dimensions)[1].half()
         return centred @ components.float(), {"words": words, "mean": mean, "components": components}
 
     def transform(self, images: Tensor, fitted: Record) -> Tensor:
@@ -85,19 +87,12 @@ class SiftPyramid:
         return centred @ fitted["components"].float()
 
     def _pyramids(self, images: Tensor, words: Tensor) -> Tensor:
-        blocks = tqdm(images.split(4), desc="SIFT", delay=2, leave=False, disable=None)
+        blocks = progress(images.split(4), "SIFT")
         codes = [pyramid_codes(dense_sift(_grey(block), self.stride), words) for block in blocks]
         return functional.normalize(torch.cat(codes).sqrt())
 
 
-FEATURES: dict[str, type[Features]] = {"randomfaces": RandomFaces, "sift": SiftPyramid}
-
-
-def principal_components(centred: Tensor, most: int) -> Tensor:
-    """(d, k) orthonormal directions of largest variance, from the small n x n product; k is at most the rank."""
-    variances, vectors = torch.linalg.eigh((centred @ centred.T).double())
-    kept = (variances > 1e-6 * variances[-1]).nonzero()[:, 0].flip(0)[:most]
-    return centred.T @ (vectors[:, kept] * variances[kept].rsqrt()).float()
+FEATURES: dict[str, type[Features]] = {"randomfaces": RandomFaces, "sift": SiftPyramid, "backbone": Backbone}
 
 
 def _grey(images: Tensor) -> Tensor:

@@ -18,10 +18,10 @@ from typing import IO
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from cpal.data.images import SUFFIXES, ImageFormat, decode, stack_images
 from cpal.errors import InputError, require
+from cpal.progress import progress
 from cpal.store import Record, code_digest, digest, user_cache
 
 LARGEST_MEMBER = 2**30
@@ -68,10 +68,7 @@ def read_images(root: str | Path, wanted: ImageFormat, pattern: str = ".*") -> I
 def _decode_all(files: Files, wanted: ImageFormat, root: Path) -> Record:
     decoded: dict[str, Tensor] = {}
     threads = torch.get_num_threads()
-    with (
-        ThreadPoolExecutor(threads) as workers,
-        tqdm(desc="Reading", unit=" images", delay=2, leave=False, disable=None) as bar,
-    ):
+    with ThreadPoolExecutor(threads) as workers, progress(None, "Reading", unit=" images") as bar:
         while chunk := dict(islice(files, 16 * threads)):
             images = workers.map(lambda name, data: decode(data, f"{root}/{name}", wanted), chunk, chunk.values())
             decoded.update(zip(chunk, images, strict=True))

@@ -59,7 +59,8 @@ def decode(content: bytes, name: str, wanted: ImageFormat) -> Tensor:
     """One file, upright and resized; see `fit_image`."""
     try:
         with Image.open(io.BytesIO(content)) as image:
-            side = 4 * max(wanted.height, wanted.width)
+            side = max(wanted.height, wanted.width)
+            side = max(side, min(4 * side, 256))  # tiny pictures gain from a finer filter than the decoder's
             image.draft(None, (side, side))  # a large JPEG decodes several times faster at reduced scale
             return fit_image(ImageOps.exif_transpose(image), wanted)
     except Image.DecompressionBombError:

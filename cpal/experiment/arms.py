@@ -6,7 +6,7 @@ from itertools import product
 from cpal.errors import require, suggest
 from cpal.experiment.settings import Node, Settings
 from cpal.experiment.targets import build, checked
-from cpal.strategies import STRATEGIES, CpalLr, Random, Strategy
+from cpal.strategies import STRATEGIES, CpalLr, Random, Strategy, strategy_name
 
 RANDOM_ALL = "random_all"
 """Random picks, and training on the calibration labels too: the same budget without conformal prediction."""
@@ -56,5 +56,4 @@ def _arm(entry: str | Node, where: str) -> Arm:
         return Arm(entry, STRATEGIES[entry]())
     strategy = build(checked(entry, where), where)
     require(hasattr(strategy, "select"), f"{where}: {entry['_target_']} has no method select.")
-    names = {kind: name for name, kind in STRATEGIES.items()}
-    return Arm(names.get(type(strategy), type(strategy).__name__), strategy)
+    return Arm(strategy_name(strategy) or type(strategy).__name__, strategy)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from cpal.experiment.statistics import estimate
 from cpal.experiment.tables import arm_names
-from cpal.store import atomic
+from cpal.writing import atomic
 
 HIGHLIGHTS = {"cpal_lr": ("#c1121f", "-"), "random": ("#222222", "--"), "random_all": ("#888888", ":")}
 MARKERS = "osD^vP<X>h"

@@ -11,7 +11,7 @@ from cpal import loop
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
 from cpal.learners.base import Fit, Prediction
-from cpal.learners.cnn import has_bfloat16
+from cpal.numerics.devices import has_bfloat16
 from cpal.store import Record, Store, code_digest, digest
 
 
@@ -22,6 +22,8 @@ class Request:
     split: Split
     labelled: Tensor
     parts: frozenset[str]
+    folds: int = 0
+    """Above 0, it also trains on the calibration items, beside one model for each fold of them that is left out."""
 
 
 class Fitter:
@@ -39,23 +41,27 @@ class Fitter:
         groups: dict[str, list[int]] = defaultdict(list)
         for i, request in enumerate(requests):
             split = request.split
-            groups[digest(self._key, split.seed, split.items, request.labelled.sort().values)].append(i)
+            groups[digest(self._key, split.seed, *split.parts, request.labelled.sort().values, request.folds)].append(i)
         missing = []
         for key, indices in groups.items():
             request, parts = requests[indices[0]], frozenset().union(*(requests[i].parts for i in indices))
             if record := self._stored(key, parts):
                 prediction = Prediction(record["outputs"], record.get("embeddings"))
-                yield indices, loop.Snapshot(request.split.items, prediction), record.get("model")
+                yield indices, loop.Snapshot(request.split.items, prediction, record["folds"]), record.get("model")
             else:
                 missing.append((key, request, parts))
 
-        plan, fits = self.plan, [self._fit(request) for _, request, _ in missing]
-        items = [request.split.items for _, request, _ in missing]
-        trained = loop.fit(plan.learner, plan.inputs, len(plan.data.classes), fits, items) if fits else iter(())
-        for (key, _, parts), (model, snapshot) in zip(missing, trained, strict=True):
-            record = {"outputs": snapshot.prediction.outputs}
+        plan, classes = self.plan, len(self.plan.data.classes)
+        fits = [fit for _, request, _ in missing for fit in self._fits(request)]
+        models = loop.train(plan.learner, plan.inputs, classes, fits)
+        for key, request, parts in missing:
+            model, inputs = next(models), plan.inputs[request.split.items]
+            prediction = loop.predict(model, inputs, classes)
+            folds = [loop.predict(next(models), inputs, classes).outputs for _ in range(request.folds)]
+            snapshot = loop.Snapshot(request.split.items, prediction, folds)
+            record = {"outputs": prediction.outputs, "folds": folds}
             if "embeddings" in parts:
-                record["embeddings"] = snapshot.prediction.embeddings
+                record["embeddings"] = prediction.embeddings
             if "model" in parts:
                 record["model"] = model.state() if hasattr(model, "state") else None
             self.own.put(key, record)
@@ -73,6 +79,16 @@ class Fitter:
             return record
         return None
 
-    def _fit(self, request: Request) -> Fit:
-        ids = request.labelled.sort().values  # the order of the picks must not matter
-        return Fit(ids, self.plan.data.labels[ids], request.split.seed)
+    def _fits(self, request: Request) -> list[Fit]:
+        split, chosen = request.split, [request.labelled]
+        if request.folds:
+            whole = torch.cat([request.labelled, split.calibration])
+            chosen = [
+                whole,
+                *(whole[~torch.isin(whole, fold)] for fold in split.calibration.tensor_split(request.folds)),
+            ]
+        pool = torch.cat([split.initial, split.pool]).sort().values
+        # Sorted, since the order of the picks must not matter.
+        return [
+            Fit(ids, self.plan.data.labels[ids], split.seed, pool) for ids in (each.sort().values for each in chosen)
+        ]

@@ -13,7 +13,8 @@ from cpal.errors import InputError, require
 from cpal.experiment.plan import Plan
 from cpal.experiment.settings import OPERATIONAL
 from cpal.experiment.sources import source_digest
-from cpal.store import Store, atomic, code_digest, digest
+from cpal.store import Store, code_digest, digest
+from cpal.writing import atomic
 
 FORMAT = 1
 MANIFEST = "run.json"

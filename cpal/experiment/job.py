@@ -74,7 +74,7 @@ def _compute(plan: Plan, folder: RunFolder) -> None:
         for step, accuracy, sets in scored
     ]
     results = pd.DataFrame(rows, columns=RESULT_COLUMNS).astype({"unweighted": "Int64"})
-    if plan.settings.conformal.gammas or plan.settings.conformal.epsilons:
+    if plan.sizes.calibration and (plan.settings.conformal.gammas or plan.settings.conformal.epsilons):
         rows = [_identity(plan, step) | row for step, _, sets in scored if not step.arm.in_grid for row in sets]
         write_csv(pd.DataFrame(rows), folder.path / "sets.csv")
     write_csv(_picks(plan, [step for step, _, _ in scored]), folder.path / "picks.csv")
@@ -119,5 +119,7 @@ def _save_model(plan: Plan, step: Step, snapshot: Snapshot, state: Record | None
     if state is None or (plan.features and not plan.features["kind"]):
         log.info("No model.pt is written: cpal saves only its own kinds of learner and features.")
         return
-    calibration = calibration_of(plan, step.split, snapshot, plan.settings.conformal.gamma)
+    items = step.split.certifying
+    usable = len(items) and not snapshot.folds  # a model that trained on its calibration items has no sets of its own
+    calibration = calibration_of(plan, items, snapshot.outputs(items), plan.score) if usable else None
     save_model(path, plan.data, plan.features, state, calibration, guaranteed=bool(plan.sizes.holdout))

@@ -1,11 +1,12 @@
 """Turn settings into everything that a job needs, refusing bad input before any training."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from cpal.conformal.scores import Score
 from cpal.data.dataset import Data
 from cpal.data.features import FEATURES
 from cpal.errors import require
@@ -15,7 +16,8 @@ from cpal.experiment.sources import source_digest
 from cpal.experiment.splits import Sizes, plan_budgets, plan_sizes
 from cpal.experiment.targets import build, checked
 from cpal.learners.base import Learner
-from cpal.learners.cnn import resolve_device
+from cpal.loop import check_size
+from cpal.numerics.devices import resolve_device
 from cpal.store import Record, code_digest, digest, user_cache
 
 
@@ -45,9 +47,13 @@ class Plan:
         return resolve_device(getattr(self.learner, "device", "auto"))
 
     @property
+    def score(self) -> Score:
+        return Score(self.settings.conformal.score, self.settings.conformal.gamma)
+
+    @property
     def study(self) -> str:
         """Equal for jobs whose results may be paired and averaged."""
-        conformal = self.settings.conformal.model_dump(include={"gamma", "epsilon", "smoothed"})
+        conformal = self.settings.conformal.model_dump(exclude={"size", "holdout", "gammas", "epsilons"})
         path = self.budgets if self.settings.protocol == "rounds" else None  # earlier rounds shape later ones
         return digest(self.learner_key, asdict(self.sizes), conformal, path)
 
@@ -61,19 +67,18 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     require(isinstance(data, Data), "data must build a cpal.data.Data. For a torch Dataset, use data=dataset.")
     sizes = plan_sizes(data, settings)
     budgets = plan_budgets(settings, len(data.classes), sizes.pool)
+    largest = budgets[-1] if settings.protocol == "once" else max(b - a for a, b in pairwise([0, *budgets]))
     for arm in arms:
-        _check(arm.strategy, sizes.pool)
-    learner = build(learner_node, "learner")
+        check_size(arm.strategy, largest)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # a network that the config builds gets the same weights in every job
+        learner = build(learner_node, "learner")
     require(hasattr(learner, "fit"), f"learner: {learner_node['_target_']} has no method fit.")
     inputs, features = _extract(features_node, data) if features_node else (data.inputs, None)
-    _check(learner, inputs)
+    if hasattr(learner, "check"):
+        learner.check(inputs)
     key = digest(data.fingerprint, features_node, learner_node, source_digest(features_node, learner_node))
     return Plan(settings, data, inputs, features, learner, learner_name, arms, sizes, budgets, key)
-
-
-def _check(part: Any, argument: Any) -> None:
-    if hasattr(part, "check"):
-        part.check(argument)
 
 
 def _extract(node: Node, data: Data) -> tuple[Tensor, Record]:

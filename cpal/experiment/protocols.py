@@ -56,21 +56,25 @@ def is_final(plan: Plan, step: Step) -> bool:
 
 def _request(plan: Plan, step: Step, will_choose: bool) -> Request:
     wanted = {"embeddings": will_choose, "model": is_final(plan, step)}
-    return Request(step.split, step.labelled, frozenset(part for part, needed in wanted.items() if needed))
+    folds = 0 if step.arm.name == RANDOM_ALL else plan.settings.conformal.folds
+    return Request(step.split, step.labelled, frozenset(part for part, needed in wanted.items() if needed), folds)
 
 
 def _acquire(plan: Plan, steps: Sequence[Step], snapshot: loop.Snapshot, budgets: Sequence[int]) -> Iterator[Step]:
     """The steps that follow those which share one model, and so one pool."""
     split, picks = steps[0].split, steps[0].picks
     ids = split.pool[~torch.isin(split.pool, picks)]
-    tensors = (
-        ids,
-        snapshot.outputs(ids),
-        snapshot.embeddings(ids, plan.inputs),
-        snapshot.outputs(split.calibration),
-        plan.data.labels[split.calibration],
+    labelled, device, labels = steps[0].labelled, plan.device, plan.data.labels
+    held_out = snapshot.held_out(split.calibration).to(device), labels[split.calibration].to(device)
+    pool = Pool(
+        ids.to(device),
+        snapshot.outputs(ids).to(device),
+        snapshot.features(ids, plan.inputs).to(device),
+        snapshot.features(labelled, plan.inputs).to(device),
+        calibration=held_out if len(split.calibration) else None,
+        score=plan.score,
+        cold=not snapshot.folds and len(labels[labelled].unique()) < 2,
     )
-    pool = Pool(*(tensor.to(plan.device) for tensor in tensors), gamma=plan.settings.conformal.gamma)  # type: ignore[misc, arg-type]
     for budget in budgets:
         batches = loop.choose(pool, [step.arm.strategy for step in steps], budget - len(picks), split.seed)
         for step, batch in zip(steps, batches, strict=True):

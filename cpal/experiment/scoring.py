@@ -1,9 +1,13 @@
 """Measure a model on a trial's test items."""
 
+import math
+from dataclasses import replace
+
 from torch import Tensor
 
-from cpal.conformal.calibration import Calibration, calibrate
+from cpal.conformal.calibration import Calibration, calibrate, cross_p_values
 from cpal.conformal.metrics import set_metrics
+from cpal.conformal.scores import Score
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
 from cpal.loop import Snapshot
@@ -20,20 +24,30 @@ def accuracies(outputs: Tensor, labels: Tensor) -> Row:
 
 
 def validation_accuracy(plan: Plan, split: Split, snapshot: Snapshot) -> float:
-    return accuracies(snapshot.outputs(split.validating), plan.data.labels[split.validating])["accuracy"]
+    items = split.validating
+    outputs = snapshot.outputs(items) if len(split.validation) else snapshot.held_out(items)
+    return accuracies(outputs, plan.data.labels[items])["accuracy"] if len(items) else math.nan
 
 
-def calibration_of(plan: Plan, split: Split, snapshot: Snapshot, gamma: float) -> Calibration:
-    return calibrate(snapshot.outputs(split.certifying), plan.data.labels[split.certifying], gamma)
+def calibration_of(plan: Plan, items: Tensor, outputs: Tensor, score: Score) -> Calibration:
+    return calibrate(outputs, plan.data.labels[items], score, plan.settings.conformal.class_conditional)
 
 
 def set_quality(plan: Plan, split: Split, snapshot: Snapshot) -> list[Row]:
     """The plain sets' metrics at each gamma and epsilon, the job's own pair first."""
-    conformal, rows = plan.settings.conformal, []
-    outputs, labels = snapshot.outputs(split.test), plan.data.labels[split.test]
-    for gamma in dict.fromkeys([conformal.gamma, *conformal.gammas]):
-        smoothing = generator(split.seed, "smoothing") if conformal.smoothed else None
-        p = calibration_of(plan, split, snapshot, gamma).p_values(outputs, smoothing=smoothing)
+    conformal, labels, rows = plan.settings.conformal, plan.data.labels[split.test], []
+    for gamma in dict.fromkeys([conformal.gamma, *conformal.gammas]) if len(split.certifying) else ():
+        p = _test_p_values(plan, split, snapshot, replace(plan.score, gamma=gamma))
         for epsilon in dict.fromkeys([conformal.epsilon, *conformal.epsilons]):
             rows.append({"gamma": gamma, "epsilon": epsilon, **set_metrics(p > epsilon, labels)})
     return rows
+
+
+def _test_p_values(plan: Plan, split: Split, snapshot: Snapshot, score: Score) -> Tensor:
+    if models := range(len(snapshot.folds)):
+        folds = split.calibration.tensor_split(len(models))
+        calibrations = [calibration_of(plan, folds[k], snapshot.outputs(folds[k], k), score) for k in models]
+        return cross_p_values(calibrations, [snapshot.outputs(split.test, k) for k in models])
+    smoothing = generator(split.seed, "smoothing") if plan.settings.conformal.smoothed else None
+    calibration = calibration_of(plan, split.certifying, snapshot.outputs(split.certifying), score)
+    return calibration.p_values(snapshot.outputs(split.test), smoothing=smoothing)

@@ -30,16 +30,19 @@ class Section(BaseModel):
 
 
 class SplitSettings(Section):
-    initial_per_class: PositiveInt
-    initial: PositiveInt | None
+    initial_per_class: NonNegativeInt
+    initial: NonNegativeInt | None
     pool: Count
     test: Count
     validation: NonNegativeInt
 
 
 class ConformalSettings(Section):
-    size: Count
+    size: NonNegativeInt | Literal["auto"]
     holdout: bool
+    folds: Literal[0] | Annotated[int, Field(ge=2, le=100)]
+    score: Literal["margin", "lac", "aps", "raps", "saps"]
+    class_conditional: bool
     gamma: Gamma
     epsilon: Epsilon
     smoothed: bool
@@ -101,6 +104,14 @@ def parse_settings(config: Any) -> Settings:
         raise bad_value(".".join(path), error) from None
     require(
         settings.budgets == "auto" or len(set(settings.budgets)) == len(settings.budgets), "budgets repeats a value."
+    )
+    conformal = settings.conformal
+    require(
+        conformal.size or not (conformal.holdout or conformal.folds), "conformal.size=0 leaves nothing to calibrate."
+    )
+    require(
+        not (conformal.folds and (conformal.holdout or conformal.smoothed)),
+        "conformal.folds cannot go with conformal.holdout or conformal.smoothed. Choose one.",
     )
     return settings
 

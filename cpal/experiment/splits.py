@@ -45,10 +45,13 @@ class Split:
     validation: Tensor
     test: Tensor
 
+    @property
+    def parts(self) -> tuple[Tensor, ...]:
+        return self.initial, self.calibration, self.pool, self.holdout, self.validation, self.test
+
     @cached_property
     def items(self) -> Tensor:
-        parts = self.initial, self.calibration, self.pool, self.holdout, self.validation, self.test
-        return torch.cat(parts).sort().values
+        return torch.cat(self.parts).sort().values
 
     @property
     def certifying(self) -> Tensor:
@@ -65,7 +68,7 @@ def plan_sizes(data: Data, settings: Settings) -> Sizes:
     """Resolve each "auto", and refuse sizes that the data cannot fill."""
     split, conformal, classes = settings.split, settings.conformal, len(data.classes)
     counts = data.labels[_trainable(data)].bincount(minlength=classes)
-    initial = split.initial or split.initial_per_class * classes
+    initial = split.initial_per_class * classes if split.initial is None else split.initial
     per_class, smallest = -(-initial // classes), int(counts.argmin())
     require(
         counts[smallest] >= per_class,
@@ -74,6 +77,7 @@ def plan_sizes(data: Data, settings: Settings) -> Sizes:
     )
     left = int(counts.sum()) - initial
     calibration = max(1, min(PAPER_CALIBRATION, left // 5)) if conformal.size == "auto" else conformal.size
+    require(calibration >= conformal.folds, f"{calibration} calibration items cannot fill {conformal.folds} folds.")
     holdout = calibration * conformal.holdout
     left -= calibration + holdout + split.validation
     if data.is_test is not None:

@@ -12,7 +12,7 @@ def closing_table(results: pd.DataFrame, guaranteed: bool) -> str:
     """Means over seeds in percent, for each strategy and budget."""
     shown = results[~results["in_grid"]].assign(arm=arm_names(results))
     random = shown[shown["arm"] == "random"].set_index(["acquired", "seed"])["accuracy"]
-    lines = []
+    lines, metrics = [], SET_METRICS if results["val_e"].notna().any() else {}
     for (arm, _), rows in shown.groupby(["arm", "acquired"], sort=False):
         accuracy, first = rows.set_index(["acquired", "seed"])["accuracy"], rows.iloc[0]
         initial = first["acquired"] == 0 and arm != "random_all"
@@ -22,14 +22,13 @@ def closing_table(results: pd.DataFrame, guaranteed: bool) -> str:
         line["accuracy"] = estimate(accuracy).percent()
         if len(random):
             line["vs random"] = "" if initial or arm == "random" else estimate(accuracy - random).percent("+")
-        lines.append(line | {title: estimate([rows[key].mean()]).percent() for key, title in SET_METRICS.items()})
+        lines.append(line | {title: estimate([rows[key].mean()]).percent() for key, title in metrics.items()})
 
     first, seeds = results.iloc[0], results["seed"].nunique()
-    notes = [
-        "Differences are paired by seed; ± is a 95% interval." if seeds > 1 else "One seed gives no intervals.",
-        f"ValE is the sets' error at a target of {first['epsilon']:.1%}: "
-        + ("guaranteed by the holdout." if guaranteed else "measured; conformal.holdout=true guarantees it."),
-    ]
+    notes = ["Differences are paired by seed; ± is a 95% interval." if seeds > 1 else "One seed gives no intervals."]
+    if metrics:
+        kind = "guaranteed by the holdout." if guaranteed else "measured; conformal.holdout=true guarantees it."
+        notes.append(f"ValE is the sets' error at a target of {first['epsilon']:.1%}: {kind}")
     if unweighted := int(shown["unweighted"].sum()):
         notes.append(
             f"{unweighted} picks had no weight in Eq. 6 and were taken by uncertainty; a lower eta avoids that."

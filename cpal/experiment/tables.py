@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cpal.store import atomic
+from cpal.writing import FORMULA_START, atomic
 
 RUN_KEYS = ["strategy", "setting", "seed", "acquired"]
 SET_COLUMNS = ["gamma", "epsilon", "val_e", "sin_p", "avg_c", "empty"]
@@ -13,7 +13,6 @@ RESULT_COLUMNS = [
     *["eta", "eta_scale", "lam", "in_grid", "unweighted", "residual", "select_seconds"],
 ]
 TEXT_COLUMNS = ["data", "learner", "strategy", "setting", "id", "label"]
-FORMULA_START = r"[=+\-@\t\r']"
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

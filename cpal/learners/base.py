@@ -17,6 +17,13 @@ class Fit:
     labels: Tensor
     seed: int
     """The source of all this model's randomness."""
+    pool: Tensor | None = None
+    """The rows that may be learned from without their labels. Never calibration or test items."""
+
+    @property
+    def known(self) -> Tensor:
+        """Sorted rows for work that needs no labels."""
+        return self.ids if self.pool is None else self.pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +42,21 @@ class Model(Protocol):
     def predict(self, inputs: Tensor) -> Prediction: ...
 
 
+@dataclass(frozen=True)
+class Untaught:
+    """The model of no labels: every class is as likely as any other."""
+
+    classes: int
+
+    def predict(self, inputs: Tensor) -> Prediction:
+        return Prediction(torch.full((len(inputs), self.classes), 1 / self.classes, dtype=torch.float64))
+
+
 class Learner(Protocol):
     """Its constructor's arguments are its settings.
 
-    It may also have `check(inputs)`, which runs before any training and raises `InputError`.
+    Every fit has at least one label. A learner may also have `check(inputs)`, which runs before any
+    training and raises `InputError`.
     """
 
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterable[Model]:
@@ -48,5 +66,5 @@ class Learner(Protocol):
 
 def as_vectors(inputs: Tensor) -> Tensor:
     """(m, d) floats: features as they are, and pixels in [0, 1]."""
-    vectors = inputs.reshape(len(inputs), -1)
+    vectors = inputs.reshape(len(inputs), inputs.shape[1:].numel())
     return vectors / 255 if inputs.dtype == torch.uint8 else vectors.float()

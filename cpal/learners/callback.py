@@ -13,6 +13,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from cpal.conformal.calibration import Calibration, calibrate
+from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import InputError, require
 from cpal.store import digest
 
@@ -31,7 +32,7 @@ class ConformalCallback(Callback):
             out if the scores will come from a checkpoint.
         logits: `(module, batch) -> (n, classes)`; by default `module(batch[0])`. One logit counts as binary.
         labels: `batch -> (n,)` class indices; by default `batch[1]`.
-        gamma: the weight in Eq. 10.
+        gamma, score: see `cpal.prediction_sets`.
     """
 
     def __init__(
@@ -40,8 +41,8 @@ class ConformalCallback(Callback):
         logits: Callable[[Any, Any], Tensor] | None = None,
         labels: Callable[[Any], Tensor] | None = None,
         gamma: float = 0.5,
+        score: ScoreName = "margin",
     ) -> None:
-        require(0 <= gamma <= 1, f"gamma must lie between 0 and 1, got {gamma}.")
         require(
             not isinstance(loader, Iterator), "The calibration loader is read many times: pass a DataLoader or a list."
         )
@@ -49,7 +50,7 @@ class ConformalCallback(Callback):
             not isinstance(getattr(loader, "sampler", None), torch.utils.data.DistributedSampler),
             "Every process needs the whole calibration set: pass a loader without a DistributedSampler.",
         )
-        self.loader, self.gamma = loader, gamma
+        self.loader, self.score = loader, Score(score, gamma)
         self.logits, self.labels = logits or _logits_of_pair, labels or _labels_of_pair
         self._calibration: Calibration | None = None
         self._weights = ""
@@ -58,7 +59,7 @@ class ConformalCallback(Callback):
         """The scores of the module's weights as they are now."""
         weights = _weights_digest(module)
         known = self._calibration
-        if known is None or weights != self._weights or (self.loader is not None and known.gamma != self.gamma):
+        if known is None or weights != self._weights or (self.loader is not None and known.score != self.score):
             if self.loader is None:
                 raise InputError(
                     "No stored scores belong to these weights. Give ConformalCallback a calibration loader."
@@ -70,7 +71,7 @@ class ConformalCallback(Callback):
                     outputs.append(self._probabilities(module, batch))
                     labels.append(self.labels(batch).flatten().cpu())
             require(outputs, "The calibration loader is empty.")
-            known = calibrate(torch.cat(outputs), torch.cat(labels), self.gamma)
+            known = calibrate(torch.cat(outputs), torch.cat(labels), self.score)
             self._calibration, self._weights = known, weights
         return known
 
@@ -107,7 +108,7 @@ class ConformalCallback(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         require(state_dict.get("format") == FORMAT, "These calibration scores come from a newer cpal. Upgrade it.")
-        self._calibration = Calibration(state_dict["scores"].cpu(), state_dict["classes"], state_dict["gamma"])
+        self._calibration = Calibration.restore(state_dict)
         self._weights = state_dict["weights"]
 
     def _refresh(self, trainer: Trainer, module: LightningModule) -> None:

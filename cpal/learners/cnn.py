@@ -1,23 +1,26 @@
 """Convolutional networks as a learner."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from cpal.errors import CpalError, require
 from cpal.learners.base import Fit, Prediction
 from cpal.learners.lenet import LeNet
+from cpal.learners.pretrained import Timm, as_network
 from cpal.learners.recipe import Recipe, augment, channel_moments, normalise, view_draws
 from cpal.learners.trainee import GraphedTrainee, Trainee
+from cpal.numerics.devices import has_bfloat16, resolve_device
 from cpal.numerics.tensors import derive_seed
 from cpal.store import Record
 
 Architecture = Callable[[tuple[int, ...], int], Any]
-"""From an image shape and a number of classes to a module with a `body` and a `head`."""
+"""From an image shape and a number of classes to a module; or a module, which is copied for each fit."""
 
 PIXELS_AT_ONCE = 2**17
 TOGETHER_ON_A_GPU = 16
@@ -54,6 +57,7 @@ class CnnModel:
         return {
             "kind": "cnn",
             "lenet": asdict(self.architecture) if type(self.architecture) is LeNet else None,
+            "timm": asdict(self.architecture) if type(self.architecture) is Timm else None,
             "recipe": asdict(self.recipe),
             "moments": self.moments.cpu(),
             "weights": {name: value.cpu() for name, value in self.network.state_dict().items()},
@@ -61,8 +65,9 @@ class CnnModel:
 
     @staticmethod
     def restore(state: Record, shape: tuple[int, ...], classes: int, own: Architecture | None) -> "CnnModel":
-        require(own or state["lenet"], "This model has a network of your own. Pass it: load_model(path, network=...).")
-        architecture = own or LeNet(**state["lenet"])
+        named = own is not None or state["lenet"] or state["timm"]
+        require(named, "This model has a network of your own. Pass it: load_model(path, network=...).")
+        architecture = own or (LeNet(**state["lenet"]) if state["lenet"] else Timm(**state["timm"]))
         network = _fresh_network(architecture, shape, classes, seed=0)
         network.load_state_dict(state["weights"])
         return CnnModel(network, architecture, Recipe(**state["recipe"]), state["moments"])
@@ -103,7 +108,7 @@ class Cnn:
             for fit in fits[first : first + together]:
                 images = inputs[fit.ids].to(device)
                 network = _fresh_network(self.network, inputs.shape[1:], classes, fit.seed).to(device)
-                models.append(CnnModel(network, self.network, self.recipe, channel_moments(images)))
+                models.append(CnnModel(network, self.network, self.recipe, _moments(network, images)))
                 images = normalise(images, self.recipe, models[-1].moments)
                 targets = functional.one_hot(fit.labels, classes).to(images)
                 trainees.append(kind(network, images, targets, self.recipe, fit.seed, bfloat16))
@@ -114,15 +119,12 @@ class Cnn:
 def _fresh_network(architecture: Architecture, shape: tuple[int, ...], classes: int, seed: int) -> Any:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, "weights"))
-        return architecture(tuple(shape), classes).to(memory_format=torch.channels_last)
+        module = deepcopy(architecture) if isinstance(architecture, nn.Module) else architecture(tuple(shape), classes)
+        return as_network(module, tuple(shape), classes).to(memory_format=torch.channels_last)
 
 
-def resolve_device(setting: str) -> torch.device:
-    """A GPU if there is one, unless the setting is "cpu"."""
-    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+def _moments(network: Any, images: Tensor) -> Tensor:
+    """A pretrained network has its own, for pixels in [0, 1]."""
+    if not hasattr(network, "moments"):
+        return channel_moments(images)
+    return network.moments.to(images.device) * (255 if images.dtype == torch.uint8 else 1)

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from cpal.conformal.calibration import Calibration
+from cpal.conformal.calibration import Calibration, named_sets
 from cpal.data.dataset import Data
-from cpal.data.features import FEATURES
+from cpal.data.features import FEATURES, Features
 from cpal.data.images import ImageFormat, decode, stack_images
 from cpal.errors import InputError, require
 from cpal.learners.base import Model
 from cpal.learners.cnn import Architecture, CnnModel
+from cpal.learners.graph import GraphModel
+from cpal.learners.logistic import LogisticModel
 from cpal.learners.rlsdla import DictionaryModel
 from cpal.learners.scikit import ScikitModel
 from cpal.numerics.tensors import Array, as_finite, as_tensor
@@ -32,7 +35,7 @@ class Predictor:
     data_name: str
     classes: list[str]
     model: Model
-    calibration: Calibration
+    calibration: Calibration | None
     shape: tuple[int, ...]
     takes_bytes: bool
     image_format: ImageFormat | None
@@ -44,9 +47,13 @@ class Predictor:
         """(m, classes) probabilities or decision values."""
         inputs = self._inputs(items)
         if self.features:
-            extractor = FEATURES[self.features["kind"]](**self.features["settings"])
-            inputs = extractor.transform(inputs, self.features["fitted"])
+            inputs = self._extractor.transform(inputs, self.features["fitted"])
         return self.model.predict(inputs).outputs
+
+    @cached_property
+    def _extractor(self) -> Features:
+        assert self.features
+        return FEATURES[self.features["kind"]](**self.features["settings"])
 
     def predict(self, items: Items) -> list[str]:
         """The top class of each item."""
@@ -54,11 +61,12 @@ class Predictor:
 
     def prediction_sets(self, items: Items, epsilon: float = 0.1) -> list[list[str]]:
         """The classes that cannot be ruled out at the error rate `epsilon`, the top class first."""
+        if self.calibration is None:
+            raise InputError(
+                "This model has no held-out items, so no sets. Train with conformal.size above 0 and no folds."
+            )
         outputs = self.outputs(items)
-        sets, orders = (self.calibration.sets(outputs, epsilon), outputs.argsort(dim=1, descending=True, stable=True))
-        return [
-            [self.classes[i] for i in order[kept[order]].tolist()] for kept, order in zip(sets, orders, strict=True)
-        ]
+        return named_sets(self.calibration.sets(outputs, epsilon), outputs, self.classes)
 
     def _inputs(self, items: Items) -> Tensor:
         items = [items] if isinstance(items, str | Path) else items
@@ -80,7 +88,12 @@ class Predictor:
 
 
 def save_model(
-    path: Path, data: Data, features: Record | None, model_state: Record, calibration: Calibration, guaranteed: bool
+    path: Path,
+    data: Data,
+    features: Record | None,
+    model_state: Record,
+    calibration: Calibration | None,
+    guaranteed: bool,
 ) -> None:
     """Write what `load_model` reads; `features` holds the extractor's kind, settings and fitted tensors."""
     record = {
@@ -93,7 +106,7 @@ def save_model(
         "features": features,
         "guaranteed": guaranteed,
         "model": model_state,
-        "calibration": asdict(calibration),
+        "calibration": calibration and asdict(calibration),
     }
     save_record(record, path)
 
@@ -115,6 +128,8 @@ def load_model(path: str | Path, network: Architecture | None = None, trusted: S
         model = CnnModel.restore(state, record["shape"], classes, network)
     elif state["kind"] == "scikit":
         model = ScikitModel.restore(state, classes, trusted)
+    elif state["kind"] in ("graph", "logistic"):
+        model = (GraphModel if state["kind"] == "graph" else LogisticModel).restore(state)
     else:
         require(state["kind"] == "dictionary", f"{path} holds a model of the unknown kind {state['kind']!r}.")
         model = DictionaryModel(**state["fields"])
@@ -124,7 +139,7 @@ def load_model(path: str | Path, network: Architecture | None = None, trusted: S
         model=model,
         features=record["features"],
         guaranteed=record["guaranteed"],
-        calibration=Calibration(**record["calibration"]),
+        calibration=record["calibration"] and Calibration.restore(record["calibration"]),
         shape=record["shape"],
         takes_bytes=record["takes_bytes"],
         image_format=ImageFormat(**record["image_format"]) if record["image_format"] else None,

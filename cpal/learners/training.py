@@ -14,6 +14,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 
 from cpal.learners.trainee import Trainee
+from cpal.numerics.devices import one_thread_each
 
 STEPS_AT_ONCE = 20
 """Batches are drawn and augmented for this many steps at a time, which Lightning sees as one."""
@@ -67,13 +68,9 @@ def train_together(trainees: Sequence[Trainee], steps: int) -> None:
 @contextmanager
 def _reproducible() -> Iterator[None]:
     """One thread for each operation, and cuDNN's deterministic kernels."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+    with one_thread_each(), cudnn, torch.random.fork_rng(devices=[]):
+        yield
 
 
 @contextmanager

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from cpal.numerics.tensors import row_blocks
+
 NEGLIGIBLE_EXPONENT = -40.0
 """Kernel entries below exp(-40) become 0: denormal numbers slow every later product."""
 
@@ -24,9 +26,12 @@ def squared_distances(rows: Tensor, columns: Tensor | None = None) -> Tensor:
     centre = rows.double().mean(0)  # centring keeps the subtraction below from cancelling
     left = rows - centre
     right = left if columns is None else columns - centre
-    norms = left.square().sum(1, keepdim=True) + right.square().sum(1)
-    distances = torch.addmm(norms, left, right.T, alpha=-2)
-    return distances.masked_fill_(distances <= norms.mul_(1e-13), 0)
+    distances, right_norms = left @ right.T, right.square().sum(1)
+    for block in row_blocks(*distances.shape):
+        norms = left[block].square().sum(1, keepdim=True) + right_norms
+        part = distances[block].mul_(-2).add_(norms)
+        part.masked_fill_(part <= norms.mul_(1e-13), 0)
+    return distances
 
 
 def gaussian_kernel(distances: Tensor, eta: float | Tensor) -> Tensor:
@@ -46,18 +51,26 @@ def isolation(distances: Tensor, k: int) -> Tensor:
     return sums / sums.max().clamp(min=torch.finfo(sums.dtype).tiny)
 
 
+def burst_radius(close: Tensor, gap: float = BURST_GAP) -> Tensor:
+    """(m, 1) the squared distance to an item's farthest near-duplicate, from its sorted `nearest`."""
+    inside = close[:, :-1] * (close[:, 1:] > gap * close[:, :-1])
+    return torch.nn.functional.pad(inside, (1, 0)).amax(1, keepdim=True)
+
+
+def evenly(count: int, most: int, device: torch.device) -> Tensor:
+    """At most so many of `count` rows, evenly spaced."""
+    return torch.linspace(0, count - 1, min(count, most), device=device).round().long()
+
+
 def auto_eta(distances: Tensor) -> float:
     """The width at which the median row of the kernel sums to 0.1 beside its diagonal.
 
-    An item's copies and near-duplicates are left out of its row, or they alone would set the width.
+    `distances` may hold only a sample of the rows. An item's copies and near-duplicates are left out
+    of its row, or they alone would set the width.
     """
-    n = len(distances)
-    sample = torch.linspace(0, n - 1, min(n, SAMPLED_ROWS), device=distances.device).round().long()
-    rows = distances[sample]
-    close = nearest(rows, min(LARGEST_BURST + 1, n // 2))
-    inside = close[:, :-1] * (close[:, 1:] > BURST_GAP * close[:, :-1])
-    burst_radius = torch.nn.functional.pad(inside, (1, 0)).amax(1, keepdim=True)
-    rows = rows.masked_fill(rows <= burst_radius, torch.inf)
+    n = distances.shape[1]
+    rows = distances[evenly(len(distances), SAMPLED_ROWS, distances.device)]
+    rows = rows.masked_fill(rows <= burst_radius(nearest(rows, min(LARGEST_BURST + 1, n // 2))), torch.inf)
     rows = rows[rows.amin(1).isfinite()]
     if not len(rows):
         return 1.0  # all items coincide, so every width gives the same kernel

@@ -1,21 +1,38 @@
 """k-means with k-means++ seeding."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from cpal.progress import progress
+
+
+def spread_draws(distances_to: Callable[[int], Tensor], start: Tensor, k: int, rng: torch.Generator) -> Tensor:
+    """(k,) distinct rows, each drawn in proportion to its squared distance from those before it.
+
+    The first is drawn in proportion to `start`.
+    """
+    gaps = start
+    rows: list[int] = []
+    for draw in progress(torch.rand(k, generator=rng).tolist(), "Seeding"):
+        cumulative = gaps.cumsum(0)
+        if not cumulative[-1] > 0:  # only copies are left
+            cumulative = torch.ones_like(gaps).index_fill_(0, torch.tensor(rows, device=gaps.device), 0).cumsum(0)
+        row = int(torch.searchsorted(cumulative, min(draw, 1 - 1e-6) * cumulative[-1], right=True))
+        distances = distances_to(row).clamp_(min=0)
+        gaps = torch.minimum(gaps, distances) if rows else distances
+        gaps[row] = 0
+        rows.append(row)
+    return torch.tensor(rows, device=start.device)
+
 
 def kmeans_plus_plus(points: Tensor, k: int, rng: torch.Generator) -> Tensor:
-    """(k,) rows, each drawn in proportion to its squared distance from those before it."""
+    """(k,) rows to start k-means from."""
     norms = points.square().sum(1)
-    gaps = torch.ones_like(norms)
-    rows: list[int] = []
-    for draw in torch.rand(k, generator=rng).tolist():
-        cumulative = gaps.cumsum(0)
-        row = min(int(torch.searchsorted(cumulative, draw * cumulative[-1], right=True)), len(points) - 1)
-        distances = torch.addmv(norms + norms[row], points, points[row], alpha=-2).clamp_(min=0)
-        gaps = torch.minimum(gaps, distances) if rows else distances
-        rows.append(row)
-    return torch.tensor(rows, device=points.device)
+    return spread_draws(
+        lambda row: torch.addmv(norms + norms[row], points, points[row], alpha=-2), torch.ones_like(norms), k, rng
+    )
 
 
 def kmeans(points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100) -> tuple[Tensor, Tensor]:
@@ -23,7 +40,7 @@ def kmeans(points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100) -
     centres = points[kmeans_plus_plus(points, k, rng)]
     norms = points.square().sum(1)
     clusters = None
-    for _ in range(max_steps):
+    for _ in progress(range(max_steps), "k-means"):
         blocks = [
             torch.addmm(centres.square().sum(1), block, centres.T, alpha=-2).min(1) for block in points.split(4096)
         ]

@@ -4,20 +4,23 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from cpal.errors import require
+from cpal.errors import require, require_positive
 from cpal.numerics.box_qp import Solver, solve_box_qp
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation, squared_distances
 from cpal.numerics.qp_methods import Problem
 from cpal.numerics.qpth_backend import require_qpth
 from cpal.numerics.tensors import Array, as_finite, rank
-from cpal.strategies.pool import DenseStrategy, Pool
+from cpal.progress import say_once
+from cpal.strategies.bounded import PAIRWISE_ITEMS
+from cpal.strategies.neighbourhoods import Neighbourhoods
+from cpal.strategies.pool import Pool
 
 WEIGHT_DECIMALS = 6
 """Weights that agree to this many places tie, so that solver noise does not order a batch."""
@@ -33,10 +36,11 @@ class Solution:
     eta: float
     residual: float
     seconds: float
+    is_copy: Tensor
 
 
 @dataclass(frozen=True)
-class CpalLr(DenseStrategy):
+class CpalLr:
     """Pick the largest weights of `argmin ||Qw - y||^2 + lam ||Dw||^2` on [0, 1] (Eq. 6)."""
 
     eta: float | Literal["auto"] = "auto"
@@ -48,19 +52,27 @@ class CpalLr(DenseStrategy):
     k: int = 10
     """How many neighbours measure isolation."""
     solver: Solver = "newton"
+    exact_up_to: int = PAIRWISE_ITEMS
+    """In a larger pool, each item is weighed by Eq. 6 on its own nearest neighbours."""
+    working_set: int = 20_000
+    """How many of the least sure items are weighed then."""
 
     def __post_init__(self) -> None:
         positive = isinstance(self.eta, Real) and 0 < float(self.eta) < math.inf
         require(positive or self.eta == "auto", f"eta must be 'auto' or a number above 0, got {self.eta}.")
         require(0 < self.eta_scale < math.inf, f"eta_scale must be above 0, got {self.eta_scale}.")
         require(0 <= self.lam < math.inf, f"lam must be 0 or more, got {self.lam}.")
-        require(self.k >= 1, f"k must be 1 or more, got {self.k}.")
+        require_positive(self, "k", "working_set")
+        require(self.exact_up_to <= 20_000, "exact_up_to must be at most 20000, where each matrix takes 3.2 GB.")
         if self.solver == "qpth":
             require_qpth()
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        weights = self.solution(pool).weights
-        return pool.ids[rank(~pool.is_copy, weights, pool.uncertainty, -pool.margin, rng=rng)[:size]]
+        solved = self.solution(pool)
+        return pool.ids[rank(~solved.is_copy, solved.weights, pool.uncertainty, -pool.margin, rng=rng)[:size]]
+
+    def width(self, auto: float) -> float:
+        return (auto if self.eta == "auto" else self.eta) * self.eta_scale
 
     def solution(self, pool: Pool) -> Solution:
         solve_together(pool, [self])
@@ -73,17 +85,18 @@ def solve_together(pool: Pool, settings: Sequence[CpalLr]) -> None:
     Exact copies enter Eq. 6 once and get no weight of their own: they would split their original's
     weight evenly, and a batch would hold all of them or none.
     """
-    families: dict[tuple[int, Solver], list[CpalLr]] = defaultdict(list)
-    for setting in settings:
+    families: dict[tuple[int, Solver, int], list[CpalLr]] = defaultdict(list)
+    for setting in dict.fromkeys(settings):
         if setting not in pool.memo:
-            families[setting.k, setting.solver].append(setting)
-    distinct = ~pool.is_copy
-    for cells in families.values():
-        distances = pool.distances if distinct.all() else pool.distances[distinct][:, distinct]
-        for cell, solved in zip(cells, _solve(distances, pool.uncertainty[distinct], cells), strict=True):
-            weights = torch.zeros_like(pool.uncertainty)
-            weights[distinct] = solved.weights.round(decimals=WEIGHT_DECIMALS)
-            pool.memo[cell] = Solution(weights, solved.eta, solved.residual, solved.seconds)
+            families[setting.k, setting.solver, setting.working_set * (len(pool) > setting.exact_up_to)].append(setting)
+    for (_, _, listed), cells in families.items():
+        if listed:
+            order = rank(pool.uncertainty, -pool.margin, rng=torch.Generator().manual_seed(0))
+            solutions = _solve_locally(pool.embeddings, pool.uncertainty, order[:listed], cells)
+        else:
+            solutions = _solve_exactly(pool.distances, pool.uncertainty, pool.is_copy, cells)
+        for cell, solved in zip(cells, solutions, strict=True):
+            pool.memo[cell] = replace(solved, weights=solved.weights.round(decimals=WEIGHT_DECIMALS))
 
 
 def regression_terms(distances: Tensor, uncertainty: Tensor, etas: Sequence[float]) -> tuple[Tensor, Tensor]:
@@ -92,11 +105,12 @@ def regression_terms(distances: Tensor, uncertainty: Tensor, etas: Sequence[floa
     return kernels @ kernels, kernels @ uncertainty
 
 
-def _solve(distances: Tensor, uncertainty: Tensor, cells: Sequence[CpalLr]) -> list[Solution]:
+def _solve_exactly(distances: Tensor, targets: Tensor, is_copy: Tensor, cells: Sequence[CpalLr]) -> list[Solution]:
     """Cells that share `k` and `solver`."""
-    started = time.perf_counter()
+    started, distinct = time.perf_counter(), ~is_copy
+    distances, uncertainty = distances if distinct.all() else distances[distinct][:, distinct], targets[distinct]
     auto = auto_eta(distances) if any(cell.eta == "auto" for cell in cells) else math.nan
-    points = [((auto if cell.eta == "auto" else cell.eta) * cell.eta_scale, cell.lam) for cell in cells]
+    points = [(cell.width(auto), cell.lam) for cell in cells]
     etas, lams = (sorted(set(axis)) for axis in zip(*points, strict=True))
     penalty = distances.new_tensor(lams)[:, None] * isolation(distances, cells[0].k).square()
     at_once = max(1, HESSIAN_BYTES // distances.nbytes)
@@ -107,9 +121,24 @@ def _solve(distances: Tensor, uncertainty: Tensor, cells: Sequence[CpalLr]) -> l
         weights = solve_box_qp(hessian, linear, diagonal=penalty, solver=cells[0].solver)
         residuals = Problem(hessian[:, 0], linear, penalty).residual(weights).tolist()
         for i, eta in enumerate(widths):
-            solved.update({(eta, lam): (weights[i, j], eta, residuals[i][j]) for j, lam in enumerate(lams)})
+            for j, lam in enumerate(lams):
+                solved[eta, lam] = (
+                    torch.zeros_like(targets).masked_scatter_(distinct, weights[i, j]),
+                    eta,
+                    residuals[i][j],
+                )
     seconds = (time.perf_counter() - started) / len(cells)
-    return [Solution(*solved[point], seconds) for point in points]
+    return [Solution(*solved[point], seconds, is_copy) for point in points]
+
+
+def _solve_locally(points: Tensor, targets: Tensor, listed: Tensor, cells: Sequence[CpalLr]) -> list[Solution]:
+    """Items that are not listed get no weight. The residual of the whole problem is unknown."""
+    say_once(f"CPAL-LR is approximate here: it weighs {len(listed)} of the pool's items, each among its neighbours.")
+    started, near = time.perf_counter(), Neighbourhoods.of(points, listed, cells[0].k)
+    etas = [cell.width(near.auto_eta) for cell in cells]
+    weights = [near.weights(targets, eta, cell.lam) for eta, cell in zip(etas, cells, strict=True)]
+    seconds = (time.perf_counter() - started) / len(cells)
+    return [Solution(each, eta, math.nan, seconds, near.is_copy) for each, eta in zip(weights, etas, strict=True)]
 
 
 def relevance(
@@ -123,6 +152,8 @@ def relevance(
     solver: Solver = "newton",
 ) -> Tensor:
     """The weights of Eq. 6, on the embeddings as given. A batch is the items with the largest.
+
+    Above 10,000 items they are approximate, and only the 20,000 least sure get any; see `CpalLr`.
 
     Args:
         embeddings: (n, d); they are not normalised here.
@@ -140,5 +171,10 @@ def relevance(
     points = as_finite(embeddings, "embeddings", 2)
     targets = as_finite(uncertainty, "uncertainty", 1).to(points.device, torch.float64)
     require(len(targets) == len(points), f"Got {len(points)} embeddings but {len(targets)} uncertainties.")
-    setting.check(len(points))
-    return _solve(squared_distances(points), targets, [setting])[0].weights if len(points) else targets
+    if len(points) > setting.exact_up_to:
+        listed = targets.argsort(descending=True, stable=True)[: setting.working_set]
+        return _solve_locally((points - points.mean(0)).float(), targets, listed, [setting])[0].weights
+    no_copies = torch.zeros_like(targets, dtype=torch.bool)
+    return (
+        _solve_exactly(squared_distances(points), targets, no_copies, [setting])[0].weights if len(points) else targets
+    )

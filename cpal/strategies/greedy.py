@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.strategies.pool import DenseStrategy, Pool
+from cpal.numerics.kernels import gaussian_kernel, squared_distances
+from cpal.progress import progress, say_once
+from cpal.strategies.bounded import PAIRWISE_ITEMS, Pairwise
+from cpal.strategies.pool import Pool
 from cpal.strategies.simple import least_sure, scaled_confidence
 
 
 @dataclass(frozen=True)
-class _Shortlisting(DenseStrategy):
+class _Shortlisting(Pairwise):
     shortlist: int = 10
     """Times the batch's size."""
 
@@ -19,12 +22,14 @@ class _Shortlisting(DenseStrategy):
         require(self.shortlist >= 1, f"shortlist must be 1 or more, got {self.shortlist}.")
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        listed = least_sure(pool, self.shortlist * size, rng)
+        if min(self.shortlist * size, len(pool)) > PAIRWISE_ITEMS:
+            say_once(f"{type(self).__name__} is approximate here: its shortlist is cut to {PAIRWISE_ITEMS} items.")
+        listed = least_sure(pool, min(self.shortlist * size, PAIRWISE_ITEMS), rng)
         picks = self.grow(scaled_confidence(pool, listed), self.similarity(pool, listed), min(size, len(listed)))
         return pool.ids[listed[picks]]
 
     def similarity(self, pool: Pool, listed: Tensor) -> Tensor:
-        return pool.kernel[listed][:, listed]
+        return gaussian_kernel(squared_distances(pool.embeddings[listed]), pool.width)
 
     def grow(self, confidence: Tensor, similarity: Tensor, size: int) -> list[int]:
         """Positions in the shortlist. It starts with the least sure item, so ties go to the less sure."""
@@ -65,9 +70,9 @@ class Sparse(_Shortlisting):
     """Approximate the shortlist's uncertainty by one Gaussian bump for each pick. Reconstructed."""
 
     def grow(self, confidence: Tensor, similarity: Tensor, size: int) -> list[int]:
-        left, energy = 1 - confidence, similarity.square().sum(1)
+        left, energy = 1 - confidence, similarity.norm(dim=1).square()
         taken, picks = torch.zeros_like(left), []
-        for _ in range(size):
+        for _ in progress(range(size), "Choosing"):
             overlap = similarity @ left
             height = (overlap / energy).clamp_(0, 1)
             picks.append(pick := int((height * (2 * overlap - height * energy) - taken).argmax()))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from cpal.conformal.calibration import calibrate
+from cpal.conformal.outputs import are_probabilities, fit_temperature
 from cpal.conformal.pvalues import uncertainty
-from cpal.conformal.scores import margin
-from cpal.errors import require
-from cpal.numerics.kernels import gaussian_kernel, nearest, squared_distances
+from cpal.conformal.scores import Score, margin
+from cpal.numerics.kernels import evenly, gaussian_kernel, nearest, squared_distances
+from cpal.numerics.neighbours import nearest_neighbours
+from cpal.numerics.tensors import unit_length
+from cpal.strategies.head import Head
 
 T = TypeVar("T")
-
-DENSE_LIMIT = 20_000
-"""The largest pool for a strategy that holds pool-by-pool matrices: 3.2 GB each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +29,19 @@ class Pool:
     """(m,) row numbers in the data set."""
     outputs: Tensor
     """(m, classes) probabilities or decision values."""
-    embeddings: Tensor
-    """(m, d) the space in which distances are measured."""
-    calibration_outputs: Tensor
-    calibration_labels: Tensor
-    gamma: float = 0.5
+    features: Tensor
+    """(m, d) what the model's last layer takes."""
+    labelled_features: Tensor
+    """(n, d) the same for the items that have labels."""
+    calibration: tuple[Tensor, Tensor] | None = None
+    """The outputs and labels of held-out items."""
+    score: Score = field(default_factory=Score)
+    cold: bool = False
+    """Whether there are too few labels for the outputs to mean anything."""
+    own_head: Head | None = None
+    passes: Tensor | None = None
+    """(passes, m, classes) logits of the model's own stochastic passes."""
+    normalise: bool = True
     memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -45,15 +53,46 @@ class Pool:
             self.memo[key] = compute()
         return self.memo[key]
 
+    def subset(self, positions: Tensor) -> "Pool":
+        """The same view of some of the items."""
+        parts: dict[str, Any] = {name: getattr(self, name)[positions] for name in ("ids", "outputs", "features")}
+        return replace(self, **parts, passes=None if self.passes is None else self.passes[:, positions], memo={})
+
+    @cached_property
+    def embeddings(self) -> Tensor:
+        """(m, d) the space in which distances are measured."""
+        return unit_length(self.features) if self.normalise else self.features
+
+    @cached_property
+    def labelled_embeddings(self) -> Tensor:
+        return unit_length(self.labelled_features) if self.normalise else self.labelled_features
+
+    @cached_property
+    def everything(self) -> Tensor:
+        """(m + n, d) the pool's embeddings, then the labelled items'."""
+        return torch.cat([self.embeddings, self.labelled_embeddings])
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        """(m, classes) float64. Decision values get the softmax that best fits the calibration items."""
+        return self.as_probabilities(self.outputs)
+
+    def as_probabilities(self, outputs: Tensor) -> Tensor:
+        if are_probabilities(self.outputs).all():
+            return outputs.double()
+        scale = fit_temperature(self.calibration[0].double(), self.calibration[1]) if self.calibration else 1.0
+        return (outputs.double() / scale).softmax(1)
+
     @cached_property
     def p_values(self) -> Tensor:
-        """(m, classes)"""
-        return calibrate(self.calibration_outputs, self.calibration_labels, self.gamma).p_values(self.outputs)
+        """(m, classes). Without calibration items, each item's top class stands in for its label."""
+        outputs, labels = self.calibration or (self.outputs, self.outputs.argmax(1))
+        return calibrate(outputs, labels, self.score).p_values(self.outputs)
 
     @cached_property
     def uncertainty(self) -> Tensor:
-        """(m,) conformal uncertainty in [0, 1], rounded so that equal levels compare equal."""
-        return uncertainty(self.p_values).round(decimals=12)
+        """(m,) in [0, 1]: conformal, rounded so that equal levels compare equal, or else the margin's rank."""
+        return uncertainty(self.p_values).round(decimals=12) if self.calibration else rank_share(-self.margin)
 
     @cached_property
     def margin(self) -> Tensor:
@@ -61,8 +100,19 @@ class Pool:
         return margin(self.outputs.double())
 
     @cached_property
+    def entropy(self) -> Tensor:
+        """(m,) in [0, 1]."""
+        return torch.special.entr(self.probabilities).sum(1) / math.log(self.outputs.shape[1])
+
+    @cached_property
+    def head(self) -> Head:
+        """The model's last layer, or the linear map from features that best gives its probabilities."""
+        rows = evenly(len(self), 4096, self.ids.device)
+        return self.own_head or Head.fitted(self.features[rows], self.probabilities[rows])
+
+    @cached_property
     def distances(self) -> Tensor:
-        """(m, m) squared distances between the embeddings."""
+        """(m, m) squared distances between the embeddings. Take a `subset` of a large pool first."""
         return squared_distances(self.embeddings)
 
     @cached_property
@@ -71,42 +121,34 @@ class Pool:
         return (self.distances == 0).tril_(-1).any(1)
 
     @cached_property
-    def kernel(self) -> Tensor:
-        """(m, m) Gaussian similarities, as wide as the median squared distance to the tenth neighbour."""
-        reach = nearest(self.distances, 10)[:, -1:]
-        return gaussian_kernel(self.distances, reach[reach > 0].median() if reach.any() else 1.0)
+    def width(self) -> Tensor | float:
+        """The median squared distance to the tenth neighbour, over at most 2048 items."""
+        if len(self) <= 2048:
+            reach = nearest(self.distances, 10)[:, -1:]
+        else:
+            sample = self.embeddings[evenly(len(self), 2048, self.ids.device)]
+            reach = nearest_neighbours(sample, self.embeddings, 11)[0][:, -1:]
+        return reach[reach > 1e-6].median() if (reach > 1e-6).any() else 1.0
 
     @cached_property
-    def entropy(self) -> Tensor:
-        """(m,) in [0, 1]. Decision values first get the softmax that best fits the calibration items."""
-        p = self.outputs.double()
-        if (p < 0).any() or ((p.sum(1) - 1).abs() > 1e-3).any():
-            p = (p / _temperature(self.calibration_outputs.double(), self.calibration_labels)).softmax(1)
-        return torch.special.entr(p).sum(1) / math.log(p.shape[1])
+    def kernel(self) -> Tensor:
+        """(m, m) Gaussian similarities of that width."""
+        return gaussian_kernel(self.distances, self.width)
 
 
-def _temperature(outputs: Tensor, labels: Tensor) -> Tensor:
-    candidates = torch.logspace(-2, 1, 61).to(outputs) * outputs.std(1).mean().clamp(min=1e-12)
-    losses = [torch.nn.functional.cross_entropy(outputs / each, labels) for each in candidates]
-    return candidates[torch.stack(losses).argmin()]
+def rank_share(values: Tensor) -> Tensor:
+    """(m,) the share of the values that are no larger, so 1 for the largest and equal for ties."""
+    return torch.searchsorted(values.sort().values, values, right=True).double() / len(values)
 
 
 class Strategy(Protocol):
     """A frozen dataclass whose fields are its settings.
 
-    It may also have `check(pool_size)`, which runs before any training and raises `InputError`.
+    One that does not read the model's outputs sets `needs_model = False`; for any other, the first
+    batch from no labels is chosen by coverage. It may also have `check(size)`, which runs before any
+    training and raises `InputError`.
     """
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         """`min(size, len(pool))` distinct entries of `pool.ids`, best first."""
         ...
-
-
-class DenseStrategy:
-    """A strategy that holds pool-by-pool matrices."""
-
-    def check(self, pool_size: int) -> None:
-        require(
-            pool_size <= DENSE_LIMIT,
-            f"{type(self).__name__} takes a pool of at most {DENSE_LIMIT} items, got {pool_size}. Lower split.pool.",
-        )

@@ -7,20 +7,31 @@ from torch import Tensor
 
 from cpal.errors import require
 from cpal.numerics.tensors import rank
-from cpal.strategies.pool import DenseStrategy, Pool
+from cpal.progress import progress
+from cpal.strategies.bounded import Bounded
+from cpal.strategies.pool import Pool
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ByEntropy(Bounded):
+    working_set: int = 8000
+
+    def narrow(self, pool: Pool, count: int, rng: torch.Generator) -> Tensor:
+        return rank(pool.entropy, rng=rng)[:count]
 
 
 @dataclass(frozen=True)
-class Gbmal(DenseStrategy):
+class Gbmal(_ByEntropy):
     """A stand-in for generalised batch mode: maximise `entropy'w - lam w'Kw / 2` with `sum(w) = size`."""
 
     lam: float = 1.0
     steps: int = 500
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.lam > 0 and self.steps > 0, f"lam and steps must be above 0, got {self.lam} and {self.steps}.")
 
-    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+    def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         weights = self.weights(pool, min(size, len(pool))).round(decimals=9)
         return pool.ids[rank(weights, pool.entropy, rng=rng)[:size]]
 
@@ -28,7 +39,7 @@ class Gbmal(DenseStrategy):
         """Projected gradient ascent from even weights."""
         step = 1 / (self.lam * float(pool.kernel.sum(1).max()))
         w = torch.full_like(pool.entropy, size / len(pool))
-        for _ in range(self.steps):
+        for _ in progress(range(self.steps), "Choosing"):
             before, w = w, project_on_budget(w + step * (pool.entropy - self.lam * (pool.kernel @ w)), size)
             if (w - before).abs().max() < 1e-7:
                 break
@@ -52,16 +63,17 @@ def project_on_budget(values: Tensor, total: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class BatchRank(DenseStrategy):
+class BatchRank(_ByEntropy):
     """Maximise the batch's summed distances plus `lam` times its summed entropy, by truncated power steps."""
 
     lam: float | None = None
     """By default `size - 1`, which balances the two sums."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.lam is None or self.lam >= 0, f"lam must be 0 or more, got {self.lam}.")
 
-    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+    def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         gains = (pool.distances / pool.distances.max().clamp(min=1e-300)).sqrt_()
         gains.diagonal().copy_((max(size - 1, 1) if self.lam is None else self.lam) * pool.entropy)
         picks = rank(gains.sum(0), rng=rng)[:size]

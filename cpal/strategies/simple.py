@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cpal.conformal.scores import margin
 from cpal.numerics.tensors import rank
 from cpal.strategies.pool import Pool
 
@@ -12,6 +13,8 @@ from cpal.strategies.pool import Pool
 @dataclass(frozen=True)
 class Random:
     """A uniform sample: the baseline that every strategy must beat."""
+
+    needs_model = needs_embeddings = False
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         return pool.ids[torch.randperm(len(pool), generator=rng)[:size].to(pool.ids.device)]
@@ -21,8 +24,40 @@ class Random:
 class Mclu:
     """Multiclass-level uncertainty: the items whose two largest outputs are closest."""
 
+    needs_embeddings = False
+
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         return pool.ids[least_sure(pool, size, rng)]
+
+
+@dataclass(frozen=True)
+class LeastConfidence:
+    """The items whose likeliest class is least likely."""
+
+    needs_embeddings = False
+
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        return pool.ids[rank(-pool.probabilities.amax(1), rng=rng)[:size]]
+
+
+@dataclass(frozen=True)
+class Margin:
+    """The items whose two largest probabilities are closest."""
+
+    needs_embeddings = False
+
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        return pool.ids[rank(-margin(pool.probabilities), rng=rng)[:size]]
+
+
+@dataclass(frozen=True)
+class Entropy:
+    """The items whose probabilities are most spread out."""
+
+    needs_embeddings = False
+
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        return pool.ids[rank(pool.entropy, rng=rng)[:size]]
 
 
 def least_sure(pool: Pool, size: int, rng: torch.Generator) -> Tensor:

@@ -3,8 +3,9 @@ import pytest
 import torch
 from sklearn.decomposition import PCA
 
-from cpal.data.features import RandomFaces, SiftPyramid, principal_components
+from cpal.data.features import RandomFaces, SiftPyramid
 from cpal.data.sift import dense_sift, pyramid_codes
+from cpal.numerics.views import principal_axes
 
 
 def noise(*shape):
@@ -47,7 +48,7 @@ def test_the_pyramid_keeps_where_a_word_was():
 
 def test_pca_agrees_with_scikit_learn_and_stops_at_the_rank():
     centred = noise(12, 40) - noise(12, 40).mean(0)
-    components = principal_components(centred, 3000)
+    components = principal_axes(centred, 3000)[1]
     assert components.shape == (40, 11)
     np.testing.assert_allclose(abs(PCA(11).fit(centred).components_ @ components.numpy()), np.eye(11), atol=1e-3)
 

@@ -10,42 +10,29 @@ from scipy.spatial.distance import cdist
 import cpal
 from cpal import loop
 from cpal.errors import InputError
-from cpal.strategies import STRATEGIES, BatchRank, Cbd, CpalLr, Gbmal, Mclu, McluAbd, McluEcbd, McluKbd, Pool, Sparse
-from cpal.strategies.relaxations import project_on_budget
-
-TENSORS = ["ids", "outputs", "embeddings", "calibration_outputs", "calibration_labels"]
-
-
-def seeded(seed=0):
-    return torch.Generator().manual_seed(seed)
-
-
-def make_pool(case="blobs", device="cpu"):
-    rng, n = seeded(), {"six_left": 6, "four_left": 4, "one_left": 1, "ten": 10}.get(case, 60)
-    embeddings = 30 * torch.eye(6).repeat(10, 1)[:n] + torch.randn(n, 6, generator=rng)
-    outputs = torch.randn(n + 40, 3, generator=rng)
-    outputs = outputs if case == "decision_values" else outputs.softmax(1)
-    if case in ("duplicates", "all_alike"):
-        rows = torch.arange(n) % (3 if case == "duplicates" else 1)
-        embeddings, outputs[:n] = embeddings[rows], outputs[rows]
-    if case == "one_hot":
-        outputs = torch.eye(3)[outputs.argmax(1)]
-    labels = (outputs[n:] + 0.2 * torch.randn(40, 3, generator=rng)).argmax(1)
-    tensors = 100 + 7 * torch.arange(n), outputs[:n], embeddings, outputs[n:], labels
-    return Pool(*(tensor.to(device) for tensor in tensors))
-
-
-def positions(strategy, pool, size=6):
-    return ((strategy.select(pool, size, seeded()) - 100) // 7).tolist()
-
-
-def top(values, size=6):
-    return values.topk(size).indices.tolist()
+from cpal.strategies import STRATEGIES
+from cpal.strategies.clustering import Cbd, McluEcbd
+from cpal.strategies.cpal_lr import CpalLr
+from cpal.strategies.greedy import McluAbd, McluKbd, Sparse
+from cpal.strategies.relaxations import BatchRank, Gbmal, project_on_budget
+from cpal.strategies.simple import Mclu
+from tests.strategies.pools import make_pool, positions, seeded, top
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
 @pytest.mark.parametrize(
-    "case", ["blobs", "decision_values", "duplicates", "all_alike", "one_hot", "six_left", "four_left", "one_left"]
+    "case",
+    [
+        "blobs",
+        "decision_values",
+        "duplicates",
+        "all_alike",
+        "one_hot",
+        "six_left",
+        "four_left",
+        "one_left",
+        "no_labels",
+    ],
 )
 def test_contract(name, case, device):
     pool, untouched, state = make_pool(case, device), make_pool(case, device), torch.get_rng_state()
@@ -55,7 +42,19 @@ def test_contract(name, case, device):
     assert set(picks) <= set(pool.ids.tolist())
     assert picks == STRATEGIES[name]().select(pool, 6, seeded()).tolist()
     assert torch.equal(state, torch.get_rng_state())
-    for key in [*TENSORS, "distances", "kernel", "margin", "entropy", "uncertainty"]:
+    for key in [
+        "ids",
+        "outputs",
+        "features",
+        "labelled_features",
+        "everything",
+        "probabilities",
+        "distances",
+        "kernel",
+        "margin",
+        "entropy",
+        "uncertainty",
+    ]:
         assert torch.equal(getattr(pool, key), getattr(untouched, key))
 
 
@@ -96,7 +95,7 @@ def test_picks_without_weight_go_by_uncertainty_and_are_counted():
 def test_copies_do_not_waste_a_batch(lam):
     pool = make_pool()
     doubled = replace(pool, ids=100 + 7 * torch.arange(120), memo={})
-    doubled = replace(doubled, outputs=pool.outputs.repeat(2, 1), embeddings=pool.embeddings.repeat(2, 1))
+    doubled = replace(doubled, outputs=pool.outputs.repeat(2, 1), features=pool.features.repeat(2, 1))
     assert positions(CpalLr(lam=lam), doubled, 20) == positions(CpalLr(lam=lam), pool, 20)
 
 
@@ -115,11 +114,6 @@ def test_a_strategy_that_repeats_an_item_is_refused():
 
     with pytest.raises(InputError, match="distinct"):
         loop.choose(make_pool(), [Repeats()], 3, seed=0)
-
-
-def test_too_large_a_pool_is_refused_at_once():
-    with pytest.raises(InputError, match="at most 20000"):
-        cpal.relevance(torch.zeros(20_001, 2), torch.zeros(20_001))
 
 
 def test_mclu_ignores_an_offset_of_each_row():
@@ -205,5 +199,5 @@ def test_batchrank_is_no_worse_than_its_relaxation():
 
 def test_entropy_of_decision_values_ignores_their_scale():
     pool = make_pool("decision_values")
-    scaled = replace(pool, outputs=64 * pool.outputs, calibration_outputs=64 * pool.calibration_outputs)
+    scaled = replace(pool, outputs=64 * pool.outputs, calibration=(64 * pool.calibration[0], pool.calibration[1]))
     torch.testing.assert_close(scaled.entropy, pool.entropy)

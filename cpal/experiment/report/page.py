@@ -14,7 +14,7 @@ from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import Table, overview, tables_of
 from cpal.experiment.report.figures import figures_of
 from cpal.experiment.tables import write_csv
-from cpal.store import atomic
+from cpal.writing import atomic
 
 # Users' names stay text, and journals refuse Type 3 fonts.
 STYLE: dict[Any, Any] = {"text.parse_math": False, "pdf.fonttype": 42}

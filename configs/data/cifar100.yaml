@@ -1,0 +1,4 @@
+_target_: cpal.data.torchvision_data
+name: CIFAR100
+root: null  # torchvision's folder; by default in your cache
+download: false

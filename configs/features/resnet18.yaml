@@ -1,0 +1,4 @@
+_target_: cpal.data.backbone.Backbone
+name: resnet18.a1_in1k  # any timm model
+size: 224
+device: auto

@@ -1,0 +1,3 @@
+# Learns from the unlabelled pool too.
+_target_: cpal.learners.graph.GraphLearner
+working_set: 5000  # the most pool items in the graph

@@ -1,0 +1,4 @@
+_target_: cpal.strategies.dropout.Bald
+passes: 20
+rate: 0.5
+power: null

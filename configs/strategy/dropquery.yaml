@@ -1,0 +1,4 @@
+_target_: cpal.strategies.dropout.DropQuery
+passes: 3
+rate: 0.75
+working_set: 100000

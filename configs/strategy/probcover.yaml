@@ -1,0 +1,3 @@
+_target_: cpal.strategies.covering.ProbCover
+delta: auto
+working_set: 20000

@@ -1,0 +1,3 @@
+_target_: cpal.strategies.covering.UHerding
+sigma: auto
+working_set: 20000

@@ -1,0 +1,139 @@
+"""The graph learner: kernel ridge regression that also learns from the unlabelled pool."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cpal.errors import require
+from cpal.learners.base import Fit, Prediction, as_vectors
+from cpal.learners.mixture import left_out_scores, mixture_weights, ridge_factor, softmax_scale
+from cpal.learners.spaces import Geometry, Space
+from cpal.numerics.graph import Links, similarity
+from cpal.numerics.tensors import generator, row_blocks
+from cpal.numerics.views import View
+from cpal.progress import progress, say_once
+from cpal.store import Record, digest
+
+SHARES = (0.0, 0.1, 0.5)
+"""The graph's share of the kernel. At 0 the graph is turned down."""
+LOG_PRIOR = ((0, 0, 2), (0, 0, 2), (0, 0, 0))
+"""For each view and share. It decides while there are too few labels to tell them apart."""
+JUDGING_LABELS = 1000
+"""The kernels are weighed on at most so many labels, and then fitted to all."""
+MOST_LABELS = 10_000
+CACHE_BYTES = 2**31
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """What one space adds to the scores."""
+
+    space: Space
+    node_scores: Tensor
+    anchors: Tensor
+    """The labelled items' points."""
+    coefficients: Tensor
+
+    def scores(self, points: Tensor, links: Links) -> Tensor:
+        near = similarity(points, self.anchors, self.space.width)
+        return torch.addmm(links.mean(self.node_scores), near, self.coefficients)
+
+
+@dataclass(frozen=True, eq=False)
+class GraphModel:
+    """Its outputs depend on an item's features alone: a copy of a node is that node, and others hang between nodes."""
+
+    parts: list[Part]
+    """The weightiest first."""
+    seen: Tensor
+    """(classes,) bool"""
+    graph_share: float
+
+    def predict(self, inputs: Tensor) -> Prediction:
+        """Probabilities, and the weightiest view's points."""
+        blocks = row_blocks(len(inputs), 1, 2**13)
+        place = Space.place_again if len(blocks) == 1 else Space.place
+        outputs = self.seen.new_empty(len(inputs), len(self.seen), dtype=torch.float64)
+        points = self.parts[0].anchors.new_empty(len(inputs), self.parts[0].anchors.shape[1])
+        for rows in progress(blocks, "Predicting"):
+            placed = [place(part.space, as_vectors(inputs[rows]).to(points.device)) for part in self.parts]
+            logits = torch.stack([part.scores(*each) for part, each in zip(self.parts, placed, strict=True)]).sum(0)
+            # A class without labels stays possible, but is never the likeliest.
+            outputs[rows] = torch.where(self.seen, logits, logits.amin(1, keepdim=True) - 1).double().softmax(1)
+            points[rows] = placed[0][0]
+        return Prediction(outputs, points)
+
+    def state(self) -> Record:
+        parts = [
+            vars(part)
+            | {"space": {"view": asdict(part.space.view), "nodes": part.space.nodes, "width": part.space.width}}
+            for part in self.parts
+        ]
+        return {"kind": "graph", "parts": parts, "seen": self.seen, "graph_share": self.graph_share}
+
+    @staticmethod
+    def restore(state: Record) -> "GraphModel":
+        spaces = [Space(**part["space"] | {"view": View(**part["space"]["view"])}) for part in state["parts"]]
+        parts = [Part(**part | {"space": space}) for part, space in zip(state["parts"], spaces, strict=True)]
+        return GraphModel(parts, state["seen"], state["graph_share"])
+
+
+@dataclass(frozen=True)
+class GraphLearner:
+    """Mixes a Gaussian kernel and a graph's in three views of the features, as far as left-out labels support each."""
+
+    working_set: int = 5000
+    """The most items in the graph; of a larger pool it takes a uniform sample."""
+    _geometries: dict[str, Geometry] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        require(2 <= self.working_set <= 20_000, f"working_set must be from 2 to 20000, got {self.working_set}.")
+
+    def geometry(self, inputs: Tensor, pool: Tensor, seed: int) -> Geometry:
+        """Built once for all the rounds on a pool."""
+        if len(pool) > self.working_set:
+            say_once(f"The graph learner is approximate here: its graph holds {self.working_set} of the pool's items.")
+            pool = pool[torch.randperm(len(pool), generator=generator(seed, "graph"))[: self.working_set]]
+        features, cache = as_vectors(inputs[pool]), self._geometries
+        if (key := digest(features)) not in cache:
+            if sum(graph.far_kernel.nbytes for each in cache.values() for graph in each.graphs) > CACHE_BYTES:
+                cache.popitem()  # trials come round in turn, so the newest is needed last
+            cache[key] = Geometry.of(features)
+        return cache[key]
+
+    def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[GraphModel]:
+        for fit in fits:
+            if len(fit.ids) > MOST_LABELS:
+                say_once(f"The graph learner is approximate here: it trains on {MOST_LABELS} of the labels.")
+            order = torch.randperm(len(fit.ids), generator=generator(fit.seed, "labels"))[:MOST_LABELS]
+            features, labels = as_vectors(inputs[fit.ids[order]]), fit.labels[order].to(inputs.device)
+            yield _fit(self.geometry(inputs, fit.known, fit.seed), features, labels, classes)
+
+
+def _fit(geometry: Geometry, features: Tensor, labels: Tensor, classes: int) -> GraphModel:
+    targets, judges = functional.one_hot(labels, classes).double(), slice(JUDGING_LABELS)
+    placed = [space.place(features) for space in geometry.spaces]
+
+    def kernels(view: int, rows: slice) -> tuple[Tensor, Tensor]:
+        points, links = placed[view][0][rows], placed[view][1][rows]
+        return similarity(points, points, geometry.spaces[view].width), links.between(geometry.graphs[view].far_kernel)
+
+    pairs = [kernels(view, judges) for view in range(len(placed))]
+    left_out = torch.stack([left_out_scores(near.lerp(far, s), targets[judges]) for near, far in pairs for s in SHARES])
+    weights = mixture_weights(left_out, labels[judges], targets.new_tensor(LOG_PRIOR).flatten())
+    scale = softmax_scale(torch.einsum("k,knc->nc", weights, left_out), labels[judges])
+    weights, parts = weights.view(len(placed), -1), []
+    for view in weights.sum(1).argsort(descending=True, stable=True)[: int(weights.any(1).sum())].tolist():
+        near, far = pairs[view] if len(labels) <= JUDGING_LABELS else kernels(view, slice(None))
+        on_near, on_far = torch.zeros_like(targets), torch.zeros_like(targets)
+        for share, weight in zip(SHARES, weights[view].tolist(), strict=True):
+            if weight:
+                solved = scale * weight * torch.cholesky_solve(targets, ridge_factor(near.lerp(far, share)))
+                on_near, on_far = on_near + (1 - share) * solved, on_far + share * solved
+        points, links = placed[view]
+        node_scores = links.mean(geometry.graphs[view].far_kernel).T @ on_far.float()
+        parts.append(Part(geometry.spaces[view], node_scores, points, on_near.float()))
+    return GraphModel(parts, targets.any(0), float(weights.sum(0) @ targets.new_tensor(SHARES)))

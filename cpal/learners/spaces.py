@@ -1,0 +1,53 @@
+"""What the graph learner knows before it has any label."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from cpal.numerics.graph import Graph, Links, link
+from cpal.numerics.views import View
+from cpal.progress import progress
+from cpal.store import digest
+
+FLOORS = (10.0, 0.3)
+"""A lightly and a strongly whitened view. Where lighting or style varies most, only these show the class."""
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """One view of the features, and the nodes of its graph."""
+
+    view: View
+    nodes: Tensor
+    width: float
+    _last: dict[str, tuple[Tensor, Links]] = field(default_factory=dict, repr=False)
+
+    def place(self, features: Tensor) -> tuple[Tensor, Links]:
+        """The items' points in this view, and their links to the graph."""
+        points = self.view(features)
+        return points, link(points, self.nodes)
+
+    def place_again(self, features: Tensor) -> tuple[Tensor, Links]:
+        """The same, kept for the next call: each round asks about the same pool."""
+        if (key := digest(features)) not in self._last:
+            self._last.clear()
+            self._last[key] = self.place(features)
+        return self._last[key]
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A space for each view, the plain one first."""
+
+    spaces: list[Space]
+    graphs: list[Graph]
+
+    @staticmethod
+    def of(features: Tensor) -> "Geometry":
+        plain, geometry = View.of(features), Geometry([], [])
+        for view in progress([plain, *plain.whitened(features, FLOORS)], "Building graphs"):
+            graph = Graph.of(view(features))
+            geometry.spaces.append(Space(view, graph.nodes, 2 * graph.width))
+            geometry.graphs.append(graph)
+            _ = graph.far_kernel  # the slow part, while the bar shows
+        return geometry

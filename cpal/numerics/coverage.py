@@ -1,0 +1,58 @@
+"""Greedy coverage of points by kernels, without a point-by-point matrix."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from cpal.numerics.neighbours import nearest_neighbours
+from cpal.numerics.tensors import row_blocks
+
+Kernel = Callable[[Tensor], Tensor]
+"""From squared distances, which it may overwrite, to similarities that fall with distance."""
+
+SIDE = 1024
+
+
+def greedy_coverage(
+    points: Tensor, weights: Tensor, chosen: Tensor, kernel: Kernel, rng: torch.Generator
+) -> Iterator[tuple[int, float]]:
+    """Each next row that adds most to `sum_j weights_j max_chosen kernel(chosen, j)`, and what it adds.
+
+    A pick raises the coverage of few points, and only their terms of the gains are computed again.
+
+    Args:
+        points: (n, d), of unit length or centred.
+        weights: (n,) how much each point counts.
+        chosen: (n,) bool, the points that already cover others.
+    """
+    order = torch.randperm(len(points), generator=rng).to(points.device)  # so that ties go by the seed
+    points, weights, chosen = points[order], weights[order].to(points), chosen[order]
+    # With two more columns, a single product gives squared distances.
+    norms, ones = points.square().sum(1, keepdim=True), points.new_ones(len(points), 1)
+    left, right = torch.cat([points, norms, ones], 1), torch.cat([-2 * points, ones, norms], 1)
+    covered = torch.zeros_like(weights)
+    if chosen.any():
+        covered = kernel(nearest_neighbours(points, points[chosen], 1)[0][:, 0])
+
+    gains = torch.zeros_like(weights, dtype=torch.float64).masked_fill_(chosen, -torch.inf)
+    tiles = row_blocks(len(points), 1, 8 * SIDE if points.is_cuda else SIDE // 2)
+    for i, rows in enumerate(tiles):
+        for columns in tiles[i:]:  # the kernel is symmetric, so a tile serves its mirror image too
+            tile = kernel(left[rows] @ right[columns].T)
+            if columns != rows:
+                gains[rows] += tile.clamp(min=covered[columns]) @ weights[columns]
+            gains[columns] += weights[rows] @ tile.clamp_(min=covered[rows, None])
+    gains -= weights.double() @ covered.double()
+
+    for _ in range(int((~chosen).sum())):
+        pick = int(gains.argmax())
+        yield int(order[pick]), float(gains[pick])
+        gains[pick] = -torch.inf
+        reached = kernel(right @ left[pick])
+        raised = ((reached > covered) & (weights > 0)).nonzero()[:, 0]
+        for rows in raised.split(SIDE):
+            before, after, near, counts = covered[rows, None], reached[rows, None], left[rows], weights[rows]
+            for columns in row_blocks(len(points), len(rows), 2**26 if points.is_cuda else 2**19):
+                gains[columns] -= counts @ kernel(near @ right[columns].T).clamp_(before, after).sub_(before)
+        covered = torch.maximum(covered, reached)

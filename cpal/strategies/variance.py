@@ -1,0 +1,103 @@
+"""The graph learner's selector: label what most lowers the variance of the items that the model is unsure of."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cpal.errors import require, require_positive
+from cpal.numerics.graph import Graph
+from cpal.numerics.kernels import evenly
+from cpal.numerics.views import View
+from cpal.progress import progress, say_once
+from cpal.strategies.bounded import Pairwise
+from cpal.strategies.pool import Pool, rank_share
+
+MOST_LABELLED = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A graph that holds the pool and the labelled items. A learner that has one leaves it in `pool.memo[Prior]`."""
+
+    graph: Graph
+    pool_rows: Tensor
+    """The positions of the pool's items among the graph's points."""
+    labelled_rows: Tensor
+
+    @staticmethod
+    def of(pool_features: Tensor, labelled_features: Tensor) -> "Prior":
+        features = torch.cat([pool_features, labelled_features])
+        graph, rows = Graph.of(View.of(features)(features)), torch.arange(len(features), device=features.device)
+        return Prior(graph, *rows.tensor_split([len(pool_features)]))
+
+    def kernel(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """Between nodes."""
+        return self.graph.local_kernel.index_select(0, rows).gather(1, columns.expand(len(rows), -1))
+
+
+@dataclass(frozen=True)
+class Variance(Pairwise):
+    """Greedily pick the largest `sum_j u_j^power C_ij^2 / (C_ii + noise)`.
+
+    C is the posterior covariance of a Gaussian process on a neighbour graph, and u the rank of an item's uncertainty.
+    """
+
+    power: float = 3.0
+    noise: float = 0.1
+    working_set: int = 5000
+    """Of a larger pool it sees a sample of this size, drawn in proportion to `u^power`."""
+    needs_model = False
+
+    def __post_init__(self) -> None:
+        require_positive(self, "working_set")
+        require(self.power >= 0, f"power must be 0 or more, got {self.power}.")
+        require(self.noise >= 1e-3, f"noise must be at least 0.001, got {self.noise}.")
+
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        # Ranks of odds, which tell sure items apart too. Without a model all of them tie at 1.
+        first, second = pool.probabilities.topk(2, dim=1).values.clamp(min=1e-300).unbind(1)
+        weights = rank_share(second / first * (not pool.cold)) ** self.power
+        count, rows = max(self.working_set, 2 * size), torch.arange(len(pool), device=weights.device)
+        if len(pool) > count and Prior not in pool.memo:
+            say_once(f"Variance is approximate here: it chooses among {count} of the pool's items.")
+            rows, weights = _priority_sample(weights, count, rng)
+        labelled = pool.labelled_features[evenly(len(pool.labelled_features), MOST_LABELLED, rows.device)]
+        prior = pool.memo.get(Prior) or Prior.of(pool.features[rows], labelled)
+        return pool.ids[rows[self.greedy(prior, weights.float(), min(size, len(pool)), rng)]]
+
+    def greedy(self, prior: Prior, weights: Tensor, size: int, rng: torch.Generator) -> list[int]:
+        """Positions in `prior.pool_rows`."""
+        order = torch.randperm(len(weights), generator=rng).to(weights.device)  # so that ties go by the seed
+        nodes, weights = prior.graph.node_of[prior.pool_rows[order]], weights[order]
+        labelled = prior.graph.node_of[prior.labelled_rows]
+        covariance = prior.kernel(nodes, nodes)
+        if len(labelled):
+            system = prior.kernel(labelled, labelled).double()
+            system.diagonal().add_(self.noise)
+            factor = torch.linalg.cholesky(system).float()
+            explained = torch.linalg.solve_triangular(factor, prior.kernel(labelled, nodes), upper=False)
+            covariance.addmm_(explained.T, explained, alpha=-1)
+        benefits = torch.cat([block.square() @ weights for block in covariance.split(128)])
+        variances, factors = covariance.diagonal().clone(), covariance.new_zeros(size, len(nodes))
+        # A burst is asked about again only once every burst has been.
+        turns, picks = torch.isin(nodes, labelled).float(), []
+        for step in progress(range(size), "Choosing"):
+            scores = benefits / (variances + self.noise)
+            picks.append(pick := int(scores.masked_fill_(turns > turns.min(), -torch.inf).argmax()))
+            turns += nodes == nodes[pick]
+            turns[pick] = torch.inf
+            # The covariance is never rewritten: what the picks explain is kept as factors.
+            past = factors[:step]
+            column = (covariance[pick] - past[:, pick] @ past) / (variances[pick] + self.noise).sqrt()
+            weighted = weights * column
+            benefits -= column * (2 * (covariance @ weighted - past @ weighted @ past) - column * (weighted @ column))
+            variances, factors[step] = (variances - column.square()).clamp_(min=0), column
+        return order[picks].tolist()
+
+
+def _priority_sample(weights: Tensor, count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Rows drawn in proportion to their weights, and new weights under which sums over them stay unbiased."""
+    draws = 1 - torch.rand(len(weights), generator=rng, dtype=torch.float64).to(weights)
+    priorities, rows = (weights / draws).topk(count + 1)
+    return rows[:-1], weights[rows[:-1]].clamp(min=priorities[-1])

@@ -1,0 +1,186 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+
+from cpal import ActiveLearner
+from cpal.errors import InputError
+from cpal.learners.graph import GraphLearner
+from cpal.learners.mixture import left_out_scores
+from cpal.learners.scikit import Scikit
+from cpal.strategies import STRATEGIES
+
+ORDER = np.random.default_rng(0).permutation(1797)
+X, Y = (each[ORDER] for each in load_digits(return_X_y=True))
+
+
+def rounds(learner, labels, count=3, size=10):
+    for _ in range(count):
+        ids = learner.query(size)
+        learner.teach(ids, labels[ids])
+    return learner
+
+
+def accuracy(learner, features=X[1200:], labels=Y[1200:]):
+    return (learner.predict(features) == labels).mean()
+
+
+def test_it_beats_random_labels_and_a_logistic_head(device):
+    learner = rounds(ActiveLearner(torch.tensor(X[:800], device=device), 10), Y)
+    plain = rounds(ActiveLearner(X[:800], 10, learner="logistic", strategy="random"), Y)
+    assert accuracy(learner) > 0.9 > accuracy(plain) + 0.1 and learner.model().graph_share > 0.3
+    p = learner.predict_proba(X[1200:])
+    assert np.allclose(p.sum(1), 1) and abs(p.max(1).mean() - accuracy(learner)) < 0.15
+
+
+def test_the_graph_is_turned_down_where_neighbours_mislead():
+    rng, labels = np.random.default_rng(0), np.arange(600) % 10
+    scenes = rng.normal(size=(60, 100)).repeat(10, axis=0)  # each holds all ten classes
+    features = scenes + 0.4 * rng.normal(size=(10, 100))[labels] + 0.8 * rng.normal(size=(600, 100))
+    learner = rounds(ActiveLearner(features, 10), labels, 4, 50)
+    assert learner.model().graph_share < 0.15 and accuracy(learner, features, labels) > 0.9
+
+
+def test_whitening_finds_classes_under_a_larger_variation():
+    rng, labels = np.random.default_rng(0), np.arange(500) % 5
+    lighting = 2 * rng.normal(size=(500, 8)) @ rng.normal(size=(8, 100))
+    features = lighting + rng.normal(size=(5, 100))[labels] + 0.3 * rng.normal(size=(500, 100))
+    assert accuracy(rounds(ActiveLearner(features[:400], 5), labels, 2), features[400:], labels[400:]) > 0.95
+
+
+def test_left_out_scores_equal_refitting():
+    points = torch.randn(12, 4, generator=torch.Generator().manual_seed(0)).double()
+    kernel, targets = (-torch.cdist(points, points)).exp(), torch.eye(3).repeat(4, 1).double()
+    refitted = kernel[0, 1:] @ torch.linalg.solve(kernel[1:, 1:] + 0.03 * torch.eye(11), targets[1:])
+    torch.testing.assert_close(left_out_scores(kernel, targets)[0], refitted)
+
+
+def test_the_logistic_head_agrees_with_scikit_learn():
+    learner = ActiveLearner(X[:200], 11, learner="logistic")  # one class has no label
+    learner.teach(range(60), Y[:60])
+    points = learner.model().view(learner.features).double()
+    expected = LogisticRegression(C=100, tol=1e-10, max_iter=5000).fit(points[:60], Y[:60]).predict_proba(points)
+    np.testing.assert_allclose(learner.predict_proba(), np.pad(expected, ((0, 0), (0, 1))), atol=3e-3)
+
+
+@pytest.mark.parametrize("burst, noise", [(3, 0.2), (10, 0.0), (30, 0.2), (30, 2.0)])
+def test_bursts_of_near_duplicates_do_not_waste_labels(burst, noise):
+    origins = np.arange(900) // burst
+    features = X[origins] + noise * np.random.default_rng(0).normal(size=(900, 64))
+    learner = rounds(ActiveLearner(features, 10), Y[origins])
+    assert len({origins[i] for i in learner.labels}) == 30
+    assert accuracy(learner) > accuracy(rounds(ActiveLearner(X[: 900 // burst], 10), Y)) - 0.06
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_every_strategy_goes_from_no_labels_to_all(strategy):
+    learner = rounds(ActiveLearner(X[:26], 10, strategy=strategy), Y, count=4)
+    assert learner.labels == dict(enumerate(Y[:26]))
+
+
+@pytest.mark.parametrize("features", [X[:1], X[:2], np.ones((9, 3)), X[:40, 20:21], X[:40, 20:22], 1e-12 * X[:40]])
+def test_tiny_and_flat_pools(features):
+    learner = rounds(ActiveLearner(features, 10), Y, size=4)
+    assert np.isfinite(learner.predict_proba()).all() and set(learner.predict()) <= set(learner.labels.values())
+
+
+def test_labels_come_in_any_order_and_can_be_corrected():
+    names = np.array(list("abcdefghij"))
+    at_once, in_pieces = ActiveLearner(X[:200], names), ActiveLearner(X[:200], list(names))
+    at_once.teach(np.arange(30), names[Y[:30]])
+    in_pieces.teach([3, 29], ["a", "a"])
+    in_pieces.query(5)
+    for i in reversed(range(30)):
+        in_pieces.teach(i, names[Y[i]])
+    assert np.array_equal(at_once.predict_proba(), in_pieces.predict_proba())
+    assert np.array_equal(at_once.query(5), in_pieces.query(5))
+    assert not set(at_once.query(5)) & set(at_once.query(5, exclude=at_once.query(5)))
+    assert at_once.predict(X[:3]).tolist() == names[Y[:3]].tolist()
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda a: a.teach([50, 51], [1, 10]), "10 is not a class"),
+        (lambda a: a.teach([50], [np.nan]), "not a class"),
+        (lambda a: a.teach([50], [[1]]), "not a class"),
+        (lambda a: a.teach([50, 100], [1, 1]), "no item 100"),
+        (lambda a: a.teach([-1], [1]), "no item -1"),
+        (lambda a: a.teach([0.5], [1]), "row numbers"),
+        (lambda a: a.teach([50, 50], [1, 2]), "two different"),
+        (lambda a: a.teach([50, 51], [1]), "2 ids but 1"),
+        (lambda a: a.query(-1), "whole number"),
+        (lambda a: a.predict(X[:2, :5]), "64 columns"),
+        (lambda a: a.predict(X[:2] * np.nan), "NaN"),
+        (lambda a: a.calibration_sample(9), "before any query"),
+        (lambda a: a.prediction_sets(X[:2]), "need calibration_sample"),
+        (lambda a: ActiveLearner(X, ["a", "a"]), "distinct"),
+        (lambda a: ActiveLearner(X, 10).predict(X), "Nothing has been taught"),
+        (lambda a: ActiveLearner.load(__file__), "not a saved"),
+    ],
+)
+def test_bad_input_changes_nothing(call, message):
+    learner = rounds(ActiveLearner(X[:100], 10), Y, 1)
+    labels, batch = learner.labels, learner.query(5)
+    with pytest.raises(InputError, match=message):
+        call(learner)
+    assert learner.labels == labels and np.array_equal(learner.query(5), batch)
+
+
+def test_the_calibration_sample_touches_nothing_and_is_scored_like_new_items():
+    learner = ActiveLearner(X[:300], 10)
+    held = learner.calibration_sample(50)
+    rounds(learner, Y)
+    with pytest.raises(InputError, match="50 items"):
+        learner.prediction_sets(X[:5])
+    learner.teach(held, Y[held])
+    rest = np.setdiff1d(np.arange(300), held)
+    without = rounds(ActiveLearner(X[rest], 10), Y[rest])
+    assert set(learner.labels) - set(held) == set(rest[list(without.labels)])
+    np.testing.assert_allclose(learner.predict_proba()[held], without.predict_proba(X[held]), atol=1e-4)
+
+
+def test_sets_cover_held_out_items_after_active_rounds():
+    errors = []
+    for seed in range(200):
+        rows = np.random.default_rng(seed).permutation(1797)[:160]
+        features, labels = X[rows, 20:44], Y[rows]
+        learner = ActiveLearner(features[:99], 10, seed)
+        held = learner.calibration_sample(39)
+        learner.teach(held, labels[held])
+        sets = rounds(learner, labels, 2).prediction_sets(features[99:], epsilon=0.1)
+        errors.append(1 - sets[np.arange(61), labels[99:]].mean())
+    assert abs(np.mean(errors) - 0.1) < 3 * np.std(errors) / 200**0.5
+
+
+def test_cross_conformal_labels_also_train():
+    split, cross = ActiveLearner(X[:400], 10), ActiveLearner(X[:400], 10, folds=5)
+    for learner in (split, cross):
+        held = learner.calibration_sample(150)
+        learner.teach(held, Y[held])
+        rounds(learner, Y, 1)
+    assert accuracy(cross) > accuracy(split) + 0.05
+    assert cross.prediction_sets(X[1200:], 0.05)[np.arange(597), Y[1200:]].mean() > 0.9
+
+
+def test_a_pool_larger_than_the_graph(monkeypatch):
+    monkeypatch.setattr("cpal.active.CANDIDATES", 500)
+    assert accuracy(rounds(ActiveLearner(X[:1200], 10, learner=GraphLearner(working_set=400)), Y, 4)) > 0.85
+
+
+def test_it_goes_on_alike_after_saving(tmp_path):
+    learner = ActiveLearner(X[:200], [f"digit {i}" for i in range(10)], seed=4, strategy=STRATEGIES["bald"](rate=0.2))
+    names = np.array(learner.classes)[Y]
+    held = learner.calibration_sample(30)
+    learner.teach(held, names[held])
+    rounds(learner, names, 2).save(tmp_path / "learner.pt")
+    loaded = ActiveLearner.load(tmp_path / "learner.pt")
+    assert loaded.labels == learner.labels and np.array_equal(loaded.query(5), learner.query(5))
+    assert np.array_equal(loaded.prediction_sets(X[1700:], score="aps"), learner.prediction_sets(X[1700:], score="aps"))
+
+    own = Scikit(LogisticRegression())
+    rounds(ActiveLearner(X[:50], 10, learner=own), Y, 2).save(tmp_path / "own.pt")
+    with pytest.raises(InputError, match="learner of your own"):
+        ActiveLearner.load(tmp_path / "own.pt")
+    assert len(ActiveLearner.load(tmp_path / "own.pt", learner=own).labels) == 20
