@@ -205,14 +205,15 @@ class ActiveLearner:
 
     def _outputs(self, features: Array | None, fold: int | None = None) -> Tensor:
         if features is None and fold is None and len(self.features) <= CANDIDATES:
-            return self._own_prediction().outputs.to("cpu", copy=True)
+            return self.own_prediction().outputs.to("cpu", copy=True)
         points = self.features if features is None else as_finite(features, "features", 2)
         width = self.features.shape[1]
         require(points.shape[1] == width, f"features must have {width} columns, got {points.shape[1]}.")
         model = self.model(fold) if len(points) else Untaught(len(self.classes))
         return loop.predict(model, points.to(self.features.device), len(self.classes)).outputs.cpu()
 
-    def _own_prediction(self) -> Prediction:
+    def own_prediction(self) -> Prediction:
+        """The model's outputs and embeddings for the learner's own items, as tensors."""
         if self._prediction is None:
             self._prediction = loop.predict(self.model(), self.features, len(self.classes))
         return self._prediction
@@ -222,7 +223,7 @@ class ActiveLearner:
         model, device, count = self.model(), self.features.device, max(CANDIDATES, 2 * size)
         ids, known = pool[is_open], pool[is_labelled]
         if len(self.features) <= count:
-            seen, features, rows = self._own_prediction(), self.features, (ids, known)
+            seen, features, rows = self.own_prediction(), self.features, (ids, known)
         else:
             say_once(f"ActiveLearner is approximate here: each query looks at {count} of the pool's items.")
             ids = ids[torch.randperm(len(ids), generator=generator(self.seed, f"candidates of {len(ids)}"))[:count]]

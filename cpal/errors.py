@@ -36,4 +36,6 @@ def suggest(word: str, options: Iterable[str]) -> str:
     """
     known = sorted(options)
     nearest = get_close_matches(word, known, n=1)
+    if not nearest and len(known) > 30:
+        return f"The nearest is {get_close_matches(word, known, n=1, cutoff=0)[0]}."
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."

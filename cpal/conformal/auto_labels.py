@@ -50,7 +50,7 @@ def most_errors(population: int, sample: int, risk: float) -> NDArray[np.int64]:
     """
     order = np.arange(1, sample + 1)
     # Most of the risk goes to the few errors that decide a typical audit.
-    shape = np.minimum(1, (3 / order) ** 3)
+    shape = np.minimum(1, (2 / order) ** 3)
 
     def limits(log_level: float) -> NDArray[np.int64]:
         quantiles = betaincinv(order, sample + 1 - order, 1 - np.exp(log_level) * shape)

@@ -50,10 +50,12 @@ def read_images(root: str | Path, wanted: ImageFormat, pattern: str = ".*") -> I
     matches = re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch
 
     def keep(name: str) -> bool:
-        return _visible(name) and PurePosixPath(name).suffix.lower() in SUFFIXES and bool(matches(name))
+        return _is_image(name) and bool(matches(name))
 
     def files() -> Files:
-        return _folder_files(path, keep) if path.is_dir() else _archive_files(path, keep)
+        if path.is_dir():
+            return ((name, (path / name).read_bytes()) for name in image_paths(path) if matches(name))
+        return _archive_files(path, keep)
 
     if path.is_dir():
         content = digest([(name, digest(data)) for name, data in files()])
@@ -80,10 +82,20 @@ def _decode_all(files: Files, wanted: ImageFormat, root: Path) -> Record:
 
 
 def _visible(name: str) -> bool:
-    return not any(part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in PurePosixPath(name).parts)
+    return not any(
+        part.startswith(".")
+        or part in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+        for part in PurePosixPath(name).parts
+    )
 
 
-def _folder_files(root: Path, keep: Callable[[str], bool]) -> Files:
+def _is_image(name: str) -> bool:
+    return _visible(name) and PurePosixPath(name).suffix.lower() in SUFFIXES
+
+
+def image_paths(root: Path) -> Iterator[str]:
+    """The visible files with an image's suffix, by their paths below the root."""
+
     def unreadable(error: OSError) -> None:
         raise error
 
@@ -91,9 +103,10 @@ def _folder_files(root: Path, keep: Callable[[str], bool]) -> Files:
         here = Path(folder)
         above = {parent.resolve() for parent in (here, *here.parents)}  # a link back up would never end
         children[:] = sorted(name for name in children if _visible(name) and (here / name).resolve() not in above)
+        prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
         for name in sorted(names):
-            if keep(relative := (here / name).relative_to(root).as_posix()):
-                yield relative, (here / name).read_bytes()
+            if _is_image(name):
+                yield prefix + name
 
 
 def _archive_files(path: Path, keep: Callable[[str], bool]) -> Files:

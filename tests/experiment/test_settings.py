@@ -32,7 +32,7 @@ from cpal.train import CONFIGS
         ("split.pool=1700", "too small"),
         ("data.size=6", "too small for this network"),
         ("data=gaussians", "needs images"),
-        ("data=gaussians data.per_class=9000 split.pool=30000", "at most 20000"),
+        ("data=gaussians data.per_class=9000 split.pool=30000 strategy=badge budgets=[6000]", "at most 5000"),
         ("data=folder", "data.root is not set"),
         ("data=folder data.root=/no/such/place", "does not exist"),
         ("strategy=mclu grid.lam=[1]", "needs strategy=cpal_lr"),

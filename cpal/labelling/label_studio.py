@@ -1,0 +1,56 @@
+"""A batch as Label Studio tasks, with their labelling config."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+from cpal.labelling.classes import CANT_TELL
+
+CONTROL = "label"
+ID_KEY = "cpal_id"
+BROWSER_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp")
+
+
+@dataclass(frozen=True)
+class Question:
+    """One image as a person is shown it."""
+
+    id: str
+    path: str
+    picture: str
+    """A data URL."""
+    suggestion: str | None
+
+
+def config_xml(classes: Sequence[str]) -> str:
+    view = ElementTree.Element("View")
+    ElementTree.SubElement(view, "Image", name="image", value="$image", maxHeight="70vh")
+    choices = ElementTree.SubElement(view, "Choices", name=CONTROL, toName="image", choice="single", required="true")
+    choices.set("showInline", "true")
+    for name in [*classes, CANT_TELL]:
+        ElementTree.SubElement(choices, "Choice", value=_literal(name))
+    ElementTree.indent(view)
+    return ElementTree.tostring(view, encoding="unicode") + "\n"
+
+
+def tasks_json(questions: Sequence[Question], folder_name: str) -> str:
+    """The document root is the image folder's parent. Formats that a browser cannot show travel in the task."""
+    tasks = []
+    for question in questions:
+        served = PurePosixPath(question.path).suffix.lower() in BROWSER_SUFFIXES
+        image = "/data/local-files/?d=" + quote(f"{folder_name}/{question.path}") if served else question.picture
+        task: dict[str, object] = {"data": {"image": image, ID_KEY: question.id}}
+        if question.suggestion:
+            value = {"choices": [_literal(question.suggestion)]}
+            result = {"from_name": CONTROL, "to_name": "image", "type": "choices", "value": value}
+            task["predictions"] = [{"model_version": "cpal", "result": [result]}]
+        tasks.append(task)
+    return json.dumps(tasks, indent=1) + "\n"
+
+
+def _literal(name: str) -> str:
+    """Label Studio reads `$word` as a variable. A full-width dollar sign stays text, and matches the class again."""
+    return name.replace("$", "\uff04")

@@ -1,0 +1,136 @@
+"""A project's folder and its SQLite store."""
+
+import json
+import os
+import re
+import secrets
+import shlex
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cpal.errors import CpalError, InputError, require
+
+FORMAT = 1
+STORE = "project.sqlite"
+ID = re.compile(r"([bcdfghjklmnpqrstvwxz]{6})-(\d{1,9})")
+"""Consonants and a number, which no spreadsheet takes for a date or a figure."""
+WAIT_SECONDS = 120
+
+SCHEMA = """
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+-- One row for each distinct picture, kept when its files go.
+CREATE TABLE items (id INTEGER PRIMARY KEY, pixels TEXT UNIQUE NOT NULL, deep INTEGER NOT NULL);
+CREATE TABLE features (item INTEGER PRIMARY KEY REFERENCES items, vector BLOB NOT NULL);
+CREATE TABLE reserved (position INTEGER PRIMARY KEY, item INTEGER UNIQUE NOT NULL REFERENCES items);
+CREATE TABLE contents (sha256 TEXT PRIMARY KEY, item INTEGER NOT NULL REFERENCES items);
+-- A file without an item could not be read.
+CREATE TABLE files (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, sha256 TEXT NOT NULL, item INTEGER REFERENCES items);
+-- A former name, or a class that was merged, points at its class of today.
+CREATE TABLE classes (id INTEGER PRIMARY KEY, name TEXT NOT NULL, now INTEGER REFERENCES classes);
+-- Rows are only ever added. No class means "can't tell"; a final answer replaces everyone's before it.
+CREATE TABLE answers (
+    id INTEGER PRIMARY KEY, item INTEGER NOT NULL REFERENCES items, class INTEGER REFERENCES classes,
+    person TEXT NOT NULL, final INTEGER NOT NULL, source TEXT NOT NULL, time TEXT DEFAULT CURRENT_TIMESTAMP);
+CREATE TABLE batches (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, parts INTEGER NOT NULL);
+CREATE TABLE questions (
+    batch INTEGER NOT NULL REFERENCES batches, position INTEGER NOT NULL, item INTEGER NOT NULL REFERENCES items,
+    suggestion INTEGER REFERENCES classes, PRIMARY KEY (batch, position));
+CREATE TABLE written (path TEXT PRIMARY KEY, sha256 TEXT NOT NULL);
+CREATE TABLE audits (
+    attempt INTEGER PRIMARY KEY, batch INTEGER NOT NULL REFERENCES batches, state TEXT NOT NULL,
+    average_error REAL, time TEXT DEFAULT CURRENT_TIMESTAMP);
+-- What an audit's model said of every item that it was drawn from, the surest first.
+CREATE TABLE frozen (
+    attempt INTEGER NOT NULL REFERENCES audits, position INTEGER NOT NULL, item INTEGER NOT NULL REFERENCES items,
+    classes TEXT NOT NULL, PRIMARY KEY (attempt, position));
+CREATE TABLE predictions (item INTEGER PRIMARY KEY REFERENCES items, class INTEGER NOT NULL REFERENCES classes);
+"""
+
+
+class Project:
+    """An open store. Every change is one transaction, which is on the disk before it is acknowledged."""
+
+    def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
+        self.folder, self.db = folder, connection
+
+    @contextmanager
+    def transaction(self, write: bool = True) -> Iterator[None]:
+        """A writer waits for any other before it reads, so what it checks is what it changes."""
+        if self.db.in_transaction:
+            yield
+            return
+        with self.db:
+            self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield
+
+    def rows(self, query: str, *values: Any) -> list[Any]:
+        return self.db.execute(query, values).fetchall()
+
+    def setting(self, name: str) -> Any:
+        found = self.rows("SELECT value FROM settings WHERE name = ?", name)
+        return json.loads(found[0][0]) if found else None
+
+    def set(self, **settings: Any) -> None:
+        values = [(name, json.dumps(value)) for name, value in settings.items()]
+        self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", values)
+
+    def point_at(self, images: Path) -> None:
+        """The relative path finds the images when they move together with the project."""
+        images, folder = images.resolve(), self.folder.resolve()
+        self.set(images=[str(images), os.path.relpath(images, folder) if images.drive == folder.drive else ""])
+
+    def find_images(self) -> Path | None:
+        places = (self.folder / place for place in self.setting("images") or () if place)
+        return next((place.resolve() for place in places if place.is_dir()), None)
+
+    def images(self) -> Path:
+        if (folder := self.find_images()) is None:
+            raise InputError(f"The image folder is gone. Say where it is: {self.command('init')} --images FOLDER")
+        return folder
+
+    def command(self, name: str, *arguments: object) -> str:
+        """A command line for this project, ready to paste."""
+        return shlex.join(["cpal", name, str(self.folder), *map(str, arguments)])
+
+
+@contextmanager
+def open_project(folder: Path, create: bool = False) -> Iterator[Project]:
+    folder = folder.expanduser()
+    require(create or (folder / STORE).is_file(), f"{folder} is not a cpal project. Make one with cpal init.")
+    folder.mkdir(parents=True, exist_ok=True)
+    connection = None
+    try:
+        connection = sqlite3.connect(folder / STORE, timeout=WAIT_SECONDS, isolation_level=None)
+        connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON")
+        project = Project(folder, connection)
+        with project.transaction(write=create):
+            [(version,)] = project.rows("PRAGMA user_version")
+            require(version or create, f"{folder} is not a whole cpal project. Run cpal init again.")
+            require(version <= FORMAT, f"{folder} was made by a newer cpal. Upgrade cpal.")
+            if not version:
+                for statement in [*SCHEMA.split(";\n"), f"PRAGMA user_version = {FORMAT}"]:
+                    connection.execute(statement)
+                project.set(code="".join(secrets.choice("bcdfghjklmnpqrstvwxz") for _ in range(6)))
+        yield project
+    except sqlite3.DatabaseError as error:
+        remedy = {
+            sqlite3.SQLITE_BUSY: "Wait for the other cpal command to end",
+            sqlite3.SQLITE_CORRUPT: "Restore it from a copy",
+            sqlite3.SQLITE_NOTADB: "Restore it from a copy",
+        }.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "Check that the disk has room and can be written")
+        raise CpalError(f"{folder / STORE}: {error}. {remedy}, and run the command again.") from None
+    finally:
+        if connection:
+            connection.close()
+
+
+def item_id(code: str, item: int) -> str:
+    return f"{code}-{item:05}"
+
+
+def require_outside(path: Path, images: Path | None) -> None:
+    inside = images is not None and path.resolve().is_relative_to(images.resolve())
+    require(not inside, f"{path} lies in the image folder, where cpal never writes. Choose another place.")

@@ -1,0 +1,191 @@
+"""Bring a project's records of its image folder up to date."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cpal.data.backbone import Backbone
+from cpal.data.files import LARGEST_MEMBER, image_paths
+from cpal.data.images import ImageFormat, decode, stack_images, value_range
+from cpal.errors import InputError, require
+from cpal.labelling.project import Project
+from cpal.numerics.devices import across_cores
+from cpal.progress import progress
+from cpal.store import digest
+
+MOST_IMAGES = 1_000_000
+SAVED_TOGETHER = 128
+"""The most work that an interruption loses."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    stamp: str = ""
+    """Its size and times. While they stay, it is not read again."""
+    sha256: str = ""
+    problem: str = ""
+    pixels: str = ""
+    """The same for identical pictures in different files."""
+    extremes: tuple[float, float] | None = None
+    """Of a 16-bit or float image."""
+    features: Tensor | None = None
+
+
+def list_files(root: Path, known: dict[str, tuple[str, str]]) -> list[File]:
+    """Every image file with its checksum; `known` has the stamp and checksum that each had before."""
+    paths = list(islice(image_paths(root), MOST_IMAGES + 1))
+    require(paths, f"{root} holds no images. Check the path.")
+    require(len(paths) <= MOST_IMAGES, f"{root} holds over {MOST_IMAGES} images. Split it into several projects.")
+    return [_identify(root, path, known.get(path)) for path in progress(paths, "Scanning", unit=" files")]
+
+
+def _identify(root: Path, path: str, before: tuple[str, str] | None) -> File:
+    if (printable := path.encode(errors="backslashreplace").decode()) != path:
+        return File(printable, problem=f"{printable} has a name that is not Unicode. Rename it.")
+    try:
+        status = (root / path).stat()
+        stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        if before and before[0] == stamp:
+            return File(path, *before)
+        if status.st_size > LARGEST_MEMBER or not (root / path).is_file():
+            return File(path, problem=f"{path} is over 1 GiB, or is no plain file. Shrink or remove it.")
+        with (root / path).open("rb") as file:
+            return File(path, stamp, hashlib.file_digest(file, "sha256").hexdigest())
+    except OSError as error:
+        return File(path, problem=f"{path} cannot be opened ({error.strerror}).")
+
+
+def embed_files(root: Path, files: list[File], backbone: Backbone, wanted: ImageFormat) -> Iterator[File]:
+    """Each core decodes and embeds a batch of its own. Deep images get no features until `wanted` has their range."""
+
+    def work(batch: list[File]) -> list[File]:
+        read = [_read(root, file, wanted) for file in batch]
+        ready = {
+            i: image
+            for i, (file, image) in enumerate(read)
+            if image is not None and (wanted.deep_range or not file.extremes)
+        }
+        features = backbone.embed(stack_images(list(ready.values()), wanted)[0]) if ready else torch.empty(0)
+        rows = dict(zip(ready, features, strict=True))
+        return [replace(file, features=rows.get(i)) for i, (file, _) in enumerate(read)]
+
+    size = backbone.batch_size if files and backbone.network else 1
+    with progress(None, "Embedding", total=len(files), unit=" images") as bar:
+        for batch in across_cores(work, _chunks(files, size)):
+            bar.update(len(batch))
+            yield from batch
+
+
+def _read(root: Path, file: File, wanted: ImageFormat) -> tuple[File, Tensor | None]:
+    try:
+        image = decode((root / file.path).read_bytes(), file.path, wanted)
+    except (InputError, OSError) as error:
+        return replace(file, problem=str(error)), None
+    return replace(
+        file, pixels=digest(image), extremes=value_range([image]) if image.is_floating_point() else None
+    ), image
+
+
+def _chunks(files: Iterable[File], size: int) -> Iterator[list[File]]:
+    files = iter(files)
+    while chunk := list(islice(files, size)):
+        yield chunk
+
+
+def project_format(project: Project) -> ImageFormat:
+    size, deep_range = project.setting("image_size"), project.setting("deep_range")
+    return ImageFormat(size, size, grey=False, deep_range=deep_range and tuple(deep_range))
+
+
+def project_backbone(project: Project) -> Backbone:
+    """Loaded, and with the weights that made the stored features."""
+    backbone = Backbone(project.setting("backbone"), project.setting("image_size"))
+    require(
+        backbone.fingerprint == project.setting("weights"),
+        f"The backbone's weights have changed. Embed again: {project.command('init', '--backbone', backbone.name)}",
+    )
+    return backbone
+
+
+def known_files(project: Project) -> dict[str, tuple[str, str]]:
+    return {path: (stamp, sha256) for path, stamp, sha256 in project.rows("SELECT path, stamp, sha256 FROM files")}
+
+
+def scan(project: Project, root: Path, files: list[File], backbone: Backbone | None) -> tuple[Counter[str], list[str]]:
+    """Embed what is new, and then record the folder in one step. Returns what changed, and the problems."""
+    problems = {file.path: file.problem for file in files if file.problem}
+    broken: dict[str, File] = {}
+    while True:
+        done = {sha256 for (sha256,) in project.rows("SELECT sha256 FROM contents JOIN features USING (item)")}
+        todo = {file.sha256: file for file in files if file.sha256 not in done and file.sha256 not in broken}
+        if not (waiting := [file for file in todo.values() if not file.problem]):
+            break
+        backbone, wanted, extremes = backbone or project_backbone(project), project_format(project), []
+        for chunk in _chunks(embed_files(root, waiting, backbone, wanted), SAVED_TOGETHER):
+            broken |= {file.sha256: file for file in chunk if file.problem}
+            extremes += [file.extremes for file in chunk if file.extremes]
+            _save(project, [file for file in chunk if not file.problem])
+        if extremes:
+            _widen_range(project, [*extremes, wanted.deep_range or extremes[0]])
+    for file in files:
+        if twin := broken.get(file.sha256):
+            problems[file.path] = twin.problem.replace(twin.path, file.path)
+    return _record(project, root, files), list(problems.values())
+
+
+def _save(project: Project, files: list[File]) -> None:
+    with project.transaction():
+        for file in files:
+            known = project.rows("SELECT item FROM contents WHERE sha256 = ?", file.sha256)
+            if not known:
+                project.rows(
+                    "INSERT OR IGNORE INTO items (pixels, deep) VALUES (?, ?)", file.pixels, bool(file.extremes)
+                )
+                known = project.rows("SELECT id FROM items WHERE pixels = ?", file.pixels)
+                project.rows("INSERT INTO contents VALUES (?, ?)", file.sha256, *known[0])
+            if file.features is not None:
+                vector = file.features.numpy().astype("<f4").tobytes()
+                project.rows("INSERT OR IGNORE INTO features VALUES (?, ?)", *known[0], vector)
+
+
+def _widen_range(project: Project, extremes: list[tuple[float, float]]) -> None:
+    """All deep images share one range, so a wider one has them embedded again."""
+    wider = [min(low for low, _ in extremes), max(high for _, high in extremes)]
+    if wider != project.setting("deep_range"):
+        with project.transaction():
+            project.set(deep_range=wider)
+            project.rows("DELETE FROM features WHERE item IN (SELECT id FROM items WHERE deep)")
+
+
+def _record(project: Project, root: Path, files: list[File]) -> Counter[str]:
+    with project.transaction():
+        items = dict(project.rows("SELECT sha256, item FROM contents"))
+        before = dict(project.rows("SELECT path, item FROM files WHERE item IS NOT NULL"))
+        after = {file.path: items[file.sha256] for file in files if file.sha256 in items}
+        require(after, f"None of the images in {root} can be read. Check the folder.")
+        project.rows("DELETE FROM files")
+        rows = [(file.path, file.stamp, file.sha256, after.get(file.path)) for file in files]
+        project.db.executemany("INSERT INTO files VALUES (?, ?, ?, ?)", rows)
+        project.point_at(root)
+    gone = Counter(item for path, item in before.items() if path not in after)
+    come = Counter(item for path, item in after.items() if path not in before)
+    changed = sum(before.get(path, item) != item for path, item in after.items())
+    return Counter(
+        new=(come - gone).total(), moved=(come & gone).total(), changed=changed, missing=(gone - come).total()
+    )
+
+
+def require_unchanged(project: Project, root: Path) -> None:
+    """A label belongs to a picture, and must not be written beside a file that now holds another."""
+    known = known_files(project)
+    now = {file.path: file.sha256 for file in list_files(root, known)}
+    differing = sorted({path for path, _ in now.items() ^ {(path, sha256) for path, (_, sha256) in known.items()}})
+    if differing:
+        raise InputError(f"The image folder has changed, for one at {differing[0]}. Run: {project.command('init')}")

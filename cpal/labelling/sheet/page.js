@@ -1,0 +1,142 @@
+"use strict";
+const element = (id) => document.getElementById(id);
+const { code, name, classes, questions, formulaStart } = JSON.parse(element("data").textContent);
+const search = element("search");
+const storageKey = `cpal/${code}/${name}`;
+const fold = (text) => text.normalize("NFKC").trim().toLowerCase();
+
+let work = { labels: {}, history: [], place: 0 };
+let durable = true;
+let choices = [];
+let marked = 0;
+try {
+  work = JSON.parse(localStorage.getItem(storageKey)) ?? work;
+} catch {
+  durable = false;
+}
+
+// A key never shadows the start of a name, so that any class can be typed.
+const keys = new Map();
+const starting = (key) => classes.filter((each) => fold(each).startsWith(key));
+const spare = [..."1234567890"].filter((key) => !starting(key).length);
+for (const each of classes) {
+  const key = fold(each).length === 1 && starting(fold(each)).length === 1 ? fold(each) : spare.shift();
+  if (key) keys.set(key, each);
+}
+
+function findChoices() {
+  const typed = fold(search.value);
+  const all = [...new Set([...classes, ...Object.values(work.labels)])].filter((each) => each !== "?");
+  const { id, suggestion } = questions[work.place];
+  if (!typed) {
+    marked = all.indexOf(work.labels[id] ?? suggestion);
+    return all.map((label) => ({ label, note: label === work.labels[id] ? "chosen" : label === suggestion ? "suggested" : "" }));
+  }
+  const closeness = (each) => (fold(each) === typed ? 0 : fold(each).startsWith(typed) ? 1 : 2);
+  const found = all.filter((each) => fold(each).includes(typed)).sort((a, b) => closeness(a) - closeness(b));
+  const fresh = found.some((each) => fold(each) === typed) ? [] : [{ label: search.value.trim(), note: "new class" }];
+  marked = 0;
+  return [...found.map((label) => ({ label, note: "" })), ...fresh];
+}
+
+function showChoices() {
+  const keyOf = new Map([...keys].map(([key, label]) => [label, key]));
+  const buttons = choices.map(({ label, note }, row) => {
+    const button = document.createElement("button");
+    for (const [tag, text] of [["kbd", search.value ? "" : keyOf.get(label) ?? ""], ["span", label], ["small", note]]) {
+      button.appendChild(document.createElement(tag)).textContent = text;
+    }
+    button.className = row === marked ? "active" : "";
+    button.onclick = () => answer(label);
+    return button;
+  });
+  element("choices").replaceChildren(...buttons);
+  buttons[Math.max(marked, 0)]?.scrollIntoView({ block: "nearest" });
+}
+
+function goTo(place) {
+  work.place = Math.max(0, Math.min(place, questions.length - 1));
+  try {
+    localStorage.setItem(storageKey, JSON.stringify(work));
+  } catch {
+    durable = false;
+  }
+  const question = questions[work.place];
+  const done = questions.filter(({ id }) => work.labels[id]).length;
+  const label = work.labels[question.id];
+  element("picture").src = question.picture;
+  element("place").textContent = `${work.place + 1}. ${question.path}${label ? ` — ${label === "?" ? "can't tell" : label}` : ""}`;
+  element("count").textContent = `${done} of ${questions.length}`;
+  Object.assign(element("progress"), { max: questions.length, value: done });
+  element("notice").textContent =
+    done === questions.length ? "All done. Save the CSV." : durable ? "" : "This browser keeps nothing: save before you close the page.";
+  search.value = "";
+  search.focus();
+  choices = findChoices();
+  showChoices();
+}
+
+function answer(label) {
+  const { id } = questions[work.place];
+  work.history.push([id, work.labels[id] ?? null]);
+  work.labels[id] = label;
+  const places = questions.map((_, step) => (work.place + step) % questions.length);
+  goTo(places.find((place) => !work.labels[questions[place].id]) ?? work.place);
+}
+
+function undo() {
+  if (!work.history.length) return;
+  const [id, before] = work.history.pop();
+  if (before === null) delete work.labels[id];
+  else work.labels[id] = before;
+  goTo(questions.findIndex((question) => question.id === id));
+}
+
+function save() {
+  const cell = (text) => `"${text.replace(new RegExp(`^(?=${formulaStart})`), "'").replaceAll('"', '""')}"`;
+  const rows = questions.map(({ id, path }) => [id, path, work.labels[id] ?? ""].map(cell).join(","));
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([["id,path,label", ...rows, ""].join("\r\n")], { type: "text/csv" }));
+  link.download = `labels-${name.replace("/", "-")}.csv`;
+  link.click();
+}
+
+function actionOf(event) {
+  const key = event.key.toLowerCase();
+  const move = (step) => () => {
+    marked = Math.max(0, Math.min(marked + step, choices.length - 1));
+    showChoices();
+  };
+  // AltGr arrives as Ctrl with Alt, and types a character.
+  if ((event.ctrlKey || event.metaKey) && !event.altKey) return { s: save, z: undo }[key];
+  if (key === "enter") return event.target === search && choices[marked] && (() => answer(choices[marked].label));
+  const always = { arrowdown: move(1), arrowup: move(-1), escape: () => goTo(work.place) }[key];
+  if (always || search.value) return always;
+  if (keys.has(key)) return () => answer(keys.get(key));
+  return { "?": () => answer("?"), arrowleft: () => goTo(work.place - 1), arrowright: () => goTo(work.place + 1) }[key];
+}
+
+document.addEventListener("keydown", (event) => {
+  const action = !event.isComposing && actionOf(event);
+  if (!action) return event.key.length === 1 && event.key !== " " && search.focus();
+  event.preventDefault();
+  // A key that is held down must not label a run of pictures unseen.
+  if (!event.repeat || event.key.startsWith("Arrow")) action();
+});
+search.oninput = () => {
+  choices = findChoices();
+  showChoices();
+};
+// The same sheet in a second tab would otherwise overwrite this one's work.
+window.addEventListener("storage", (event) => {
+  if (event.key === storageKey && event.newValue) {
+    work = JSON.parse(event.newValue);
+    goTo(work.place);
+  }
+});
+element("save").onclick = save;
+element("undo").onclick = undo;
+element("skip").onclick = () => answer("?");
+element("back").onclick = () => goTo(work.place - 1);
+element("forward").onclick = () => goTo(work.place + 1);
+goTo(work.place);

@@ -1,0 +1,81 @@
+"""Label a folder through the `cpal` command as a new user would, with its class folders standing in for the person.
+
+    python scripts/simulate_labelling.py CLASS_FOLDERS WORK
+
+It copies the images into one flat folder under names that say nothing, and does what each command advises.
+"""
+
+import argparse
+import csv
+import hashlib
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def cpal(*arguments: object) -> str:
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "cpal.cli", *map(str, arguments)]
+    words = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    print(f"$ cpal {arguments[0]}  ({time.perf_counter() - started:.1f} s)\n{words}", flush=True)
+    return words
+
+
+def read(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def flatten(source: Path, images: Path) -> dict[str, str]:
+    images.mkdir(parents=True, exist_ok=True)
+    truth = {}
+    for path in sorted(source.glob("*/*")):
+        name = hashlib.sha256(str(path.relative_to(source)).encode()).hexdigest()[:10] + path.suffix
+        truth[Path(shutil.copyfile(path, images / name)).name] = path.parent.name
+    return truth
+
+
+def answer(project: Path, truth: dict[str, str]) -> str:
+    """Fill in the latest batch's CSV, and add it."""
+    file = max((project / "batches").iterdir()) / "labels.csv"
+    rows = [(row["id"], row["path"], truth[row["path"]]) for row in read(file)]
+    with file.open("w", encoding="utf-8", newline="") as out:
+        csv.writer(out).writerows([("id", "path", "label"), *rows])
+    return cpal("add", project, file)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("source", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--batches", type=int, default=10, help="audit after so many, whatever the advice")
+    arguments, init_options = parser.parse_known_args()
+    project, out = arguments.work / "project", arguments.work / "labels.csv"
+    truth = flatten(arguments.source, arguments.work / "images")
+    cpal(
+        "init",
+        project,
+        "--images",
+        arguments.work / "images",
+        "--classes",
+        ",".join(sorted(set(truth.values()))),
+        *init_options,
+    )
+    for _ in range(arguments.batches):
+        cpal("next", project)
+        if "Next: cpal audit" in answer(project, truth):
+            break
+    cpal("status", project)
+    cpal("audit", project)
+    answer(project, truth)
+    cpal("export", project, out, "--max-error", 0.05)
+    rows = read(out)
+    people, model = ([row for row in rows if row["source"] == source] for source in ("person", "model"))
+    wrong = sum(row["label"] != truth[row["path"]] for row in model)
+    print(f"{len(people)} labels gave {len(model)} of the other {len(rows) - len(people)} one; {wrong} are wrong.")
+
+
+if __name__ == "__main__":
+    main()

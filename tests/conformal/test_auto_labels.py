@@ -1,0 +1,54 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy.stats import false_discovery_control
+
+from cpal.conformal.auto_labels import attempt_share, chance_within, conformal_selection, learn_then_test, most_errors
+
+
+@pytest.mark.parametrize("limits", [[3, 6, 9, 12], [5, 5, 11, 11], [1, 2, 3, 4], [9, 10, 11, 12]])
+def test_the_chance_agrees_with_counting(limits):
+    draws = np.array(list(combinations(range(1, 13), 4)))
+    assert chance_within(np.array(limits), 12) == pytest.approx((draws <= limits).all(1).mean())
+
+
+@pytest.mark.parametrize("population, sample", [(2000, 199), (10**6, 199), (210, 199), (500, 1), (9000, 2000)])
+def test_the_limits_fail_no_more_often_than_stated(population, sample):
+    rng, limits = np.random.default_rng(0), most_errors(population, sample, 0.08)[:-1] + 1
+    failed = np.mean([(np.sort(rng.choice(population, sample, replace=False)) + 1 > limits).any() for _ in range(3000)])
+    assert 0.03 < failed < 0.095
+
+
+def test_an_audit_of_everything_leaves_nothing_to_label():
+    everything = np.ones(30, bool)
+    assert not learn_then_test(everything, ~everything, everything, 0.05, 0.08).any()
+
+
+@pytest.mark.parametrize("profile", [lambda x: 0.055 + 0 * x, lambda x: 0.3 * x**3, lambda x: 0.5 * (x < 0.06)])
+def test_trying_every_level_and_three_audits_cannot_cheat(profile):
+    rng, everything, broken = np.random.default_rng(0), np.ones(3000, bool), 0
+    for _ in range(400):
+        errors, claims = rng.random(3000) < profile(np.linspace(0, 1, 3000)), []
+        for attempt in (1, 2, 3):
+            audited = rng.permutation(3000) < 199
+            for level in (0.02, 0.05, 0.1):
+                chosen = learn_then_test(audited, errors & audited, everything, level, 0.1 * attempt_share(attempt))
+                claims.append(errors[chosen].sum() <= level * chosen.sum())
+        broken += not all(claims)
+    assert broken / 400 < 0.1
+
+
+def test_the_shares_of_all_attempts_stay_within_the_risk():
+    assert 0.999 < sum(attempt_share(k) for k in range(1, 10_000)) < 1
+
+
+def test_conformal_selection_is_benjamini_hochberg_and_holds_on_average():
+    rng, everything, shares = np.random.default_rng(0), np.ones(1500, bool), []
+    for _ in range(500):
+        errors, audited = rng.random(1500) < 0.4 * np.linspace(0, 1, 1500) ** 2, rng.permutation(1500) < 199
+        chosen = conformal_selection(audited, errors & audited, everything, 0.0513)
+        p = (1 + np.searchsorted(np.flatnonzero(errors & audited), np.flatnonzero(~audited))) / 200
+        assert np.array_equal(chosen[~audited], false_discovery_control(p) <= 0.0513)
+        shares.append(errors[chosen].sum() / max(1, chosen.sum()))
+    assert 0.04 < np.mean(shares) < 0.0535

@@ -1,0 +1,58 @@
+import os
+import shutil
+
+import pytest
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+HOSTILE = "<img src=x onerror=alert(1)></script>"
+
+
+@pytest.fixture
+def page():
+    if not CHROMIUM and not os.environ.get("REQUIRE_CHROMIUM"):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
+        page, faults = playwright.chromium.launch(executable_path=CHROMIUM, args=offline).new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog))
+        page.on(
+            "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request)
+        )
+        yield page
+        assert not faults
+
+
+def test_a_batch_by_keyboard_with_a_reload(desk, page):
+    desk("init", "--classes", ",".join([HOSTILE, "=2+2", "9", "09", *(f"kind {i}" for i in range(93))]))
+    desk("next", "--size", 9)
+    ids, keyboard = [row["id"] for row in desk.rows()], page.keyboard
+    page.goto(shutil.copy(desk.batch() / "sheet.html", desk.root / "mailed.html").as_uri())
+    assert page.evaluate("document.getElementById('picture').naturalWidth") == 16
+    keyboard.type("13?")
+    keyboard.press("Control+z")
+    keyboard.type("KIND 4\n")
+    page.reload()
+    assert page.inner_text("#count") == "3 of 9"
+    keyboard.type("?09\n9onerr\n=\nmauve\n")
+    assert "All done" in page.inner_text("#notice")
+    for _ in range(8):
+        keyboard.press("ArrowLeft")
+    keyboard.type("2")
+    with page.expect_download() as download:
+        keyboard.press("Control+s")
+    download.value.save_as(desk.root / "saved.csv")
+    assert "8 new, 1 can't tell" in desk("add", desk.root / "saved.csv", "--new-classes")
+    assert [desk.labels().get(each) for each in ids] == [
+        "green",
+        "blue",
+        "kind 4",
+        None,
+        "09",
+        "9",
+        HOSTILE,
+        "=2+2",
+        "mauve",
+    ]
