@@ -70,6 +70,9 @@ def one_user(guesses: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -
             }
             row |= {"labelled": sure.sum() / len(within), "broken": errors[sure].sum() > ERROR * sure.sum()}
             row |= {"on average: labelled": average.sum() / len(within), "withheld": not allowed.all()}
+            row["labelled, with the commonest"] = learn_then_test(
+                audited, wrong, everything, ERROR, RISK * share
+            ).sum() / len(within)
             row["on average: wrong"] = errors[average].sum() / max(1, average.sum())
         if sure.any():
             row.setdefault("broken, up to three", errors[sure].sum() > ERROR * sure.sum())

@@ -4,8 +4,10 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from cpal.cli import report
 from cpal.experiment.tables import read_csv
 
 ROOT = Path(__file__).parent.parent
@@ -25,19 +27,26 @@ def commands(page):
 @pytest.mark.parametrize(
     "arguments", [each for page in PAGES if page.stem != "extending" for each in commands(page)], ids=" ".join
 )
-def test_a_command_runs_in_small(run, photos, arguments):
+def test_a_command_runs_in_small(run, photos, backbone, arguments):
     """A sweep's first job stands for the sweep, and digits for data that the tests do not have."""
     overrides = []
     for argument in arguments:
         if argument == "data.root=photos":
             overrides.append(f"data.root={photos}")
+        elif argument == "data.root=features.npz":
+            np.savez(photos / "features.npz", features=np.eye(3).repeat(30, 0), labels=np.arange(3).repeat(30))
+            overrides.append(f"data.root={photos / 'features.npz'}")
+        elif argument == "features=dinov2":
+            overrides += [argument, f"features.name='{backbone}'", "features.size=32"]
         elif argument.startswith("data.root="):
             overrides += ["data=digits", "data.size=32"]
         elif not argument.startswith(("-m", "+launcher=")):
             overrides.append(argument.split(",")[0] if "-m" in arguments else argument)
     if "+experiment=caltech_svm" in overrides:
         overrides.append("features.words=16")
-    elif not any("svm" in each for each in overrides):
+    elif "+experiment=cold_start" in overrides:
+        overrides.append("split.pool=60")
+    elif not any("svm" in each or "logistic" in each for each in overrides):
         overrides.append("learner.recipe.steps=2")
     assert run(*overrides, "trials=1", "budgets=[5]")["acquired"].max() == 5
 
@@ -48,7 +57,7 @@ def test_the_library_examples(run, photos, tmp_path, monkeypatch):
     [arguments] = commands(ROOT / "docs" / "library.md")
     run(*arguments, "trials=1", "learner.recipe.steps=20", into="outputs/photos")
     names = {}
-    for block in blocks(ROOT / "docs" / "library.md", "python"):
+    for block in blocks(PAGES[0], "python") + blocks(ROOT / "docs" / "library.md", "python"):
         exec(block, names)
     assert names["model"].predict("photos/red/00.png") == ["red"]
 
@@ -64,6 +73,8 @@ def test_the_example_of_ones_own_parts(command, tmp_path):
     assert done.returncode == 0, done.stderr
     results = read_csv(next(tmp_path.rglob("results.csv")))
     assert set(results["strategy"]) == {"LargestSets", "random"} and set(results["data"]) == {"stripes"}
+    report(tmp_path / "outputs")
+    assert any((tmp_path / "outputs" / "report").rglob("*.pdf"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -71,4 +82,6 @@ def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         path = page.parent / (target or page.name)
         assert path.exists()
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in path.read_text(encoding="utf-8").lower()
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in path.read_text(encoding="utf-8").lower().replace(
+            "-", " "
+        )

@@ -27,7 +27,9 @@ def pretrained_network(name: str, size: tuple[int, int], channels: int = 3) -> A
     import timm
 
     try:
-        network: Any = timm.create_model(name, pretrained=True, num_classes=0, in_chans=channels)
+        network: Any = timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=_downloaded(name), num_classes=0, in_chans=channels
+        )
     except Exception as error:  # timm and the hub's client raise many unrelated types
         raise InputError(
             f"The backbone {name} could not be loaded ({str(error).partition(chr(10))[0]}). Give a name from "
@@ -38,6 +40,16 @@ def pretrained_network(name: str, size: tuple[int, int], channels: int = 3) -> A
         require(hasattr(network, "set_input_size"), f"{name} takes only images of {own[0]} pixels a side.")
         network.set_input_size(img_size=size)
     return network
+
+
+def _downloaded(name: str) -> dict[str, str] | None:
+    """Where the weights already lie. Given that, timm does not ask the hub whether they have changed."""
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+    config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors") if config and config.hf_hub_id else None
+    return {"file": file} if isinstance(file, str) else None
 
 
 def pretrained_moments(network: Any) -> Tensor:

@@ -31,7 +31,8 @@ def add_answers(project: Project, path: Path, by: str = "", new_classes: bool = 
             conflicts = State.read(project).conflicts & {item for item, _ in answers}
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
-    counts["blank"] = len(rows) - len(answered) - sum(not (row.id or row.path or row.label) for row in rows)
+    counts["blank"] = sum(bool(row.id or row.path) and not row.label for row in rows)
+    counts["model"] = sum(bool(row.label) and not _is_answer(row) for row in rows)
     return _report(project, counts, added, len(conflicts))
 
 
@@ -148,6 +149,10 @@ def _report(project: Project, counts: Counter[str], added: list[str], conflicts:
         lines.append(f"New classes: {', '.join(added)}.")
     if counts["outdated"]:
         lines.append("Outdated rows were added before and corrected since. To go back to them, use --resolve.")
+    if counts["model"]:
+        lines.append(
+            f"{counts['model']} rows with the source model were ignored. To add one, set its source to person."
+        )
     if conflicts:
         lines.append(f"{conflicts} in conflict, and left out until settled: {project.command('next', '--conflicts')}")
     return "\n".join(lines)

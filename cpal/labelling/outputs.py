@@ -1,6 +1,7 @@
 """`cpal export` and `cpal predict`: the files that leave a project."""
 
 import csv
+import hashlib
 import io
 import re
 import shutil
@@ -36,7 +37,7 @@ def export(
 ) -> str:
     require(max_error is not None or not (on_average or commonest), "That option needs --max-error.")
     state, root = State.read(project), project.images() if folders else project.find_images()
-    _check_target(out, root, EXPORT_COLUMNS)
+    _check_target(project, out)
     if folders:
         require_outside(folders, root)
         require(not folders.exists() or not any(folders.iterdir()), f"{folders} is not empty. Choose a new folder.")
@@ -50,7 +51,7 @@ def export(
         else:
             disputed = sorted({each for each in state.said.get(item, {}).values() if each})
             rows.append((path, "", "none", _listed(names[each] for each in verdict.likeliest.get(item, disputed))))
-    _write(out, [EXPORT_COLUMNS, *rows])
+    _write(project, out, [EXPORT_COLUMNS, *rows])
     if folders and root:
         for path, name, _, _ in progress([row for row in rows if row[1]], "Copying"):
             (target := folders / folder_name(name) / path).parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +78,7 @@ def predict(project: Project, folder: Path, out: Path, epsilon: float) -> str:
     require(folder.is_dir(), f"{folder} is not a folder. Give the folder of the new images.")
     state = State.read(project)
     require_outside(out, folder)
-    _check_target(out, project.find_images(), PREDICT_COLUMNS)
+    _check_target(project, out)
     require(
         len(set(state.training.values())) >= 2, f"A model needs labels of two classes. Run: {project.command('next')}"
     )
@@ -93,6 +94,7 @@ def predict(project: Project, folder: Path, out: Path, epsilon: float) -> str:
     sets, words = _sets(project, state, classifier, outputs, epsilon)
     top = [names[i] for i in outputs.argmax(1).tolist()]
     _write(
+        project,
         out,
         [PREDICT_COLUMNS, *((path, name, "model", each) for path, name, each in zip(features, top, sets, strict=True))],
     )
@@ -139,16 +141,20 @@ def _listed(names: Iterable[str]) -> str:
     return text.getvalue()
 
 
-def _check_target(out: Path, images: Path | None, columns: Sequence[str]) -> None:
-    """Only an earlier file of the same kind is replaced: any other may hold somebody's work."""
-    require_outside(out, images)
+def _check_target(project: Project, out: Path) -> None:
+    """Only an untouched earlier output is replaced: any other file may hold somebody's work."""
+    require_outside(out, project.find_images())
     require(not out.is_dir(), f"{out} is a folder. Give the name of a CSV file.")
-    if out.exists():
+    if out.exists() and out.stat().st_size:
         with out.open("rb") as file:
-            header = file.readline(200).strip()
-        require(header in (b"", ",".join(columns).encode()), f"{out} holds something else. Choose another name.")
+            own = project.rows(
+                "SELECT 1 FROM outputs WHERE sha256 = ?", hashlib.file_digest(file, "sha256").hexdigest()
+            )
+        require(own, f"{out} holds something else, or has been edited. Choose another name, or delete it.")
 
 
-def _write(out: Path, rows: Iterable[Sequence[str]]) -> None:
+def _write(project: Project, out: Path, rows: Iterable[Sequence[str]]) -> None:
+    content = csv_text(rows).encode()
+    project.rows("INSERT OR IGNORE INTO outputs VALUES (?)", hashlib.sha256(content).hexdigest())
     with atomic(out) as scratch:
-        scratch.write_bytes(csv_text(rows).encode())
+        scratch.write_bytes(content)

@@ -39,6 +39,7 @@ CREATE TABLE questions (
     batch INTEGER NOT NULL REFERENCES batches, position INTEGER NOT NULL, item INTEGER NOT NULL REFERENCES items,
     suggestion INTEGER REFERENCES classes, PRIMARY KEY (batch, position));
 CREATE TABLE written (path TEXT PRIMARY KEY, sha256 TEXT NOT NULL);
+CREATE TABLE outputs (sha256 TEXT PRIMARY KEY);
 CREATE TABLE audits (
     attempt INTEGER PRIMARY KEY, batch INTEGER NOT NULL REFERENCES batches, state TEXT NOT NULL,
     average_error REAL, time TEXT DEFAULT CURRENT_TIMESTAMP);

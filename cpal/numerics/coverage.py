@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import row_blocks
+from cpal.progress import progress
 
 Kernel = Callable[[Tensor], Tensor]
 """From squared distances, which it may overwrite, to similarities that fall with distance."""
@@ -15,7 +16,7 @@ SIDE = 1024
 
 
 def greedy_coverage(
-    points: Tensor, weights: Tensor, chosen: Tensor, kernel: Kernel, rng: torch.Generator
+    points: Tensor, weights: Tensor, chosen: Tensor, kernel: Kernel, rng: torch.Generator, sampled: float = 1.0
 ) -> Iterator[tuple[int, float]]:
     """Each next row that adds most to `sum_j weights_j max_chosen kernel(chosen, j)`, and what it adds.
 
@@ -24,20 +25,21 @@ def greedy_coverage(
     Args:
         points: (n, d), of unit length or centred.
         weights: (n,) how much each point counts.
-        chosen: (n,) bool, the points that already cover others.
+        chosen: (k, d) other points, which already cover some.
+        sampled: the points' share of a population. Each stands for many when others cover it, but not for itself.
     """
     order = torch.randperm(len(points), generator=rng).to(points.device)  # so that ties go by the seed
-    points, weights, chosen = points[order], weights[order].to(points), chosen[order]
+    points, weights = points[order], weights[order].to(points)
     # With two more columns, a single product gives squared distances.
     norms, ones = points.square().sum(1, keepdim=True), points.new_ones(len(points), 1)
     left, right = torch.cat([points, norms, ones], 1), torch.cat([-2 * points, ones, norms], 1)
     covered = torch.zeros_like(weights)
-    if chosen.any():
-        covered = kernel(nearest_neighbours(points, points[chosen], 1)[0][:, 0])
+    if len(chosen):
+        covered = kernel(nearest_neighbours(points, chosen, 1)[0][:, 0])
 
-    gains = torch.zeros_like(weights, dtype=torch.float64).masked_fill_(chosen, -torch.inf)
+    gains = torch.zeros_like(weights, dtype=torch.float64)
     tiles = row_blocks(len(points), 1, 8 * SIDE if points.is_cuda else SIDE // 2)
-    for i, rows in enumerate(tiles):
+    for i, rows in enumerate(progress(tiles, "Measuring coverage")):
         for columns in tiles[i:]:  # the kernel is symmetric, so a tile serves its mirror image too
             tile = kernel(left[rows] @ right[columns].T)
             if columns != rows:
@@ -45,8 +47,8 @@ def greedy_coverage(
             gains[columns] += weights[rows] @ tile.clamp_(min=covered[rows, None])
     gains -= weights.double() @ covered.double()
 
-    for _ in range(int((~chosen).sum())):
-        pick = int(gains.argmax())
+    for _ in range(len(points)):
+        pick = int((gains - (1 - sampled) * weights * (1 - covered)).argmax())
         yield int(order[pick]), float(gains[pick])
         gains[pick] = -torch.inf
         reached = kernel(right @ left[pick])

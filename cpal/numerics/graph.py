@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cpal.numerics.kernels import LARGEST_BURST, burst_radius, evenly
-from cpal.numerics.neighbours import nearest_neighbours
+from cpal.numerics.neighbours import nearest_neighbours, self_first
 
 NEIGHBOURS = 7
 BURST_GAP = 4.0
@@ -117,6 +117,4 @@ def _edge_weights(distances: Tensor) -> Tensor:
 
 def _nearest_others(points: Tensor, k: int) -> tuple[Tensor, Tensor]:
     distances, rows = nearest_neighbours(points, points, k + 1)
-    # Among copies an item need not come first in its own list.
-    own = torch.arange(len(points), device=points.device)[:, None]
-    return distances[:, 1:], torch.where(rows[:, 1:] == own, rows[:, :1], rows[:, 1:])
+    return distances[:, 1:], self_first(rows, torch.arange(len(points), device=points.device))[:, 1:]

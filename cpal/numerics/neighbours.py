@@ -36,6 +36,15 @@ def nearest_neighbours(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor,
     return distances, rows
 
 
+def self_first(rows: Tensor, own: Tensor) -> Tensor:
+    """Neighbour lists that start with their own item, which a copy of it may have displaced.
+
+    >>> self_first(torch.tensor([[4, 7, 2]]), torch.tensor([7]))
+    tensor([[7, 4, 2]])
+    """
+    return torch.cat([own[:, None], torch.where(rows[:, 1:] == own[:, None], rows[:, :1], rows[:, 1:])], dim=1)
+
+
 def _largest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`topk` of each row. The k largest lie in the k groups with the largest maxima, and maxima are far cheaper."""
     m, n = values.shape

@@ -86,18 +86,20 @@ class ProbCover(Bounded):
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         delta = pure_radius(pool.everything, pool.outputs.shape[1], rng) if self.delta == "auto" else self.delta
-        weights, chosen = pool.embeddings.new_ones(len(pool.everything)), _is_labelled(pool)
-        picks: list[int] = []
+        points, picks = pool.embeddings, pool.ids[:0]
         while len(picks) < size:
-            steps = greedy_coverage(pool.everything, weights, chosen, _ball(delta), rng)
+            left = torch.ones_like(pool.ids, dtype=torch.bool).index_fill_(0, picks, False).nonzero()[:, 0]
+            chosen = torch.cat([pool.labelled_embeddings, points[picks]])
+            steps = greedy_coverage(points[left], points.new_ones(len(left)), chosen, _ball(delta), rng)
             # Once the balls are tiny only copies are left, and any will do.
-            picks += _first(takewhile(lambda step: step[1] > 0.5, steps) if delta > 0.01 else steps, size - len(picks))
-            chosen[picks], delta = True, delta / 2
+            steps = takewhile(lambda step: step[1] > 0.5, steps) if delta > 0.01 else steps
+            picks, delta = torch.cat([picks, left[_first(steps, size - len(picks))]]), delta / 2
         return pool.ids[picks]
 
 
 def pure_radius(points: Tensor, classes: int, rng: torch.Generator) -> float:
     """A multiple of 0.05, from a sample of the balls."""
+    points = points[evenly(len(points), 16 * SAMPLE, points.device)]
     clusters = kmeans(points, min(classes, len(points)), rng, max_steps=20)[1]
     rows = evenly(len(points), SAMPLE, points.device)
     distances = torch.cdist(points[rows], points).masked_fill_(clusters[rows, None] == clusters, torch.inf)
@@ -112,17 +114,12 @@ def _herd(pool: Pool, weights: Tensor, width: float, size: int, rng: torch.Gener
     def kernel(distances: Tensor) -> Tensor:
         return distances.div_(-width).clamp_(NEGLIGIBLE_EXPONENT, 0).exp_()
 
-    # Labelled items are fully covered, so their weight does not matter.
-    weights = torch.nn.functional.pad(weights, (0, len(pool.labelled_features)))
-    return pool.ids[_first(greedy_coverage(pool.everything, weights, _is_labelled(pool), kernel, rng), size)]
+    steps = greedy_coverage(pool.embeddings, weights, pool.labelled_embeddings, kernel, rng, pool.share)
+    return pool.ids[_first(steps, size)]
 
 
 def _first(steps: Iterable[tuple[int, float]], size: int) -> list[int]:
     return [row for row, _ in progress(islice(steps, size), "Choosing", total=size)]
-
-
-def _is_labelled(pool: Pool) -> Tensor:
-    return torch.arange(len(pool.everything), device=pool.ids.device) >= len(pool)
 
 
 def _labelled_width(points: Tensor) -> float:

@@ -16,11 +16,11 @@ from cpal.numerics.box_qp import Solver, solve_box_qp
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation, squared_distances
 from cpal.numerics.qp_methods import Problem
 from cpal.numerics.qpth_backend import require_qpth
-from cpal.numerics.tensors import Array, as_finite, rank
-from cpal.progress import say_once
+from cpal.numerics.tensors import Array, as_finite, rank, row_blocks
+from cpal.progress import progress, say_once
 from cpal.strategies.bounded import PAIRWISE_ITEMS
 from cpal.strategies.neighbourhoods import Neighbourhoods
-from cpal.strategies.pool import Pool
+from cpal.strategies.pool import DENSE_LIMIT, Pool
 
 WEIGHT_DECIMALS = 6
 """Weights that agree to this many places tie, so that solver noise does not order a batch."""
@@ -63,7 +63,7 @@ class CpalLr:
         require(0 < self.eta_scale < math.inf, f"eta_scale must be above 0, got {self.eta_scale}.")
         require(0 <= self.lam < math.inf, f"lam must be 0 or more, got {self.lam}.")
         require_positive(self, "k", "working_set")
-        require(self.exact_up_to <= 20_000, "exact_up_to must be at most 20000, where each matrix takes 3.2 GB.")
+        require(self.exact_up_to <= DENSE_LIMIT, f"exact_up_to must be at most {DENSE_LIMIT}, got {self.exact_up_to}.")
         if self.solver == "qpth":
             require_qpth()
 
@@ -102,7 +102,11 @@ def solve_together(pool: Pool, settings: Sequence[CpalLr]) -> None:
 def regression_terms(distances: Tensor, uncertainty: Tensor, etas: Sequence[float]) -> tuple[Tensor, Tensor]:
     """The Hessians `QQ` (etas, 1, n, n) and linear terms `Qy` (etas, 1, n) of Eq. 6, without the penalty."""
     kernels = gaussian_kernel(distances, distances.new_tensor(etas)[:, None, None, None])
-    return kernels @ kernels, kernels @ uncertainty
+    hessians = torch.empty_like(kernels)
+    for rows in progress(row_blocks(len(distances), 1, 1024), "Eq. 6"):  # symmetric, so half of the products will do
+        band = kernels[..., rows, :] @ kernels[..., rows.start :]
+        hessians[..., rows.start :, rows], hessians[..., rows, rows.start :] = band.mT, band
+    return hessians, kernels @ uncertainty
 
 
 def _solve_exactly(distances: Tensor, targets: Tensor, is_copy: Tensor, cells: Sequence[CpalLr]) -> list[Solution]:

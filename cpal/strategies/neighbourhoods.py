@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.numerics.kernels import SAMPLED_ROWS, auto_eta, evenly, gaussian_kernel
-from cpal.numerics.neighbours import nearest_neighbours
+from cpal.numerics.neighbours import nearest_neighbours, self_first
 from cpal.numerics.qp_methods import Problem, projected_gradient
 from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
@@ -34,10 +34,7 @@ class Neighbourhoods:
     def of(points: Tensor, listed: Tensor, k: int) -> "Neighbourhoods":
         sample = evenly(len(points), 8 * SAMPLED_ROWS, points.device)
         close, rows = nearest_neighbours(points[torch.cat([listed, sample])], points, max(MEMBERS, k + 1))
-        sums, rows = close[:, 1 : k + 1].sum(1), rows[: len(listed), :MEMBERS]
-        # Among copies an item need not come first in its own list.
-        members = torch.where(rows == listed[:, None], rows[:, :1], rows)
-        members[:, 0] = listed
+        sums, members = close[:, 1 : k + 1].sum(1), self_first(rows[: len(listed), :MEMBERS], listed)
         distances = points.new_empty(*members.shape, members.shape[1])
         for block in row_blocks(len(listed), members.shape[1] * points.shape[1]):
             offsets = (

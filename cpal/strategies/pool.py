@@ -13,12 +13,16 @@ from cpal.conformal.calibration import calibrate
 from cpal.conformal.outputs import are_probabilities, fit_temperature
 from cpal.conformal.pvalues import uncertainty
 from cpal.conformal.scores import Score, margin
+from cpal.errors import require
 from cpal.numerics.kernels import evenly, gaussian_kernel, nearest, squared_distances
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import unit_length
 from cpal.strategies.head import Head
 
 T = TypeVar("T")
+
+DENSE_LIMIT = 20_000
+"""The most items that a user can ask an item-by-item matrix for: 3.2 GB."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,8 @@ class Pool:
     passes: Tensor | None = None
     """(passes, m, classes) logits of the model's own stochastic passes."""
     normalise: bool = True
+    share: float = 1.0
+    """Of the whole pool, if this is a subset."""
     memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -56,7 +62,8 @@ class Pool:
     def subset(self, positions: Tensor) -> "Pool":
         """The same view of some of the items."""
         parts: dict[str, Any] = {name: getattr(self, name)[positions] for name in ("ids", "outputs", "features")}
-        return replace(self, **parts, passes=None if self.passes is None else self.passes[:, positions], memo={})
+        parts["passes"] = None if self.passes is None else self.passes[:, positions]
+        return replace(self, **parts, share=self.share * len(positions) / len(self), memo={})
 
     @cached_property
     def embeddings(self) -> Tensor:
@@ -113,6 +120,10 @@ class Pool:
     @cached_property
     def distances(self) -> Tensor:
         """(m, m) squared distances between the embeddings. Take a `subset` of a large pool first."""
+        require(
+            len(self) <= DENSE_LIMIT,
+            f"Distances between all items need a pool or working_set of at most {DENSE_LIMIT}.",
+        )
         return squared_distances(self.embeddings)
 
     @cached_property

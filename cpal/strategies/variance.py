@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cpal.errors import require, require_positive
+from cpal.errors import require
 from cpal.numerics.graph import Graph
 from cpal.numerics.kernels import evenly
 from cpal.numerics.views import View
 from cpal.progress import progress, say_once
 from cpal.strategies.bounded import Pairwise
-from cpal.strategies.pool import Pool, rank_share
+from cpal.strategies.pool import DENSE_LIMIT, Pool, rank_share
 
 MOST_LABELLED = 5000
 
@@ -50,7 +50,7 @@ class Variance(Pairwise):
     needs_model = False
 
     def __post_init__(self) -> None:
-        require_positive(self, "working_set")
+        require(0 < self.working_set <= DENSE_LIMIT, f"working_set must be from 1 to {DENSE_LIMIT}.")
         require(self.power >= 0, f"power must be 0 or more, got {self.power}.")
         require(self.noise >= 1e-3, f"noise must be at least 0.001, got {self.noise}.")
 

@@ -110,6 +110,11 @@ def test_export_overwrites_nobodys_work(trained):
             trained("export", target)
     with pytest.raises(InputError, match="not empty"):
         trained.export("--folders", trained.project)
+    trained.export()
+    with (trained.root / "out.csv").open("a") as file:
+        file.write("a note")
+    with pytest.raises(InputError, match="edited"):
+        trained.export()
 
 
 def test_predict_gives_sets_only_from_a_reserved_sample(desk):

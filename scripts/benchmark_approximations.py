@@ -1,0 +1,141 @@
+"""What does each approximate path lose against the exact one?
+
+    python scripts/benchmark_approximations.py FASHION_MNIST_FOLDER
+
+The pool is 20,000 images as pixels. Working sets and the batch shrink by 50, so that they are the same
+share of the pool as with 1000 picks from a million. Each seed draws 200 labels from 1000 other images,
+and a logistic head is tested after the batch. The exact paths need some 14 GB.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from feature_sets import fashion
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
+from cpal import loop
+from cpal.experiment.statistics import estimate
+from cpal.learners.base import Fit
+from cpal.learners.graph import GraphLearner
+from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation
+from cpal.numerics.tensors import generator, unit_length
+from cpal.strategies import STRATEGIES, Pool, make_strategy
+from cpal.strategies.variance import Prior
+
+POOL, OTHERS, LABELS, BATCH, COARSER, SEEDS = 20_000, 1000, 200, 20, 50, 10
+
+
+class Trials:
+    def __init__(self, folder: Path) -> None:
+        (pixels, self.labels), (test, self.test_labels) = (
+            [torch.tensor(each).reshape(len(each), -1).squeeze(1).long() for each in fashion(folder, part, count)]
+            for part, count in (("train", POOL + OTHERS), ("t10k", 10_000))
+        )
+        mean = pixels[:POOL].float().mean(0)
+        self.points, self.test = unit_length(pixels - mean), unit_length(test - mean)
+        self.known = [
+            POOL + torch.randperm(OTHERS, generator=generator(seed, "labels"))[:LABELS] for seed in range(SEEDS)
+        ]
+        self.outputs = [torch.tensor(self.head(rows).predict_proba(self.points[:POOL])) for rows in self.known]
+
+    def head(self, rows: Tensor) -> LogisticRegression:
+        return LogisticRegression(C=100, max_iter=1000).fit(self.points[rows], self.labels[rows])
+
+    def accuracy(self, seed: int, picks: Tensor) -> float:
+        return self.head(torch.cat([self.known[seed], picks])).score(self.test, self.test_labels)
+
+    def pool(self, seed: int) -> Pool:
+        return Pool(torch.arange(POOL), self.outputs[seed], self.points[:POOL], self.points[self.known[seed]])
+
+    def gap(self, exact: Tensor, picks: Tensor) -> float:
+        """The mean distance from an exact pick to the nearest of the other picks."""
+        return float(torch.cdist(self.points[exact], self.points[picks]).amin(1).mean())
+
+
+def exact_cpal_lr(trials: Trials) -> list[Tensor]:
+    """Eq. 6 on the whole Q by accelerated projected gradient, for all seeds at once; QQ would take too long."""
+    distances = trials.pool(0).distances
+    penalty, kernel = (
+        0.3 * isolation(distances, 10).float().square(),
+        gaussian_kernel(distances.float(), auto_eta(distances)),
+    )
+    targets = torch.stack([trials.pool(seed).uncertainty.float() for seed in range(SEEDS)])
+    step = 1 / (kernel @ kernel.sum(1) + penalty)
+    weights = ahead = torch.zeros_like(targets)
+    for age in range(60):
+        moved = (ahead - step * ((ahead @ kernel - targets) @ kernel + penalty * ahead)).clamp(0, 1)
+        weights, ahead = moved, moved + age / (age + 3) * (moved - weights)
+    return list(weights.topk(BATCH, dim=1).indices)
+
+
+def exact_picks(name: str, trials: Trials) -> list[Tensor]:
+    """The pool is the same for all seeds, so its large matrices are built once."""
+    if name == "cpal_lr":
+        return exact_cpal_lr(trials)
+    shared, picks = {}, []
+    whole = Prior.of(trials.points[:POOL], trials.points[POOL:]) if name == "variance" else None
+    for seed in range(SEEDS):
+        pool = trials.pool(seed)
+        vars(pool).update(shared)
+        if whole:
+            pool.memo[Prior] = replace(whole, labelled_rows=trials.known[seed])
+        picks.append(loop.choose(pool, [make_strategy(name, working_set=POOL)], BATCH, seed)[0].ids)
+        shared = {
+            key: value for key, value in vars(pool).items() if key == ("kernel" if name == "gbmal" else "distances")
+        }
+    return picks
+
+
+def compare(name: str, trials: Trials, chosen: Callable[..., list[Tensor]]) -> str:
+    size = make_strategy(name).working_set // COARSER
+    coarse = chosen(name, working_set=size, **({"exact_up_to": 0} if name == "cpal_lr" else {}))
+    exact = exact_picks(name, trials)
+    loss = estimate([trials.accuracy(s, coarse[s]) - trials.accuracy(s, exact[s]) for s in range(SEEDS)])
+    cells = [name, str(size), loss.percent("+")]
+    for others in (coarse, chosen("margin")):
+        common = sum(int(torch.isin(a, b).sum()) for a, b in zip(exact, others, strict=True)) / BATCH / SEEDS
+        cells.append(f"{sum(map(trials.gap, exact, others)) / SEEDS:.2f}, {common:.0%}")
+    return " | ".join(cells)
+
+
+def compare_graphs(trials: Trials) -> None:
+    def accuracies(size: int) -> Tensor:
+        fits = [Fit(rows, trials.labels[rows], 0, torch.arange(POOL)) for rows in trials.known]
+        models = GraphLearner(size).fit(trials.points, 10, fits)
+        return torch.stack(
+            [(m.predict(trials.test).outputs.argmax(1) == trials.test_labels).double().mean() for m in models]
+        )
+
+    exact, usual = accuracies(POOL), GraphLearner().working_set
+    for size in (usual // COARSER, usual):
+        loss = estimate((accuracies(size) - exact).tolist()).percent("+")
+        print(f"graph learner | {size} | {loss} | of {exact.mean():.1%} |", flush=True)
+
+
+def main() -> None:
+    bounded = [name for name, kind in STRATEGIES.items() if "working_set" in {each.name for each in fields(kind)}]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("fashion", type=Path)
+    parser.add_argument("--only", nargs="+", default=[*bounded, "graph"])
+    arguments = parser.parse_args()
+    trials = Trials(arguments.fashion)
+
+    @cache
+    def chosen(name: str, **settings: int) -> list[Tensor]:
+        return [loop.choose(trials.pool(s), [make_strategy(name, **settings)], BATCH, s)[0].ids for s in range(SEEDS)]
+
+    print("Path | Working set | Accuracy minus the exact path's | Distance to its picks, shared | The same for margin")
+    for name in arguments.only:
+        if name == "graph":
+            compare_graphs(trials)
+        else:
+            print(compare(name, trials, chosen), flush=True)
+
+
+if __name__ == "__main__":
+    main()
