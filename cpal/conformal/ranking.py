@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from cpal.numerics.tensors import rank, row_blocks
+from cpal.numerics.discriminant import discriminant
+from cpal.numerics.tensors import rank
 
 
 def surest_first(probabilities: Tensor, points: Tensor, rng: torch.Generator) -> Tensor:
@@ -19,17 +20,7 @@ def surest_first(probabilities: Tensor, points: Tensor, rng: torch.Generator) ->
     counts = groups.bincount()
     keys = [-doubt * (groups.bincount(doubt) / counts)[groups]]
     if len(counts) > 1:
-        keys.append(_discriminant_margins(points, groups, counts))
+        weights, biases = discriminant(points, groups, len(counts))
+        scores = points @ weights + biases
+        keys.append(scores.gather(1, groups[:, None])[:, 0] - scores.scatter(1, groups[:, None], -torch.inf).amax(1))
     return rank(torch.stack([key.argsort(stable=True).argsort() for key in keys]).sum(0), rng=rng)
-
-
-def _discriminant_margins(points: Tensor, groups: Tensor, counts: Tensor) -> Tensor:
-    means = points.new_zeros(len(counts), points.shape[1]).index_add_(0, groups, points) / counts[:, None]
-    scatter = points.new_zeros(points.shape[1], points.shape[1], dtype=torch.float64)
-    for rows in row_blocks(*points.shape):
-        offsets = points[rows] - means[groups[rows]]
-        scatter += offsets.T @ offsets
-    scatter.diagonal().add_(scatter.diagonal().mean() + 1e-9)
-    weights = torch.linalg.solve(scatter, means.T.double()).to(points)
-    scores = points @ weights - (means * weights.T).sum(1) / 2
-    return scores.gather(1, groups[:, None])[:, 0] - scores.scatter(1, groups[:, None], -torch.inf).amax(1)

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cpal.conformal.scores import margin
 from cpal.errors import require
 from cpal.learners.base import Fit, Prediction, as_vectors
 from cpal.learners.mixture import left_out_scores, mixture_weights, ridge_factor, softmax_scale
 from cpal.learners.spaces import Geometry, Space
+from cpal.numerics.discriminant import discriminant
 from cpal.numerics.graph import Links, similarity
 from cpal.numerics.tensors import generator, row_blocks
 from cpal.numerics.views import View
@@ -24,6 +26,9 @@ LOG_PRIOR = ((0, 0, 2), (0, 0, 2), (0, 0, 0))
 JUDGING_LABELS = 1000
 """The kernels are weighed on at most so many labels, and then fitted to all."""
 MOST_LABELS = 10_000
+SELF_TAUGHT = 0.2
+"""The weight of a discriminant that is fitted to the model's own predictions for the pool."""
+WIDEST_DISCRIMINANT = 2049
 CACHE_BYTES = 2**31
 
 
@@ -37,9 +42,10 @@ class Part:
     """The labelled items' points."""
     coefficients: Tensor
 
-    def scores(self, points: Tensor, links: Links) -> Tensor:
+    def scores(self, points: Tensor, links: Links | None) -> Tensor:
+        """Without links, the points are the nodes themselves."""
         near = similarity(points, self.anchors, self.space.width)
-        return torch.addmm(links.mean(self.node_scores), near, self.coefficients)
+        return torch.addmm(links.mean(self.node_scores) if links else self.node_scores, near, self.coefficients)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +57,8 @@ class GraphModel:
     seen: Tensor
     """(classes,) bool"""
     graph_share: float
+    linear: tuple[Tensor, Tensor, float] | None
+    """The discriminant's weights and biases in the weightiest view, and a factor for the sum."""
 
     def predict(self, inputs: Tensor) -> Prediction:
         """Probabilities, and the weightiest view's points."""
@@ -61,6 +69,9 @@ class GraphModel:
         for rows in progress(blocks, "Predicting"):
             placed = [place(part.space, as_vectors(inputs[rows]).to(points.device)) for part in self.parts]
             logits = torch.stack([part.scores(*each) for part, each in zip(self.parts, placed, strict=True)]).sum(0)
+            if self.linear:
+                weights, biases, factor = self.linear
+                logits = (logits + biases).addmm_(placed[0][0], weights).mul_(factor)
             # A class without labels stays possible, but is never the likeliest.
             outputs[rows] = torch.where(self.seen, logits, logits.amin(1, keepdim=True) - 1).double().softmax(1)
             points[rows] = placed[0][0]
@@ -72,13 +83,13 @@ class GraphModel:
             | {"space": {"view": asdict(part.space.view), "nodes": part.space.nodes, "width": part.space.width}}
             for part in self.parts
         ]
-        return {"kind": "graph", "parts": parts, "seen": self.seen, "graph_share": self.graph_share}
+        return vars(self) | {"kind": "graph", "parts": parts}
 
     @staticmethod
     def restore(state: Record) -> "GraphModel":
         spaces = [Space(**part["space"] | {"view": View(**part["space"]["view"])}) for part in state["parts"]]
         parts = [Part(**part | {"space": space}) for part, space in zip(state["parts"], spaces, strict=True)]
-        return GraphModel(parts, state["seen"], state["graph_share"])
+        return GraphModel(parts, state["seen"], state["graph_share"], state["linear"])
 
 
 @dataclass(frozen=True)
@@ -136,4 +147,19 @@ def _fit(geometry: Geometry, features: Tensor, labels: Tensor, classes: int) -> 
         points, links = placed[view]
         node_scores = links.mean(geometry.graphs[view].far_kernel).T @ on_far.float()
         parts.append(Part(geometry.spaces[view], node_scores, points, on_near.float()))
-    return GraphModel(parts, targets.any(0), float(weights.sum(0) @ targets.new_tensor(SHARES)))
+    seen, share = targets.any(0), float(weights.sum(0) @ targets.new_tensor(SHARES))
+    return GraphModel(parts, seen, share, _self_taught(geometry, parts, seen))
+
+
+def _self_taught(geometry: Geometry, parts: list[Part], seen: Tensor) -> tuple[Tensor, Tensor, float] | None:
+    """Whole classes have a shape that a few labels do not show, but thousands of mostly right predictions do."""
+    graphs = [geometry.graphs[geometry.spaces.index(part.space)] for part in parts]
+    if graphs[0].nodes.shape[1] > WIDEST_DISCRIMINANT:
+        return None
+    scores = [part.scores(graph.nodes, None)[graph.node_of] for part, graph in zip(parts, graphs, strict=True)]
+    logits, points = torch.stack(scores).sum(0), graphs[0].nodes[graphs[0].node_of]
+    guesses = logits.masked_fill(~seen, -torch.inf).argmax(1)
+    weights, biases = (SELF_TAUGHT * each for each in discriminant(points, guesses, len(seen)))
+    # Agreeing with itself is no evidence, so the model stays as sure as it was.
+    before, after = (margin(each).median() + 1e-6 for each in (logits, logits + points @ weights + biases))
+    return weights, biases, float(before / after)
