@@ -7,24 +7,21 @@ Fashion-MNIST's own, and a seeded quarter of each other data set.
 """
 
 import argparse
-import gzip
 from pathlib import Path
 
 import numpy as np
 import torch
 from sklearn.datasets import load_digits
 
-from cpal.data import caltech, yaleb
+from cpal.data import caltech, torchvision_data, yaleb
 from cpal.data.backbone import Backbone
 
 
 def fashion(folder: Path, part: str, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first images and labels of the four files that Debian's dataset-fashion-mnist installs."""
-    images, labels = (
-        np.frombuffer(gzip.decompress((folder / f"{part}-{kind}-ubyte.gz").read_bytes()), np.uint8, offset=header)
-        for kind, header in (("images-idx3", 16), ("labels-idx1", 8))
-    )
-    return images.reshape(-1, 1, 28, 28)[:count], labels[:count]
+    """The first images and labels of "train" or "t10k", as Debian's dataset-fashion-mnist has them."""
+    data = torchvision_data("FashionMNIST", str(folder))
+    rows = (data.is_test == (part == "t10k")).nonzero()[:count, 0]
+    return data.inputs[rows].numpy(), data.labels[rows].numpy()
 
 
 def save(path: Path, features: np.ndarray, labels: np.ndarray, is_test: np.ndarray | None = None) -> None:

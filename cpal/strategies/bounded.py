@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require, require_positive
+from cpal.numerics.tensors import rank
 from cpal.progress import say_once
 from cpal.strategies.pool import Pool
 
@@ -33,16 +34,22 @@ class Bounded(Pairwise):
     def __post_init__(self) -> None:
         require_positive(self, "working_set")
 
-    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+    def room(self, pool: Pool, size: int) -> int | None:
+        """The working set's size, or None if the whole pool fits."""
         count = max(self.working_set, 2 * size)
-        if len(pool) > count:
-            say_once(f"{type(self).__name__} is approximate here: it chooses among {count} of the pool's items.")
-            pool = pool.subset(self.narrow(pool, count, rng))
+        if len(pool) <= count:
+            return None
+        say_once(f"{type(self).__name__} is approximate here: it chooses among {count} of the pool's items.")
+        return count
+
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        if count := self.room(pool, size):
+            pool = pool.subset(rank(self.promise(pool, size), rng=rng)[:count])
         return self.select_among(pool, min(size, len(pool)), rng)
 
-    def narrow(self, pool: Pool, count: int, rng: torch.Generator) -> Tensor:
-        """The positions of the working set: by default a uniform sample."""
-        return torch.randperm(len(pool), generator=rng)[:count].to(pool.ids.device)
+    def promise(self, pool: Pool, size: int) -> Tensor:
+        """(m,) the working set takes the largest. By default all tie, which gives a uniform sample."""
+        return torch.zeros_like(pool.ids)
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         """`size` of the pool's ids; the pool has at least that many."""

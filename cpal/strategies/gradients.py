@@ -6,11 +6,16 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require_positive
+from cpal.numerics.kernels import evenly
 from cpal.numerics.kmeans import spread_draws
-from cpal.numerics.tensors import rank
+from cpal.numerics.tensors import rank, row_blocks
+from cpal.numerics.views import principal_axes
 from cpal.progress import progress
 from cpal.strategies.bounded import Bounded, Pairwise
 from cpal.strategies.pool import Pool
+
+WIDEST = 2048
+"""BAIT takes wider embeddings by so many principal axes."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +60,16 @@ class Bait(Bounded):
         super().__post_init__()
         require_positive(self, "lam")
 
-    def narrow(self, pool: Pool, count: int, rng: torch.Generator) -> Tensor:
-        return rank(_variances(pool.probabilities), rng=rng)[:count]
-
-    def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        vectors, inverse, fisher = self._terms(pool, size := min(size, len(pool)))
         order = torch.randperm(len(pool), generator=rng).to(pool.ids.device)  # so that ties go by the seed
-        design, picks = self.design(pool.subset(order), size), []
-        taken = torch.zeros(len(pool), dtype=torch.bool, device=order.device)
-        for _ in progress(range(min(2 * size, len(pool))), "Choosing"):
+        if count := self.room(pool, size):
+            blocks = progress(row_blocks(*vectors.shape), "Shortlisting")
+            falls = [Design(vectors[rows], inverse.float(), fisher.float()).falls(1) for rows in blocks]
+            order = rank(torch.cat(falls), rng=rng)[:count]
+        design, picks = Design(vectors[order].double(), inverse, fisher), []
+        taken = torch.zeros_like(order, dtype=torch.bool)
+        for _ in progress(range(min(2 * size, len(order))), "Choosing"):
             picks.append(pick := int(design.falls(1).masked_fill_(taken, -torch.inf).argmax()))
             taken[pick] = True
             design.change(pick, 1)
@@ -72,18 +79,21 @@ class Bait(Bounded):
             design.change(drop, -1)
         return pool.ids[order[picks][kept]]
 
-    def design(self, pool: Pool, size: int) -> "Design":
-        known = pool.head(pool.labelled_features).double().softmax(1) if len(pool.labelled_features) else None
-        variances = _variances(pool.probabilities if known is None else torch.cat([pool.probabilities, known]))
-        points = pool.everything.double()
-        ridge = self.lam * points.square().mean().clamp(min=1e-30)
-        if points.shape[1] > len(points):  # only the span of the items matters
-            points = torch.linalg.qr(points.T, mode="r")[1].T
-        points = points * variances.sqrt()[:, None]
-        vectors, labelled = (points / (len(pool.labelled_features) + size) ** 0.5).tensor_split([len(pool)])
+    def _terms(self, pool: Pool, size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The vectors whose outer products would enter M, the inverse of M, and F."""
+        points, share = pool.everything, 1 / (len(pool.labelled_features) + size)
+        ridge = self.lam * points.norm().square().clamp(min=1e-12) / points.numel()
+        if points.shape[1] > WIDEST:
+            points = points @ principal_axes(points[evenly(len(points), WIDEST, points.device)], WIDEST)[1]
+        top = torch.cat([pool.probabilities.amax(1), pool.head(pool.labelled_features).softmax(1).amax(1)])
+        vectors = points * (share * top * (1 - top)).clamp(min=1e-20).sqrt().to(points)[:, None]
+        labelled = vectors[len(pool) :].double()
         information = labelled.T @ labelled
         information.diagonal().add_(ridge)
-        return Design(vectors, information.inverse(), points.T @ points / len(points))
+        fisher = torch.zeros_like(information)
+        for rows in row_blocks(*vectors.shape):
+            fisher += vectors[rows].T @ vectors[rows]
+        return vectors[: len(pool)], information.inverse(), fisher / (share * len(points))
 
 
 class Design:
@@ -108,8 +118,3 @@ class Design:
         self.benefit = self.benefit - step * overlap * (2 * cross - step * overlap * (solved @ pulled))
         self.leverage = self.leverage - step * overlap.square()
         self.inverse = torch.addr(self.inverse, solved * step, solved, alpha=-1)
-
-
-def _variances(probabilities: Tensor) -> Tensor:
-    top = probabilities.amax(1).clamp(max=1)
-    return top * (1 - top)

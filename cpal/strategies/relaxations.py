@@ -6,22 +6,20 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.numerics.tensors import rank
+from cpal.numerics.kernels import evenly
+from cpal.numerics.tensors import rank, row_blocks
 from cpal.progress import progress
 from cpal.strategies.bounded import Bounded
 from cpal.strategies.pool import Pool
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ByEntropy(Bounded):
+class _Dense(Bounded):
     working_set: int = 8000
-
-    def narrow(self, pool: Pool, count: int, rng: torch.Generator) -> Tensor:
-        return rank(pool.entropy, rng=rng)[:count]
 
 
 @dataclass(frozen=True)
-class Gbmal(_ByEntropy):
+class Gbmal(_Dense):
     """A stand-in for generalised batch mode: maximise `entropy'w - lam w'Kw / 2` with `sum(w) = size`."""
 
     lam: float = 1.0
@@ -34,6 +32,9 @@ class Gbmal(_ByEntropy):
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         weights = self.weights(pool, min(size, len(pool))).round(decimals=9)
         return pool.ids[rank(weights, pool.entropy, rng=rng)[:size]]
+
+    def promise(self, pool: Pool, size: int) -> Tensor:
+        return pool.entropy
 
     def weights(self, pool: Pool, size: int) -> Tensor:
         """Projected gradient ascent from even weights."""
@@ -63,7 +64,7 @@ def project_on_budget(values: Tensor, total: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class BatchRank(_ByEntropy):
+class BatchRank(_Dense):
     """Maximise the batch's summed distances plus `lam` times its summed entropy, by truncated power steps."""
 
     lam: float | None = None
@@ -75,7 +76,7 @@ class BatchRank(_ByEntropy):
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         gains = (pool.distances / pool.distances.max().clamp(min=1e-300)).sqrt_()
-        gains.diagonal().copy_((max(size - 1, 1) if self.lam is None else self.lam) * pool.entropy)
+        gains.diagonal().copy_(self._weight(size) * pool.entropy)
         picks = rank(gains.sum(0), rng=rng)[:size]
         # The matrix is indefinite, so the steps can cycle or go downhill: keep the best batch seen.
         tried: dict[frozenset[int], tuple[float, Tensor]] = {}
@@ -84,3 +85,14 @@ class BatchRank(_ByEntropy):
             tried[batch] = float(pull[picks].sum()), picks
             picks = rank(pull, rng=rng)[:size]
         return pool.ids[max(tried.values(), key=lambda entry: entry[0])[1]]
+
+    def promise(self, pool: Pool, size: int) -> Tensor:
+        """An item's pull from a batch that is spread like the pool."""
+        points, sample = pool.embeddings, pool.embeddings[evenly(len(pool), 256, pool.ids.device)]
+        distances = torch.cat([torch.cdist(points[rows], sample).mean(1) for rows in row_blocks(*points.shape)])
+        return (size - 1) * distances / torch.cdist(sample, sample).max().clamp(min=1e-30) + self._weight(
+            size
+        ) * pool.entropy
+
+    def _weight(self, size: int) -> float:
+        return max(size - 1, 1) if self.lam is None else self.lam

@@ -9,8 +9,8 @@ from cpal.errors import require
 from cpal.numerics.graph import Graph
 from cpal.numerics.kernels import evenly
 from cpal.numerics.views import View
-from cpal.progress import progress, say_once
-from cpal.strategies.bounded import Pairwise
+from cpal.progress import progress
+from cpal.strategies.bounded import Bounded
 from cpal.strategies.pool import DENSE_LIMIT, Pool, rank_share
 
 MOST_LABELLED = 5000
@@ -36,8 +36,8 @@ class Prior:
         return self.graph.local_kernel.index_select(0, rows).gather(1, columns.expand(len(rows), -1))
 
 
-@dataclass(frozen=True)
-class Variance(Pairwise):
+@dataclass(frozen=True, kw_only=True)
+class Variance(Bounded):
     """Greedily pick the largest `sum_j u_j^power C_ij^2 / (C_ii + noise)`.
 
     C is the posterior covariance of a Gaussian process on a neighbour graph, and u the rank of an item's uncertainty.
@@ -58,9 +58,8 @@ class Variance(Pairwise):
         # Ranks of odds, which tell sure items apart too. Without a model all of them tie at 1.
         first, second = pool.probabilities.topk(2, dim=1).values.clamp(min=1e-300).unbind(1)
         weights = rank_share(second / first * (not pool.cold)) ** self.power
-        count, rows = max(self.working_set, 2 * size), torch.arange(len(pool), device=weights.device)
-        if len(pool) > count and Prior not in pool.memo:
-            say_once(f"Variance is approximate here: it chooses among {count} of the pool's items.")
+        rows = torch.arange(len(pool), device=weights.device)
+        if Prior not in pool.memo and (count := self.room(pool, size)):
             rows, weights = _priority_sample(weights, count, rng)
         labelled = pool.labelled_features[evenly(len(pool.labelled_features), MOST_LABELLED, rows.device)]
         prior = pool.memo.get(Prior) or Prior.of(pool.features[rows], labelled)

@@ -1,3 +1,5 @@
+import gzip
+import pickle
 import struct
 
 import numpy as np
@@ -63,3 +65,16 @@ def test_torchvisions_files_are_read_and_not_fetched_unasked(tmp_path):
     data = torchvision_data("FashionMNIST", tmp_path)
     assert data.inputs.shape == (5, 1, 28, 28) and data.labels[data.is_test].tolist() == [0, 1]
     assert data.classes[1] == "Trouser"
+    for path in raw.iterdir():
+        (tmp_path / f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+    assert torchvision_data("FashionMNIST", tmp_path).fingerprint == data.fingerprint
+
+
+def test_cifar_keeps_its_channels(tmp_path, monkeypatch):
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+    (folder := tmp_path / "cifar-100-python").mkdir()
+    planes = np.arange(3, dtype=np.uint8).repeat(1024)[None]
+    for name in ("train", "test", "meta"):
+        (folder / name).write_bytes(pickle.dumps({"data": planes, "fine_labels": [1], "fine_label_names": ["a", "b"]}))
+    data = torchvision_data("CIFAR100", tmp_path)
+    assert data.inputs[:, :, 5, 7].tolist() == [[0, 1, 2]] * 2 and data.ids == ["train/0", "test/0"]
