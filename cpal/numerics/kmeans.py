@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
 
 
@@ -37,12 +38,17 @@ def kmeans_plus_plus(points: Tensor, k: int, rng: torch.Generator) -> Tensor:
 
 def kmeans(points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100) -> tuple[Tensor, Tensor]:
     """(k, d) centres and each point's (n,) cluster. With k <= n, no cluster is empty."""
-    centres = points[kmeans_plus_plus(points, k, rng)]
-    norms = points.square().sum(1)
-    clusters = None
+    return lloyd(points, points[kmeans_plus_plus(points, k, rng)], max_steps)
+
+
+def lloyd(points: Tensor, centres: Tensor, max_steps: int, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Move centres to the means of their nearest points, until none changes its cluster."""
+    k, norms, clusters = len(centres), points.square().sum(1), None
+    weighted = points if weights is None else points * weights[:, None]
     for _ in progress(range(max_steps), "k-means"):
+        offsets = centres.square().sum(1)
         blocks = [
-            torch.addmm(centres.square().sum(1), block, centres.T, alpha=-2).min(1) for block in points.split(4096)
+            torch.addmm(offsets, points[rows], centres.T, alpha=-2).min(1) for rows in row_blocks(len(points), k, 2**22)
         ]
         gaps, nearest = (torch.cat(parts) for parts in zip(*blocks, strict=True))
         nearest = _fill_empty(nearest, gaps + norms, k)
@@ -52,11 +58,11 @@ def kmeans(points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100) -
         # Accumulating with index_put_ is deterministic on a GPU, and index_add_ on the CPU.
         sums = torch.zeros_like(centres)
         sums = (
-            sums.index_put_((clusters,), points, accumulate=True)
+            sums.index_put_((clusters,), weighted, accumulate=True)
             if points.is_cuda
-            else sums.index_add_(0, clusters, points)
+            else sums.index_add_(0, clusters, weighted)
         )
-        centres = sums / clusters.bincount(minlength=k)[:, None]
+        centres = sums / clusters.bincount(weights, minlength=k)[:, None].to(sums)
     return centres, nearest
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from cpal.errors import require
 from cpal.numerics.graph import Graph
 from cpal.numerics.kernels import evenly
+from cpal.numerics.summary import representatives
 from cpal.numerics.views import View
 from cpal.progress import progress
 from cpal.strategies.bounded import Bounded
@@ -46,7 +47,7 @@ class Variance(Bounded):
     power: float = 3.0
     noise: float = 0.1
     working_set: int = 5000
-    """Of a larger pool it sees a sample of this size, drawn in proportion to `u^power`."""
+    """Of a larger pool it sees so many typical items, where `u^power` is large."""
     needs_model = False
 
     def __post_init__(self) -> None:
@@ -60,7 +61,7 @@ class Variance(Bounded):
         weights = rank_share(second / first * (not pool.cold)) ** self.power
         rows = torch.arange(len(pool), device=weights.device)
         if Prior not in pool.memo and (count := self.room(pool, size)):
-            rows, weights = _priority_sample(weights, count, rng)
+            rows, weights = representatives(pool.features, weights, count, rng)
         labelled = pool.labelled_features[evenly(len(pool.labelled_features), MOST_LABELLED, rows.device)]
         prior = pool.memo.get(Prior) or Prior.of(pool.features[rows], labelled)
         return pool.ids[rows[self.greedy(prior, weights.float(), min(size, len(pool)), rng)]]
@@ -93,10 +94,3 @@ class Variance(Bounded):
             benefits -= column * (2 * (covariance @ weighted - past @ weighted @ past) - column * (weighted @ column))
             variances, factors[step] = (variances - column.square()).clamp_(min=0), column
         return order[picks].tolist()
-
-
-def _priority_sample(weights: Tensor, count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Rows drawn in proportion to their weights, and new weights under which sums over them stay unbiased."""
-    draws = 1 - torch.rand(len(weights), generator=rng, dtype=torch.float64).to(weights)
-    priorities, rows = (weights / draws).topk(count + 1)
-    return rows[:-1], weights[rows[:-1]].clamp(min=priorities[-1])

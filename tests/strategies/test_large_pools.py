@@ -11,9 +11,9 @@ import cpal
 from cpal import progress
 from cpal.errors import InputError
 from cpal.numerics import neighbours
+from cpal.numerics.summary import priority_sample, representatives
 from cpal.strategies import STRATEGIES
 from cpal.strategies.cpal_lr import CpalLr
-from cpal.strategies.variance import _priority_sample
 from tests.strategies.pools import make_pool, seeded
 
 BOUNDED = [name for name, kind in STRATEGIES.items() if "working_set" in {each.name for each in fields(kind)}]
@@ -58,8 +58,14 @@ def test_copies_come_last_in_a_large_pool_too():
 
 def test_a_priority_sample_keeps_sums_unbiased():
     weights = torch.rand(200, generator=seeded()).double() ** 3
-    sums = torch.stack([_priority_sample(weights, 30, seeded(s))[1].sum() for s in range(300)])
+    sums = torch.stack([priority_sample(weights, 30, seeded(s))[1].sum() for s in range(300)])
     assert abs(sums.mean() / weights.sum() - 1) < 0.03
+
+
+@pytest.mark.parametrize("case", ["blobs", "all_alike"])
+def test_representatives_are_distinct_and_keep_the_weight(case):
+    rows, weights = representatives(make_pool(case).features, torch.ones(60).double(), 12, seeded())
+    assert len(rows.unique()) == 12 and weights.sum() == 60
 
 
 @pytest.mark.parametrize("name", ["variance", "maxherding", "sparse"])
