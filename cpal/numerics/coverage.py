@@ -1,4 +1,4 @@
-"""Greedy coverage of points by kernels, without a point-by-point matrix."""
+"""Greedy coverage of points by kernels, in tiles."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,6 +13,8 @@ Kernel = Callable[[Tensor], Tensor]
 """From squared distances, which it may overwrite, to similarities that fall with distance."""
 
 SIDE = 1024
+KEPT_UP_TO = 8192
+"""For so few points the kernel is kept, in 270 MB, and not computed again."""
 
 
 def greedy_coverage(
@@ -38,10 +40,13 @@ def greedy_coverage(
         covered = kernel(nearest_neighbours(points, chosen, 1)[0][:, 0])
 
     gains = torch.zeros_like(weights, dtype=torch.float64)
+    kept = points.new_empty(len(points), len(points)) if len(points) <= KEPT_UP_TO else None
     tiles = row_blocks(len(points), 1, 8 * SIDE if points.is_cuda else SIDE // 2)
     for i, rows in enumerate(progress(tiles, "Measuring coverage")):
         for columns in tiles[i:]:  # the kernel is symmetric, so a tile serves its mirror image too
             tile = kernel(left[rows] @ right[columns].T)
+            if kept is not None:
+                kept[rows, columns], kept[columns, rows] = tile, tile.T
             if columns != rows:
                 gains[rows] += tile.clamp(min=covered[columns]) @ weights[columns]
             gains[columns] += weights[rows] @ tile.clamp_(min=covered[rows, None])
@@ -51,10 +56,11 @@ def greedy_coverage(
         pick = int((gains - (1 - sampled) * weights * (1 - covered)).argmax())
         yield int(order[pick]), float(gains[pick])
         gains[pick] = -torch.inf
-        reached = kernel(right @ left[pick])
+        reached = kernel(right @ left[pick]) if kept is None else kept[pick]
         raised = ((reached > covered) & (weights > 0)).nonzero()[:, 0]
         for rows in raised.split(SIDE):
             before, after, near, counts = covered[rows, None], reached[rows, None], left[rows], weights[rows]
             for columns in row_blocks(len(points), len(rows), 2**26 if points.is_cuda else 2**19):
-                gains[columns] -= counts @ kernel(near @ right[columns].T).clamp_(before, after).sub_(before)
+                tile = kernel(near @ right[columns].T) if kept is None else kept[:, columns].index_select(0, rows)
+                gains[columns] -= counts @ tile.clamp_(before, after).sub_(before)
         covered = torch.maximum(covered, reached)

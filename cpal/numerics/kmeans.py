@@ -36,13 +36,17 @@ def kmeans_plus_plus(points: Tensor, k: int, rng: torch.Generator) -> Tensor:
     )
 
 
-def kmeans(points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100) -> tuple[Tensor, Tensor]:
+def kmeans(
+    points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100, settled: float = 0.0
+) -> tuple[Tensor, Tensor]:
     """(k, d) centres and each point's (n,) cluster. With k <= n, no cluster is empty."""
-    return lloyd(points, points[kmeans_plus_plus(points, k, rng)], max_steps)
+    return lloyd(points, points[kmeans_plus_plus(points, k, rng)], max_steps, settled=settled)
 
 
-def lloyd(points: Tensor, centres: Tensor, max_steps: int, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Move centres to the means of their nearest points, until none changes its cluster."""
+def lloyd(
+    points: Tensor, centres: Tensor, max_steps: int, weights: Tensor | None = None, settled: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """Move centres to the means of their nearest points, until at most a share `settled` changes cluster."""
     k, norms, clusters = len(centres), points.square().sum(1), None
     weighted = points if weights is None else points * weights[:, None]
     for _ in progress(range(max_steps), "k-means"):
@@ -52,7 +56,7 @@ def lloyd(points: Tensor, centres: Tensor, max_steps: int, weights: Tensor | Non
         ]
         gaps, nearest = (torch.cat(parts) for parts in zip(*blocks, strict=True))
         nearest = _fill_empty(nearest, gaps + norms, k)
-        if clusters is not None and torch.equal(nearest, clusters):
+        if clusters is not None and (nearest != clusters).sum() <= settled * len(points):
             break
         clusters = nearest
         # Accumulating with index_put_ is deterministic on a GPU, and index_add_ on the CPU.

@@ -15,10 +15,13 @@ from cpal.strategies.bounded import Bounded
 from cpal.strategies.pool import Pool
 from cpal.strategies.simple import least_sure
 
+SETTLED = 0.01
+"""On a large pool k-means spends most of its steps on the last hundredth of the items."""
 
-def cluster_middles(points: Tensor, count: int, rng: torch.Generator) -> Tensor:
+
+def cluster_middles(points: Tensor, count: int, rng: torch.Generator, settled: float = 0.0) -> Tensor:
     """The row nearest each k-means centre, from the largest cluster down."""
-    centres, clusters = kmeans(points, min(count, len(points)), rng)
+    centres, clusters = kmeans(points, min(count, len(points)), rng, settled=settled)
     gaps = centres[clusters].sub_(points).norm(dim=1)
     return best_of_each(clusters, rank(clusters.bincount()[clusters], -gaps, rng=rng))
 
@@ -70,7 +73,7 @@ class TypiClust(Clustering):
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         count = min(len(pool.labelled_features) + size, self.most_clusters)
-        clusters = kmeans(pool.everything, count, rng)[1]
+        clusters = kmeans(pool.everything, count, rng, settled=SETTLED)[1]
         sizes, free, labels = (
             part.bincount(minlength=count) for part in (clusters, *clusters.tensor_split([len(pool)]))
         )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cpal.errors import require
 from cpal.numerics.tensors import rank, row_blocks
-from cpal.strategies.clustering import Clustering, cluster_middles
+from cpal.strategies.clustering import SETTLED, Clustering, cluster_middles
 from cpal.strategies.pool import Pool
 
 
@@ -65,7 +65,7 @@ class DropQuery(Clustering):
         candidates = (changes > bar).nonzero()[:, 0]
         if len(candidates) <= size:
             return pool.ids[rank(changes > bar, rng=rng)[:size]]
-        return pool.ids[candidates[cluster_middles(pool.embeddings[candidates], size, rng)]]
+        return pool.ids[candidates[cluster_middles(pool.embeddings[candidates], size, rng, SETTLED)]]
 
     def changes(self, pool: Pool, rng: torch.Generator) -> Tensor:
         """(m,) in how many passes each item's class differs from its class without dropout."""

@@ -59,8 +59,10 @@ def test_coreset_is_farthest_first():
     assert picks("coreset", pool, 12) == chosen[5:]
 
 
+@pytest.mark.parametrize("kept", [0, 60])
 @pytest.mark.parametrize("labelled", [0, 5])
-def test_herding_is_plain_greedy_coverage(labelled, monkeypatch):
+def test_herding_is_plain_greedy_coverage(labelled, kept, monkeypatch):
+    monkeypatch.setattr(coverage, "KEPT_UP_TO", kept)
     monkeypatch.setattr(coverage, "SIDE", 14)  # several tiles
     pool, _ = cloud(labelled)
     distances = cdist(pool.everything, pool.everything, "sqeuclidean")
