@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -164,9 +166,16 @@ def test_cross_conformal_labels_also_train():
     assert cross.prediction_sets(X[1200:], 0.05)[np.arange(597), Y[1200:]].mean() > 0.9
 
 
-def test_a_pool_larger_than_the_graph(monkeypatch):
+def test_self_training_does_not_sway_a_small_pool():
+    learner = rounds(ActiveLearner(X[:100], 10), Y)
+    plain = replace(learner.model(), linear=None).predict(torch.tensor(X[1200:])).outputs
+    np.testing.assert_allclose(learner.predict_proba(X[1200:]), plain, atol=0.01)
+
+
+@pytest.mark.parametrize("nodes", [200, 400])
+def test_a_pool_larger_than_the_graph(monkeypatch, nodes):
     monkeypatch.setattr("cpal.active.CANDIDATES", 500)
-    assert accuracy(rounds(ActiveLearner(X[:1200], 10, learner=GraphLearner(working_set=400)), Y, 4)) > 0.85
+    assert accuracy(rounds(ActiveLearner(X[:1200], 10, learner=GraphLearner(working_set=nodes)), Y, 4)) > 0.85
 
 
 def test_it_goes_on_alike_after_saving(tmp_path):

@@ -1,3 +1,3 @@
 # Learns from the unlabelled pool too.
 _target_: cpal.learners.graph.GraphLearner
-working_set: 5000  # the most pool items in the graph
+working_set: 5000  # the most nodes in the graph

@@ -14,6 +14,7 @@ from cpal.learners.mixture import left_out_scores, mixture_weights, ridge_factor
 from cpal.learners.spaces import Geometry, Space
 from cpal.numerics.discriminant import discriminant
 from cpal.numerics.graph import Links, similarity
+from cpal.numerics.summary import OVERSAMPLING, WORTH_CLUSTERING
 from cpal.numerics.tensors import generator, row_blocks
 from cpal.numerics.views import View
 from cpal.progress import progress, say_once
@@ -29,6 +30,8 @@ MOST_LABELS = 10_000
 SELF_TAUGHT = 0.2
 """The weight of a discriminant that is fitted to the model's own predictions for the pool."""
 WIDEST_DISCRIMINANT = 2049
+ENOUGH_NODES = 1000
+"""With fewer, the discriminant learns their accidents, and fades out."""
 CACHE_BYTES = 2**31
 
 
@@ -97,7 +100,7 @@ class GraphLearner:
     """Mixes a Gaussian kernel and a graph's in three views of the features, as far as left-out labels support each."""
 
     working_set: int = 5000
-    """The most items in the graph; of a larger pool it takes a uniform sample."""
+    """The most nodes in the graph: a sample of a larger pool, or k-means centres of a much larger one."""
     _geometries: dict[str, Geometry] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -106,13 +109,14 @@ class GraphLearner:
     def geometry(self, inputs: Tensor, pool: Tensor, seed: int) -> Geometry:
         """Built once for all the rounds on a pool."""
         if len(pool) > self.working_set:
-            say_once(f"The graph learner is approximate here: its graph holds {self.working_set} of the pool's items.")
-            pool = pool[torch.randperm(len(pool), generator=generator(seed, "graph"))[: self.working_set]]
+            say_once(f"The graph learner is approximate here: its graph has {self.working_set} nodes.")
+            count = self.working_set * (OVERSAMPLING if len(pool) > WORTH_CLUSTERING * self.working_set else 1)
+            pool = pool[torch.randperm(len(pool), generator=generator(seed, "graph"))[:count]]
         features, cache = as_vectors(inputs[pool]), self._geometries
         if (key := digest(features)) not in cache:
             if sum(graph.far_kernel.nbytes for each in cache.values() for graph in each.graphs) > CACHE_BYTES:
                 cache.popitem()  # trials come round in turn, so the newest is needed last
-            cache[key] = Geometry.of(features)
+            cache[key] = Geometry.of(features, self.working_set)
         return cache[key]
 
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[GraphModel]:
@@ -159,7 +163,8 @@ def _self_taught(geometry: Geometry, parts: list[Part], seen: Tensor) -> tuple[T
     scores = [part.scores(graph.nodes, None)[graph.node_of] for part, graph in zip(parts, graphs, strict=True)]
     logits, points = torch.stack(scores).sum(0), graphs[0].nodes[graphs[0].node_of]
     guesses = logits.masked_fill(~seen, -torch.inf).argmax(1)
-    weights, biases = (SELF_TAUGHT * each for each in discriminant(points, guesses, len(seen)))
+    trust = SELF_TAUGHT * min(1, len(graphs[0].nodes) / ENOUGH_NODES) ** 3
+    weights, biases = (trust * each for each in discriminant(points, guesses, len(seen)))
     # Agreeing with itself is no evidence, so the model stays as sure as it was.
     before, after = (margin(each).median() + 1e-6 for each in (logits, logits + points @ weights + biases))
     return weights, biases, float(before / after)

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from cpal.numerics.graph import Graph, Links, link
+from cpal.numerics.kmeans import lloyd
 from cpal.numerics.views import View
 from cpal.progress import progress
 from cpal.store import digest
@@ -43,9 +45,14 @@ class Geometry:
     graphs: list[Graph]
 
     @staticmethod
-    def of(features: Tensor) -> "Geometry":
-        plain, geometry = View.of(features), Geometry([], [])
-        for view in progress([plain, *plain.whitened(features, FLOORS)], "Building graphs"):
+    def of(features: Tensor, most_nodes: int) -> "Geometry":
+        """More items than that, which must come in random order, are merged into so many k-means centres."""
+        sample, geometry = features[:most_nodes], Geometry([], [])
+        plain = View.of(sample)
+        if len(features) > most_nodes:
+            clusters = lloyd(plain(features), plain(sample), 3)[1]
+            features = torch.zeros_like(sample).index_add_(0, clusters, features) / clusters.bincount()[:, None]
+        for view in progress([plain, *plain.whitened(sample, FLOORS)], "Building graphs"):
             graph = Graph.of(view(features))
             geometry.spaces.append(Space(view, graph.nodes, 2 * graph.width))
             geometry.graphs.append(graph)
