@@ -18,7 +18,7 @@ from cpal.errors import require
 from cpal.labelling.guarantee import Verdict, judge
 from cpal.labelling.modelling import Classifier, stored_features
 from cpal.labelling.project import Project, require_outside
-from cpal.labelling.scanning import embed_files, list_files, project_backbone, project_format, require_unchanged
+from cpal.labelling.scanning import embed_files, list_files, project_backbone, project_format, require_unchanged, span
 from cpal.labelling.state import State
 from cpal.progress import progress
 from cpal.writing import atomic, csv_text
@@ -83,9 +83,10 @@ def predict(project: Project, folder: Path, out: Path, epsilon: float) -> str:
         len(set(state.training.values())) >= 2, f"A model needs labels of two classes. Run: {project.command('next')}"
     )
     listed, backbone, wanted = list_files(folder, {}), project_backbone(project), project_format(project)
-    # A project without deep images of its own has no range for them, so they get the whole of 16 bits.
-    wanted = replace(wanted, deep_range=wanted.deep_range or (0, 65535))
     files = list(embed_files(folder, [file for file in listed if not file.problem], backbone, wanted))
+    if not wanted.deep_range and (deep := [file for file in files if file.extremes]):  # the project has none of its own
+        wanted = replace(wanted, deep_range=span([file.extremes for file in deep if file.extremes]))
+        files += embed_files(folder, deep, backbone, wanted)
     lines = [f"Left out: {file.problem}" for file in [*listed, *files] if file.problem]
     features = {file.path: file.features for file in files if file.features is not None}
     require(features, f"None of the images in {folder} can be read. Check the folder.")

@@ -88,9 +88,8 @@ def _read(root: Path, file: File, wanted: ImageFormat) -> tuple[File, Tensor | N
         image = decode((root / file.path).read_bytes(), file.path, wanted)
     except (InputError, OSError) as error:
         return replace(file, problem=str(error)), None
-    return replace(
-        file, pixels=digest(image), extremes=value_range([image]) if image.is_floating_point() else None
-    ), image
+    extremes = value_range([image]) if image.is_floating_point() else None
+    return replace(file, pixels=digest(image), extremes=extremes), image
 
 
 def _chunks(files: Iterable[File], size: int) -> Iterator[list[File]]:
@@ -131,13 +130,24 @@ def scan(project: Project, root: Path, files: list[File], backbone: Backbone | N
         for chunk in _chunks(embed_files(root, waiting, backbone, wanted), SAVED_TOGETHER):
             broken |= {file.sha256: file for file in chunk if file.problem}
             extremes += [file.extremes for file in chunk if file.extremes]
-            _save(project, [file for file in chunk if not file.problem])
+            # One that the range would clip waits for the wider range, even if this run is stopped before that.
+            _save(project, [file for file in chunk if not file.problem and _fits(file, wanted)])
         if extremes:
             _widen_range(project, [*extremes, wanted.deep_range or extremes[0]])
     for file in files:
         if twin := broken.get(file.sha256):
             problems[file.path] = twin.problem.replace(twin.path, file.path)
     return _record(project, root, files), list(problems.values())
+
+
+def _fits(file: File, wanted: ImageFormat) -> bool:
+    return not file.extremes or (
+        wanted.deep_range is not None and span([file.extremes, wanted.deep_range]) == wanted.deep_range
+    )
+
+
+def span(ranges: list[tuple[float, float]]) -> tuple[float, float]:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
 def _save(project: Project, files: list[File]) -> None:
@@ -150,14 +160,17 @@ def _save(project: Project, files: list[File]) -> None:
                 )
                 known = project.rows("SELECT id FROM items WHERE pixels = ?", file.pixels)
                 project.rows("INSERT INTO contents VALUES (?, ?)", file.sha256, *known[0])
-            if file.features is not None:
-                vector = file.features.numpy().astype("<f4").tobytes()
-                project.rows("INSERT OR IGNORE INTO features VALUES (?, ?)", *known[0], vector)
+            assert file.features is not None
+            vector = file.features.numpy().astype("<f4").tobytes()
+            project.rows("INSERT OR IGNORE INTO features VALUES (?, ?)", *known[0], vector)
+            project.rows(
+                "UPDATE OR IGNORE items SET pixels = ? WHERE id = ?", file.pixels, *known[0]
+            )  # after a new size
 
 
 def _widen_range(project: Project, extremes: list[tuple[float, float]]) -> None:
     """All deep images share one range, so a wider one has them embedded again."""
-    wider = [min(low for low, _ in extremes), max(high for _, high in extremes)]
+    wider = list(span(extremes))
     if wider != project.setting("deep_range"):
         with project.transaction():
             project.set(deep_range=wider)

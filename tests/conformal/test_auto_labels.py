@@ -2,9 +2,14 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import false_discovery_control
+from sklearn.datasets import load_iris
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from cpal.conformal.auto_labels import attempt_share, chance_within, conformal_selection, learn_then_test, most_errors
+from cpal.conformal.ranking import surest_first
+from cpal.numerics.discriminant import discriminant
 
 
 @pytest.mark.parametrize("limits", [[3, 6, 9, 12], [5, 5, 11, 11], [1, 2, 3, 4], [9, 10, 11, 12]])
@@ -52,3 +57,27 @@ def test_conformal_selection_is_benjamini_hochberg_and_holds_on_average():
         assert np.array_equal(chosen[~audited], false_discovery_control(p) <= 0.0513)
         shares.append(errors[chosen].sum() / max(1, chosen.sum()))
     assert 0.04 < np.mean(shares) < 0.0535
+
+
+def test_the_ranking_doubts_a_sure_item_that_lies_among_another_class():
+    rng = torch.Generator().manual_seed(0)
+    guesses, doubt = torch.arange(200) % 2, 0.01 + 0.3 * torch.rand(200, generator=rng).double()
+    points = 3 * torch.eye(4)[guesses] + torch.randn(200, 4, generator=rng)
+    doubt[0], points[0] = 1e-20, 3 * torch.eye(4)[1]
+    order = surest_first((torch.eye(2)[guesses] - doubt[:, None]).abs(), points, rng).tolist()
+    assert sorted(order) == list(range(200)) and order.index(0) > 80
+    assert doubt[order[:50]].mean() < doubt[order[-50:]].mean()
+
+
+def test_the_discriminant_agrees_with_scikit_learn():
+    points, labels = load_iris(return_X_y=True)
+    points, labels = points[20:], labels[20:]
+    covariance = LinearDiscriminantAnalysis(store_covariance=True).fit(points, labels)
+    weights = np.linalg.solve(
+        covariance.covariance_ + covariance.covariance_.trace() / 4 * np.eye(4), covariance.means_.T
+    )
+    ours = discriminant(torch.tensor(points), torch.tensor(labels), 3)
+    np.testing.assert_allclose(ours[0], weights, rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(
+        ours[1], np.log(covariance.priors_) - np.diag(covariance.means_ @ weights) / 2, rtol=1e-3
+    )

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from cpal.errors import InputError
 
@@ -146,4 +147,6 @@ def test_predict_gives_sets_only_from_a_reserved_sample(desk):
 
 
 def test_an_audit_does_not_calibrate_new_images(audited):
-    assert "no sets" in audited("predict", audited.images, audited.root / "new.csv")
+    Image.new("F", (8, 8), 0.5).save(audited.images / "deep.tif")
+    words = audited("predict", audited.images, audited.root / "new.csv")
+    assert "301 images" in words and "no sets" in words

@@ -89,6 +89,13 @@ def test_deep_images_share_one_range(desk):
     assert [item for item, vector in before.items() if vectors()[item] != vector] == [desk.state().files["dim.png"]]
 
 
+def test_another_image_size_keeps_labels_and_still_finds_twins(desk, ids):
+    desk.say([(ids[0], "red")])
+    desk("init", "--image-size", 48)
+    Image.open(desk.images / "red_003.png").save(desk.images / "twin.bmp")
+    assert "300 distinct images in 301 files" in desk("init") and desk.labels() == {ids[0]: "red"}
+
+
 def test_project_and_images_can_move_apart(desk, ids):
     desk.say([(ids[0], "red")])
     moved = desk.images.rename(desk.root / "elsewhere")
