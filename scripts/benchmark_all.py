@@ -149,7 +149,7 @@ def commands(work: Path, _: argparse.Namespace) -> None:
         steps += [
             ("add",),
             ("export", f"{count}.csv", "--max-error", 0.05),
-            ("predict", work / "images1000", "new.csv"),
+            ("predict", work / "images1000", f"new{count}.csv"),
         ]
         for name, *rest in steps:
             title = "init, again" if name in times and name == "init" else name

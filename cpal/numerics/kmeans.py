@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cpal.numerics.tensors import row_blocks
+from cpal.numerics.neighbours import nearest_neighbours
 from cpal.progress import progress
 
 
@@ -47,15 +47,11 @@ def lloyd(
     points: Tensor, centres: Tensor, max_steps: int, weights: Tensor | None = None, settled: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """Move centres to the means of their nearest points, until at most a share `settled` changes cluster."""
-    k, norms, clusters = len(centres), points.square().sum(1), None
+    k, clusters = len(centres), None
     weighted = points if weights is None else points * weights[:, None]
     for _ in progress(range(max_steps), "k-means"):
-        offsets = centres.square().sum(1)
-        blocks = [
-            torch.addmm(offsets, points[rows], centres.T, alpha=-2).min(1) for rows in row_blocks(len(points), k, 2**22)
-        ]
-        gaps, nearest = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-        nearest = _fill_empty(nearest, gaps + norms, k)
+        gaps, rows = nearest_neighbours(points, centres, 1)
+        nearest = _fill_empty(rows[:, 0], gaps[:, 0], k)
         if clusters is not None and (nearest != clusters).sum() <= settled * len(points):
             break
         clusters = nearest

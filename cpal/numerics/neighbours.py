@@ -31,7 +31,7 @@ def nearest_neighbours(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor,
             values.append(best)
             indices.append(where + columns.start)
         best, where = torch.cat(values, 1).topk(k, dim=1)
-        distances[block] = (part.square().sum(1, keepdim=True) - 2 * best).clamp_(min=0)
+        distances[block] = (part.norm(dim=1, keepdim=True).square_() - 2 * best).clamp_(min=0)
         rows[block] = torch.cat(indices, 1).gather(1, where)
     return distances, rows
 
@@ -50,7 +50,7 @@ def _largest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     m, n = values.shape
     groups = n // GROUP
     if groups < 8 * k or values.is_cuda:
-        return values.topk(min(k, n), dim=1, sorted=False)
+        return values.max(1, keepdim=True) if k == 1 else values.topk(min(k, n), dim=1, sorted=False)
     leaders = values[:, : groups * GROUP].view(m, GROUP, groups).amax(1).topk(k, dim=1, sorted=False).indices
     members = (leaders[:, None] + groups * torch.arange(GROUP)[:, None]).flatten(1)
     members = torch.cat([members, torch.arange(groups * GROUP, n).expand(m, -1)], dim=1)
