@@ -124,7 +124,7 @@ def conformal(folder: Path, count: int, what: str) -> Call:
     if what == "torchcp":
         from torchcp.classification import predictor, score
 
-        peer = predictor.SplitPredictor(score.LAC("identity"), torch.nn.Identity())
+        peer = predictor.SplitPredictor(score.LAC("identity"), torch.nn.Identity(), device="cpu")
         peer.calculate_threshold(p[:1000], labels, 0.1)
         return lambda: [peer.predict_p(block) for block in p.split(1000)]  # in one call it would need 10^10 comparisons
     return lambda: cpal.prediction_sets(p[:1000], labels, p, score=what)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.numerics.tensors import Array, as_finite
+from cpal.numerics.tensors import Array, as_finite, row_blocks
 
 SUM_TOLERANCE = 0.01
 """Probabilities in half precision sum to 1 only this well."""
@@ -36,11 +36,12 @@ def are_probabilities(outputs: Tensor) -> Tensor:
 
 def as_probabilities(outputs: Tensor) -> Tensor:
     """float64 probabilities as they are, and the softmax of any other row."""
-    ready = are_probabilities(outputs)
-    if ready.all():
-        return outputs.double()
-    softmax = outputs.softmax(1, dtype=torch.float64)
-    return torch.where(ready[:, None], outputs, softmax) if ready.any() else softmax
+    p = torch.empty_like(outputs, dtype=torch.float64)
+    for rows in row_blocks(*outputs.shape, 2**18):
+        block = outputs[rows].double()
+        ready = are_probabilities(block)[:, None]
+        p[rows] = torch.where(ready, block, block.softmax(1)) if ready.any() else block.softmax(1)
+    return p
 
 
 def fit_temperature(outputs: Tensor, labels: Tensor) -> Tensor:

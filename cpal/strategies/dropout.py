@@ -27,9 +27,10 @@ class Bald:
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         if (own := pool.passes) is None:
-            blocks = [
-                information(each) for _, each in pool.head.with_dropout(pool.features, self.passes, self.rate, rng)
-            ]
+            # All items meet the same thinned models, so their scores differ by more than the luck of their masks.
+            heads = pool.head.thinned(self.passes, self.rate, rng)
+            logits = (heads(pool.features[rows]) for rows in row_blocks(len(pool), len(heads.bias)))
+            blocks = [information(each.unflatten(1, (self.passes, -1)).transpose(0, 1)) for each in logits]
         else:
             require((own[0] != own[-1]).any(), "The passes are all alike. Make them with the model's dropout on.")
             blocks = [information(own[:, rows]) for rows in row_blocks(len(pool), own[:, 0].numel())]
@@ -42,9 +43,9 @@ class Bald:
 
 def information(logits: Tensor) -> Tensor:
     """(m,) the entropy of the mean of (passes, m, classes) predictions, minus their mean entropy."""
-    logs = logits.log_softmax(2).clamp_(min=-60)
+    logs = logits.transpose(0, 1).log_softmax(2).clamp_(min=-60)
     p = logs.exp()
-    return (torch.special.entr(p.mean(0)).sum(1) + logs.mul_(p).sum(2).mean(0)).clamp_(min=0)
+    return (torch.special.entr(p.mean(1)).sum(1) + logs.mul_(p).sum((1, 2)) / len(logits)).clamp_(min=0)
 
 
 @dataclass(frozen=True)

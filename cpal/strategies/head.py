@@ -37,6 +37,11 @@ class Head:
     def __call__(self, features: Tensor) -> Tensor:
         return torch.addmm(self.bias, features, self.weight.T)
 
+    def thinned(self, passes: int, rate: float, rng: torch.Generator) -> "Head":
+        """Several heads side by side, each without some features: (passes x classes) outputs from one product."""
+        kept = (torch.rand(passes, 1, self.weight.shape[1], generator=rng) >= rate).to(self.weight) / (1 - rate)
+        return Head((kept * self.weight).flatten(0, 1), self.bias.repeat(passes))
+
     def with_dropout(
         self, features: Tensor, passes: int, rate: float, rng: torch.Generator
     ) -> Iterator[tuple[slice, Tensor]]:

@@ -109,12 +109,13 @@ class Pool:
     @cached_property
     def entropy(self) -> Tensor:
         """(m,) in [0, 1]."""
-        return torch.special.entr(self.probabilities).sum(1) / math.log(self.outputs.shape[1])
+        blocks = self.probabilities.split(2048)
+        return torch.cat([torch.special.entr(block).sum(1) for block in blocks]) / math.log(self.outputs.shape[1])
 
     @cached_property
     def head(self) -> Head:
         """The model's last layer, or the linear map from features that best gives its probabilities."""
-        rows = evenly(len(self), 4096, self.ids.device)
+        rows = evenly(len(self), min(4096, 5 * self.features.shape[1] + 100), self.ids.device)
         return self.own_head or Head.fitted(self.features[rows], self.probabilities[rows])
 
     @cached_property

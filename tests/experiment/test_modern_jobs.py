@@ -15,7 +15,9 @@ COLD = ["+experiment=cold_start", "budgets=[10,20]", "split.pool=80", "split.tes
 
 
 def test_every_strategy_starts_cold_and_is_reported(run, tmp_path):
-    results = run(*COLD, "trials=2", f"baselines=[{','.join(STRATEGIES)}]").set_index(["acquired", "strategy"]).sort_index()
+    results = (
+        run(*COLD, "trials=2", f"baselines=[{','.join(STRATEGIES)}]").set_index(["acquired", "strategy"]).sort_index()
+    )
     assert set(results.loc[20].index) == set(STRATEGIES) and (results.loc[20, "labels"] == 20).all()
     assert results.loc[10].loc["cpal_lr", "accuracy"].tolist() == results.loc[10].loc["maxherding", "accuracy"].tolist()
     assert results.loc[20].loc["variance", "accuracy"].mean() > 0.7 and results["val_e"].isna().all()

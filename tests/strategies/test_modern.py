@@ -159,6 +159,8 @@ def test_dropout_keeps_the_mean_logit():
     pool, head = cloud()
     [(_, logits)] = head.with_dropout(pool.features, 2000, 0.75, seeded())
     assert (logits.mean(0) - head(pool.features)).abs().mean() < 0.2 < logits.std(0).mean()
+    thinned = head.thinned(2000, 0.75, seeded())(pool.features).view(60, 2000, 3)
+    assert (thinned.mean(1) - head(pool.features)).abs().mean() < 0.2 < thinned.std(1).mean()
 
 
 def test_dropquery_picks_only_items_that_dropout_changes():
