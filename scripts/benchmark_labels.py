@@ -59,6 +59,8 @@ def compare(name: str, runs: pd.DataFrame, trial: Trial, figure: Figure, place: 
     axes.axhline(100 * early.mean(), color="#d55e00", linestyle=":")
     axes.plot(trial.budget, 100 * early.mean(), "o", color="#d55e00", label="scikit-activeml's best")
     axes.set(title=name.replace("_", ", "), xlabel="labels", xlim=(0, None))
+    if curve.min() > 95:  # or a single test image would fill the picture
+        axes.set_ylim(95, 100.2)
     return {
         "Data": name,
         "Peer's best": f"{early.name}: {early.mean():.1%} at {trial.budget}",
