@@ -37,7 +37,7 @@ def are_probabilities(outputs: Tensor) -> Tensor:
 def as_probabilities(outputs: Tensor) -> Tensor:
     """float64 probabilities as they are, and the softmax of any other row."""
     p = torch.empty_like(outputs, dtype=torch.float64)
-    for rows in row_blocks(*outputs.shape, 2**18):
+    for rows in row_blocks(len(outputs), outputs.shape[1], 2**18):
         block = outputs[rows].double()
         ready = are_probabilities(block)[:, None]
         p[rows] = torch.where(ready, block, block.softmax(1)) if ready.any() else block.softmax(1)
