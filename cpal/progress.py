@@ -8,9 +8,9 @@ from typing import Any
 from tqdm import tqdm
 
 
-def progress(steps: Iterable[Any] | None, what: str, **options: Any) -> tqdm:
-    """A bar that appears on a terminal once the work has taken a second, and leaves nothing behind."""
-    return tqdm(steps, desc=what, delay=1, leave=False, disable=None, **options)
+def progress(steps: Iterable[Any] | None, what: str, delay: float = 1, **options: Any) -> tqdm:
+    """A bar that appears on a terminal once the work has taken `delay` seconds, and leaves nothing behind."""
+    return tqdm(steps, desc=what, delay=delay, leave=False, disable=None, **options)
 
 
 @cache

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
 from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.curves import save_learning_curves
@@ -19,6 +18,7 @@ from cpal.experiment.tables import RESULT_COLUMNS, arm_names, read_csv, write_cs
 from cpal.experiment.tracking import log_to_wandb
 from cpal.learners.predictor import save_model
 from cpal.loop import Snapshot
+from cpal.progress import progress
 from cpal.store import Record, user_cache
 from cpal.strategies import CpalLr
 
@@ -53,7 +53,7 @@ def _compute(plan: Plan, folder: RunFolder) -> None:
     fitter = Fitter(plan, folder.fits, user_cache())
     scored: list[tuple[Step, dict[str, float], list[dict[str, float]]]] = []
     total = plan.settings.trials * len(plan.arms) * (1 + len(plan.budgets))
-    with tqdm(total=total, desc="Training", unit=" results", leave=False, smoothing=0, disable=None) as bar:
+    with progress(None, "Training", delay=0, total=total, unit=" results", smoothing=0) as bar:
         for steps, snapshot, state in run_protocol(plan, fitter):
             split = steps[0].split
             accuracy = accuracies(snapshot.outputs(split.test), plan.data.labels[split.test])

@@ -29,3 +29,9 @@ class Audit:
         if self.unanswered:
             return f"Audit {self.attempt} is not finished: {self.unanswered} of its images have no answer."
         return None
+
+
+def batch_to_finish(state: State, audit: Audit | None) -> Batch | None:
+    """The open batch, unless it is a stale audit, which is no longer worth answering."""
+    batch = state.open_batch
+    return None if audit and audit.stale and audit.batch == batch else batch

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cpal.errors import require
-from cpal.labelling.audits import Audit
+from cpal.labelling.audits import Audit, batch_to_finish
 from cpal.labelling.modelling import Classifier, likely_share
 from cpal.labelling.project import Project
 from cpal.labelling.state import Batch, State
@@ -18,9 +18,8 @@ def next_batch(project: Project, size: int, new: bool = False) -> tuple[Batch, b
     """The open batch or a new one, and whether it is new. The calibration sample is asked about first."""
     state = State.read(project)
     audit = Audit.latest(project, state)
-    useless = audit and audit.stale and audit.batch == state.open_batch
-    if state.open_batch and not (new or useless):
-        return state.open_batch, False
+    if not new and (batch := batch_to_finish(state, audit)):
+        return batch, False
     if waiting := state.unanswered(state.reserved):
         return _insert(project, state, "calibration", dict.fromkeys(waiting[:size]))
     require(left := state.left, NOTHING_LEFT)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from cpal.labelling.audits import Audit
+from cpal.labelling.audits import Audit, batch_to_finish
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
 
@@ -48,7 +48,7 @@ def advice(project: Project) -> str:
 def next_command(project: Project, state: State, audit: Audit | None, outlook: dict[str, Any] | None) -> str:
     if audit and not audit.obstacle:
         return project.command("export", "labels.csv", "--max-error", 0.05)
-    if (batch := state.open_batch) and not (audit and audit.stale and audit.batch == batch):
+    if batch := batch_to_finish(state, audit):
         waiting = len(state.unanswered(batch.suggestions))
         return f"answer the {waiting} open images of batch {batch.number:03}, then {project.command('add', 'FILE')}"
     if state.unanswered(state.reserved):

@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
-from tqdm import tqdm
 
 from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import Table, overview, tables_of
 from cpal.experiment.report.figures import figures_of
 from cpal.experiment.tables import write_csv
+from cpal.progress import progress
 from cpal.writing import atomic
 
 # Users' names stay text, and journals refuse Type 3 fonts.
@@ -24,7 +24,7 @@ def write_report(root: Path, out: Path) -> Path:
     """Returns the page, which needs none of the files beside it."""
     studies, unfinished = collect(root)
     sections = []
-    for study in tqdm(studies, desc="Drawing", delay=2, leave=False, disable=None):
+    for study in progress(studies, "Drawing", delay=2):
         # A study keeps its file names as others join, so a new report replaces the old one's files.
         name = re.sub(r"[^a-z0-9]+", "_", f"{study.manifest['data']} {study.manifest['learner']}".lower())
         stem = f"{name.strip('_')[:60]}_{study.manifest['study'][:8]}"
