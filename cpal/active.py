@@ -18,13 +18,15 @@ from cpal.errors import InputError, require, suggest
 from cpal.learners.base import Fit, Learner, Model, Prediction, Untaught
 from cpal.learners.graph import GraphLearner, GraphModel
 from cpal.learners.logistic import Logistic
-from cpal.numerics.tensors import Array, as_count, as_finite, as_tensor, generator
+from cpal.numerics.frames import column_names, in_order
+from cpal.numerics.tensors import Array, as_count, as_finite, as_tensor, generator, least_precision
 from cpal.progress import say_once
 from cpal.store import Record, load_record, save_record
 from cpal.strategies import Pool, Strategy, make_strategy, strategy_name
 from cpal.strategies.variance import Prior, Variance
 
-FORMAT = 1
+FORMAT = 2
+"""Version 1 has no column names."""
 LEARNERS: dict[str, Any] = {"graph": GraphLearner, "logistic": Logistic}
 CANDIDATES = 100_000
 """A query scores a fresh uniform sample of so many items from a larger pool."""
@@ -37,7 +39,8 @@ class ActiveLearner:
     Results are NumPy arrays. Bad input raises `InputError` and changes nothing.
 
     Args:
-        features: (n, d) of all items; cpal normalises them. They are copied, unless they are memory-mapped.
+        features: (n, d) of all items: an array, a sparse matrix or a data frame, whose columns are later matched
+            by name. cpal scales them. They are copied, unless they are memory-mapped.
         classes: their number, or their names.
         learner: "graph", "logistic", or a learner object.
         strategy: a name, or a strategy object.
@@ -58,9 +61,10 @@ class ActiveLearner:
         strategy: str | Strategy = "variance",
         folds: int = 0,
     ) -> None:
+        self.columns = column_names(features)
         points = as_finite(features, "features", 2)
         require(points.numel(), f"features is empty: it has the shape {tuple(points.shape)}.")
-        self.features = points if isinstance(features, np.memmap) else points.to(torch.float32, copy=True)
+        self.features = points if isinstance(features, np.memmap) else points.to(least_precision(points), copy=True)
         self.classes = list(range(classes)) if isinstance(classes, Integral) else _as_list(classes)
         self._index = {name: i for i, name in enumerate(self.classes)}
         require(len(self._index) == len(self.classes) >= 2, f"At least two distinct classes are needed, got {classes}.")
@@ -157,7 +161,8 @@ class ActiveLearner:
         parts = {"learner": (learner, self.learner), "strategy": (strategy_name(self.strategy), self.strategy)}
         record: Record = {role: name and (name, _settings(part)) for role, (name, part) in parts.items()}
         record |= {name: getattr(self, name) for name in ("classes", "seed", "folds", "_labels", "_held", "_started")}
-        save_record(record | {"active_learner": FORMAT, "features": self.features}, Path(path).expanduser())
+        record |= {"active_learner": FORMAT, "features": self.features, "columns": self.columns}
+        save_record(record, Path(path).expanduser())
 
     @classmethod
     def load(
@@ -166,7 +171,7 @@ class ActiveLearner:
         """Read what `save` wrote, without running code. A learner or strategy of your own must be passed again."""
         record = load_record(Path(path).expanduser()) or {}
         require("active_learner" in record, f"{path} is missing, or is not a saved ActiveLearner.")
-        require(record["active_learner"] == FORMAT, f"{path} was saved by a newer cpal. Upgrade cpal.")
+        require(record["active_learner"] <= FORMAT, f"{path} was saved by a newer cpal. Upgrade cpal.")
         for role, own in {"learner": learner, "strategy": strategy}.items():
             require(own or record[role], f"{path} was saved with a {role} of your own. Pass it as {role}=.")
         learner = learner or LEARNERS[record["learner"][0]](**record["learner"][1])
@@ -180,6 +185,7 @@ class ActiveLearner:
             folds=record["folds"],
         )
         loaded._labels, loaded._held, loaded._started = record["_labels"], record["_held"], record["_started"]
+        loaded.columns = record.get("columns")
         return loaded
 
     def _pool(self) -> Tensor:
@@ -206,7 +212,7 @@ class ActiveLearner:
     def _outputs(self, features: Array | None, fold: int | None = None) -> Tensor:
         if features is None and fold is None and len(self.features) <= CANDIDATES:
             return self.own_prediction().outputs.to("cpu", copy=True)
-        points = self.features if features is None else as_finite(features, "features", 2)
+        points = self.features if features is None else as_finite(in_order(features, self.columns), "features", 2)
         width = self.features.shape[1]
         require(points.shape[1] == width, f"features must have {width} columns, got {points.shape[1]}.")
         model = self.model(fold) if len(points) else Untaught(len(self.classes))

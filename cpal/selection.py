@@ -9,6 +9,7 @@ from cpal import loop
 from cpal.conformal.calibration import class_indices
 from cpal.conformal.outputs import as_outputs, as_probabilities
 from cpal.errors import require
+from cpal.numerics.frames import column_names, in_order
 from cpal.numerics.tensors import Array, as_count, as_finite
 from cpal.strategies import Pool, Strategy, make_strategy
 from cpal.strategies.head import Head
@@ -65,6 +66,8 @@ def select(
     else:
         features = as_finite(embeddings, "embeddings", 2)
         require(features.shape[1], "embeddings has no columns.")
+        if labelled_embeddings is not None:
+            labelled_embeddings = in_order(labelled_embeddings, column_names(embeddings))
     cold = p is None
     require(not cold or as_count(classes, "classes") >= 2, f"classes must be 2 or more, got {classes}.")
     p = features.new_full((1, classes), 1 / classes).expand(len(features), -1) if p is None else p.to(features.device)

@@ -4,11 +4,11 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import torch
+import scipy.sparse
 
 from cpal.data.dataset import Data, named_data
 from cpal.errors import InputError, require
-from cpal.numerics.tensors import as_finite
+from cpal.numerics.tensors import as_finite, least_precision
 
 FEATURE_NAMES = ("features", "embeddings", "x", "data", "arr_0")
 LABEL_NAMES = ("labels", "y", "targets", "target", "arr_1")
@@ -19,12 +19,13 @@ def arrays(root: str | None, labels: str | None = None) -> Data:
 
     Args:
         root: a `.npy` file, or a `.npz` file with `features` and `labels` (or `x` and `y`) and, if there
-            is a test split, a boolean `is_test`.
+            is a test split, a boolean `is_test`; or a file of `scipy.sparse.save_npz`.
         labels: a `.npy` file of class numbers or names, unless `root` holds them.
     """
     require(root, "data.root is not set. Give a .npz file of features and labels, or a .npy file with data.labels.")
     found = _read(str(root), "features") | (_read(labels, "labels") if labels else {})
-    features = as_finite(_named(found, FEATURE_NAMES, root), f"The features in {root}", 2).float()
+    features = as_finite(_named(found, FEATURE_NAMES, root), f"The features in {root}", 2)
+    features = features.to(least_precision(features))
     classes = _named(found, LABEL_NAMES, root)
     classes = classes[:, 0] if classes.shape[1:] == (1,) else classes
     is_test = found.get("is_test", np.zeros(len(features), bool))
@@ -34,13 +35,17 @@ def arrays(root: str | None, labels: str | None = None) -> Data:
         require((classes == classes.round()).all(), "labels holds NaN or fractions; every item needs a class.")
     names = classes.astype({"f": int, "S": str}.get(classes.dtype.kind, classes.dtype)).tolist()
     ids = [str(row) for row in range(len(features))]
-    return named_data(Path(str(root)).stem, torch.as_tensor(features), names, ids, is_test.astype(bool).tolist())
+    return named_data(Path(str(root)).stem, features, names, ids, is_test.astype(bool).tolist())
 
 
 def _read(path: str, role: str) -> dict[str, np.ndarray]:
     try:
         content = np.load(Path(path).expanduser(), allow_pickle=False)
-        return {role: content} if isinstance(content, np.ndarray) else {key.lower(): content[key] for key in content}
+        if isinstance(content, np.ndarray):
+            return {role: content}
+        if {"format", "shape", "data"} <= set(content):
+            return {role: scipy.sparse.load_npz(Path(path).expanduser())}
+        return {key.lower(): content[key] for key in content}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         cause = "it holds Python objects or is no NumPy file" if "pickle" in str(error) else error
         raise InputError(f"{path} cannot be read ({cause}). Save numbers or plain strings with numpy.savez.") from None

@@ -1,6 +1,7 @@
 """Turn what callers pass into checked tensors, and seeds into generators."""
 
 import hashlib
+import math
 import warnings
 from numbers import Integral
 from typing import Any
@@ -11,26 +12,57 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from cpal.errors import InputError, require
+from cpal.numerics.frames import frame_values, is_frame, is_sparse_frame
 
 Array = Tensor | ArrayLike
 
 BLOCK = 2**20
 """How many values row-by-row work takes at a time: few enough to stay in the processor's cache."""
+MOST_SPARSE_CELLS = 2**27
+"""A sparse matrix is made dense if that takes at most 1 GiB in double precision."""
+EXACT_IN_SINGLE = 2**24
+"""Single precision holds every whole number up to this one."""
 
 
 def as_tensor(values: Array) -> Tensor:
-    """A detached tensor that shares the caller's memory where it can, a mapped file's too. Never write to it."""
+    """A detached tensor that shares the caller's memory where it can, a mapped file's too. Never write to it.
+
+    Sparse matrices become dense, and the columns of a data frame become numbers.
+    """
+    values = _dense(values)
     if isinstance(values, Tensor):
         return values.detach()
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise InputError("Expected rows of equal length.") from None
+    array = _as_array(values)
     require(array.dtype.kind in "biuf", f"Expected numbers, got values of the type {array.dtype}.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         reversed_ = min(array.strides, default=0) < 0
         return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=reversed_))
+
+
+def _dense(values: Any) -> Any:
+    from_torch = isinstance(values, Tensor) and values.layout != torch.strided
+    from_scipy = hasattr(values, "toarray")
+    if from_torch or from_scipy or is_sparse_frame(values):
+        require(
+            math.prod(values.shape) <= MOST_SPARSE_CELLS,
+            f"A sparse matrix of the shape {tuple(values.shape)} is too large to make dense: the limit is "
+            f"{MOST_SPARSE_CELLS:,} cells. Reduce its columns first, as with scikit-learn's TruncatedSVD.",
+        )
+    if from_torch:
+        return values.to_dense()
+    return values.toarray() if from_scipy else values
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if is_frame(values):
+        return frame_values(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError("Expected rows of equal length.") from None
+    holds_objects_or_times = array.ndim == 2 and array.dtype.kind in "OMm"
+    return frame_values(array) if holds_objects_or_times else array
 
 
 def row_blocks(rows: int, width: int, values: int = BLOCK) -> list[slice]:
@@ -51,11 +83,32 @@ def as_finite(values: Array, name: str, dims: int | None = None) -> Tensor:
     tensor = as_tensor(values)
     require(dims in (None, tensor.ndim), f"{name} must have {dims} dimension(s), got {tuple(tensor.shape)}.")
     if tensor.dtype != torch.float64:
-        tensor = tensor.float()
+        single = tensor.float()
+        large_integers = not tensor.is_floating_point() and bool((single.abs() >= EXACT_IN_SINGLE).any())
+        tensor = tensor.double() if large_integers else single
     # The extremes show any NaN or infinity in one pass, without a mask of the same size.
     finite = not tensor.numel() or all(bound.isfinite() for bound in tensor.aminmax())
-    require(finite, f"{name} holds NaN or infinity; every value must be finite.")
+    if not finite:
+        first = (~tensor.isfinite()).nonzero()[0].tolist()
+        place = f", first in row {first[0]} of column {first[1]}" if tensor.ndim == 2 else ""
+        raise InputError(f"{name} holds NaN or infinity{place}; every value must be finite. Fill or drop the others.")
     return tensor
+
+
+def least_precision(features: Tensor) -> torch.dtype:
+    """float32, unless it would overflow, or blur the differences within a column of (n, d) features.
+
+    >>> least_precision(torch.tensor([[1.7e9], [1.7e9 + 1]], dtype=torch.float64))
+    torch.float64
+    """
+    if features.dtype != torch.float64 or not features.numel():
+        return torch.float32
+    if not torch.stack(features.aminmax()).float().isfinite().all():
+        return torch.float64
+    sample = features[:: 1 + len(features) // 1000]
+    steps = sample.diff(dim=0)
+    blurred = (sample.float().diff(dim=0) - steps).abs() > 0.01 * steps.abs()
+    return torch.float64 if (blurred.sum(0) > 0.1 * steps.count_nonzero(0)).any() else torch.float32
 
 
 def as_count(value: Any, name: str) -> int:
