@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cpal.data.input_size import adapt_to_size
 from cpal.errors import InputError, require
 from cpal.numerics.devices import across_cores, has_bfloat16, resolve_device
 from cpal.progress import progress
@@ -22,7 +23,7 @@ IMAGES_IN_A_SHARD = 256
 """The most work that an interruption loses."""
 
 
-def pretrained_network(name: str, size: tuple[int, int], channels: int = 3) -> Any:
+def pretrained_network(name: str, size: tuple[int, int], channels: int = 3, whole_picture: bool = True) -> Any:
     """A timm model without its classifier, for images of (height, width). Its weights are downloaded once."""
     import timm
 
@@ -35,10 +36,7 @@ def pretrained_network(name: str, size: tuple[int, int], channels: int = 3) -> A
             f"The backbone {name} could not be loaded ({str(error).partition(chr(10))[0]}). Give a name from "
             "timm.list_pretrained(), whose first use needs the network, or local-dir:FOLDER."
         ) from None
-    own = tuple(network.pretrained_cfg["input_size"][1:])
-    if network.pretrained_cfg.get("fixed_input_size") and own != size:
-        require(hasattr(network, "set_input_size"), f"{name} takes only images of {own[0]} pixels a side.")
-        network.set_input_size(img_size=size)
+    adapt_to_size(network, name, size, channels, whole_picture)
     return network
 
 
@@ -65,6 +63,8 @@ class Backbone:
     size: int = 224
     """The side that images are resized to, without cropping."""
     device: Literal["auto", "cpu"] = "auto"
+    whole_picture: bool = True
+    """Whether images are enlarged to fill the network's last patches, without which it drops their edges."""
 
     def __post_init__(self) -> None:
         require(28 <= self.size <= 1024, f"The image size must be from 28 to 1024, got {self.size}.")
@@ -72,13 +72,14 @@ class Backbone:
     @cached_property
     def network(self) -> Any:
         with torch.random.fork_rng(devices=[]):
-            network = pretrained_network(self.name, (self.size, self.size))
+            network = pretrained_network(self.name, (self.size, self.size), whole_picture=self.whole_picture)
         return network.eval().to(resolve_device(self.device), memory_format=torch.channels_last)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the weights, which a name does not fix."""
-        return digest(*self.network.parameters())
+        """Changes with the weights, which a name does not fix, and with an enlargement of the images."""
+        weights = digest(*self.network.parameters())
+        return digest(weights, self.network.enlarged_to) if self.network.enlarged_to else weights
 
     @property
     def batch_size(self) -> int:

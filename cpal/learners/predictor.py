@@ -17,6 +17,7 @@ from cpal.learners.base import Model
 from cpal.learners.cnn import Architecture, CnnModel
 from cpal.learners.graph import GraphModel
 from cpal.learners.logistic import LogisticModel
+from cpal.learners.older_models import add_missing_settings
 from cpal.learners.rlsdla import DictionaryModel
 from cpal.learners.scikit import ScikitModel
 from cpal.numerics.tensors import Array, as_finite, as_tensor
@@ -122,6 +123,7 @@ def load_model(path: str | Path, network: Architecture | None = None, trusted: S
     record = load_record(Path(path).expanduser()) or {}
     require("format" in record, f"{path} is missing, or is not a model that cpal saved.")
     require(record["format"] == FORMAT, f"{path} has format {record['format']}, from a newer cpal. Upgrade cpal.")
+    add_missing_settings(record)
     state, classes = record["model"], len(record["classes"])
     model: Model
     if state["kind"] == "cnn":

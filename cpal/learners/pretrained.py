@@ -18,9 +18,11 @@ class Timm:
     """A pretrained timm model with a fresh head."""
 
     name: str = "resnet18.a1_in1k"
+    whole_picture: bool = True
+    """Whether images are enlarged to fill the network's last patches, without which it drops their edges."""
 
     def __call__(self, shape: tuple[int, ...], classes: int) -> Network:
-        body = deepcopy(_loaded(self.name, shape))
+        body = deepcopy(_loaded(self.name, shape, self.whole_picture))
         network = Network(body, nn.Linear(getattr(body, "head_hidden_size", body.num_features), classes))
         moments = pretrained_moments(body)
         network.moments = moments if shape[0] == 3 else moments.mean(1, keepdim=True)
@@ -28,9 +30,9 @@ class Timm:
 
 
 @cache
-def _loaded(name: str, shape: tuple[int, ...]) -> Any:
+def _loaded(name: str, shape: tuple[int, ...], whole_picture: bool) -> Any:
     with torch.random.fork_rng(devices=[]):  # or the first head would differ from later ones of the same seed
-        return pretrained_network(name, (shape[1], shape[2]), channels=shape[0])
+        return pretrained_network(name, (shape[1], shape[2]), shape[0], whole_picture)
 
 
 def as_network(module: Any, shape: tuple[int, ...], classes: int) -> Any:
