@@ -10,7 +10,6 @@ from pathlib import Path
 from cpal.experiment.report.collect import Study, collect
 from cpal.experiment.report.comparisons import set_quality
 from cpal.experiment.report.published import experiment_of, published_accuracy, published_sets
-from cpal.experiment.statistics import estimate
 from cpal.experiment.tables import RUN_KEYS
 
 Row = dict[str, object]
@@ -23,12 +22,14 @@ def accuracies(studies: list[Study]) -> Iterator[Row]:
         for n, by_seed in table.groupby("acquired"):
             if n and (not paper or ("cpal_lr", n) in paper):
                 rivals = by_seed.drop(columns=["cpal_lr", "random_all"], errors="ignore").mean()
+                rows = study.fixed[study.fixed["acquired"] == n].set_index("seed")
+                gain = study.intervals.difference(rows.query("arm == 'cpal_lr'"), rows.query("arm == 'random'"))
                 yield {
                     "Study": study.title,
                     "N": n,
                     "Paper": paper.get(("cpal_lr", n), ""),
-                    "CPAL-LR": estimate(by_seed["cpal_lr"]).percent(),
-                    "minus random": estimate(by_seed["cpal_lr"] - by_seed["random"]).percent("+"),
+                    "CPAL-LR": study.intervals.share(by_seed["cpal_lr"]).percent(),
+                    "minus random": gain.percent("+"),
                     "Best rival": f"{100 * rivals.max():.1f} `{rivals.idxmax()}`",
                     "`random_all`": f"{100 * by_seed['random_all'].mean():.1f}" if "random_all" in by_seed else "",
                 }

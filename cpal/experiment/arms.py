@@ -19,6 +19,8 @@ class Arm:
     name: str
     strategy: Strategy
     in_grid: bool = False
+    node: Node | None = None
+    """The config that built it, if one did."""
 
     @property
     def setting(self) -> str:
@@ -56,4 +58,4 @@ def _arm(entry: str | Node, where: str) -> Arm:
         return Arm(entry, STRATEGIES[entry]())
     strategy = build(checked(entry, where), where)
     require(hasattr(strategy, "select"), f"{where}: {entry['_target_']} has no method select.")
-    return Arm(strategy_name(strategy) or type(strategy).__name__, strategy)
+    return Arm(strategy_name(strategy) or type(strategy).__name__, strategy, node=entry)

@@ -1,6 +1,5 @@
 """Learning curves."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from cpal.experiment.statistics import estimate
-from cpal.experiment.tables import arm_names
-from cpal.writing import atomic
+from cpal.experiment.intervals import Intervals
 
 HIGHLIGHTS = {"cpal_lr": ("#c1121f", "-"), "random": ("#222222", "--"), "random_all": ("#888888", ":")}
 MARKERS = "osD^vP<X>h"
@@ -22,15 +19,16 @@ def seeds_text(counts: pd.Series) -> str:
     return f"{low} to {high} seeds" if low < high else f"{low} seed{'s' * int(low > 1)}"
 
 
-def learning_curves(results: pd.DataFrame, title: str) -> Figure:
+def learning_curves(results: pd.DataFrame, intervals: Intervals, title: str) -> Figure:
     """Mean test accuracy with its 95% interval, over every label used."""
-    shown = results[~results["in_grid"]].assign(arm=arm_names(results))
+    shown = results[~results["in_grid"]]
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     axes, arms = figure.subplots(), shown.groupby("arm", sort=False)
     colours = [colour for i, colour in enumerate(colormaps["tab10"](range(10))) if i not in (3, 7)]
     for i, (arm, rows) in enumerate(arms):
-        points = {labels: estimate(100 * each) for labels, each in rows.groupby("labels")["accuracy"]}
-        x, (mean, spread) = (np.array(list(points)), np.array([(e.mean, e.half_width) for e in points.values()]).T)
+        points = {labels: intervals.share(each) for labels, each in rows.groupby("labels")["accuracy"]}
+        x = np.array(list(points))
+        mean, spread = 100 * np.array([(e.mean, e.half_width) for e in points.values()]).T
         colour, dashes = HIGHLIGHTS.get(str(arm), (colours[i % len(colours)], "-"))
         main = arm in HIGHLIGHTS or len(arms) <= 4
         style: dict[str, Any] = {"color": colour, "zorder": 3 if main else 2}
@@ -40,7 +38,7 @@ def learning_curves(results: pd.DataFrame, title: str) -> Figure:
         else:  # more bands would hide each other
             axes.errorbar(x, mean, spread, fmt="none", elinewidth=0.6, capsize=2, **style)
     seeds = seeds_text(shown.groupby(["arm", "labels"]).size())
-    axes.set_title(f"{title}\n{seeds}, 95% intervals", fontsize=10, parse_math=False)
+    axes.set_title(f"{title}\n{seeds}, 95% intervals", fontsize=10)
     axes.set(xlabel="labels used, calibration included", ylabel="test accuracy (%)")
     axes.set_ylim(top=min(axes.get_ylim()[1], 100.2))
     axes.locator_params(axis="x", integer=True)
@@ -48,8 +46,3 @@ def learning_curves(results: pd.DataFrame, title: str) -> Figure:
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False, fontsize=9)
     return figure
-
-
-def save_learning_curves(results: pd.DataFrame, title: str, path: Path) -> None:
-    with atomic(path) as scratch:
-        learning_curves(results, title).savefig(scratch, dpi=130)

@@ -4,17 +4,22 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cpal.experiment.arms import RANDOM_ALL
-from cpal.experiment.curves import save_learning_curves
+from cpal.experiment.curves import learning_curves
+from cpal.experiment.drawing import save_figure
 from cpal.experiment.fits import Fitter
 from cpal.experiment.folder import RunFolder
+from cpal.experiment.guarantee import model_caveat
+from cpal.experiment.intervals import Intervals
 from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import Step, is_final, run_protocol
+from cpal.experiment.run_files import write_correct
 from cpal.experiment.scoring import accuracies, calibration_of, set_quality, validation_accuracy
 from cpal.experiment.summary import closing_table
-from cpal.experiment.tables import RESULT_COLUMNS, arm_names, read_csv, write_csv
+from cpal.experiment.tables import RESULT_COLUMNS, arm_names, write_csv
 from cpal.experiment.tracking import log_to_wandb
 from cpal.learners.predictor import save_model
 from cpal.loop import Snapshot
@@ -32,15 +37,15 @@ def run_job(plan: Plan, path: Path, sweep: str | None = None) -> pd.DataFrame:
         f"{plan.title} on the {plan.device.type.upper().replace('CUDA', 'GPU')}: {sizes.initial} initial, "
         f"{sizes.calibration + sizes.holdout} calibration, {sizes.pool} pool and {sizes.test} test items."
     )
-    if folder.finished:
+    if files := folder.finished_files():
         log.info("This job has already finished; showing its results.")
     else:
         _compute(plan, folder)
-        folder.finish()
-    results = read_csv(path / "results.csv")
-    print(f"\n{closing_table(results, guaranteed=bool(sizes.holdout))}\nSaved in {path}", flush=True)
-    log_to_wandb(plan, folder, results, sweep)
-    return results
+        files = folder.finish()
+    results = files.tables["results.csv"]
+    print(f"\n{closing_table(results, folder.manifest)}\nSaved in {path}", flush=True)
+    log_to_wandb(plan, folder, files, sweep)
+    return results[RESULT_COLUMNS]
 
 
 def objective(results: pd.DataFrame) -> float:
@@ -52,11 +57,15 @@ def objective(results: pd.DataFrame) -> float:
 def _compute(plan: Plan, folder: RunFolder) -> None:
     fitter = Fitter(plan, folder.fits, user_cache())
     scored: list[tuple[Step, dict[str, float], list[dict[str, float]]]] = []
+    correct: dict[Step, np.ndarray] = {}
     total = plan.settings.trials * len(plan.arms) * (1 + len(plan.budgets))
     with progress(None, "Training", delay=0, total=total, unit=" results", smoothing=0) as bar:
         for steps, snapshot, state in run_protocol(plan, fitter):
             split = steps[0].split
-            accuracy = accuracies(snapshot.outputs(split.test), plan.data.labels[split.test])
+            outputs = snapshot.outputs(split.test)
+            labels = plan.data.labels[split.test]
+            accuracy = accuracies(outputs, labels)
+            correct |= dict.fromkeys(steps, np.packbits((outputs.argmax(1) == labels).numpy()))
             sets = []
             if steps[0].arm.name != RANDOM_ALL:  # which has trained on every label, and has none held out
                 accuracy["validation_accuracy"] = validation_accuracy(plan, split, snapshot)
@@ -80,7 +89,9 @@ def _compute(plan: Plan, folder: RunFolder) -> None:
     write_csv(_picks(plan, [step for step, _, _ in scored]), folder.path / "picks.csv")
     if plan.inputs.shape[1:] == (2,):
         write_csv(_points(plan, scored[0][0]), folder.path / "points.csv")
-    save_learning_curves(results, plan.title, folder.path / "learning_curve.png")
+    write_correct([correct[step] for step, _, _ in scored], folder.path)
+    curves = learning_curves(results.assign(arm=arm_names(results)), Intervals.of(folder.manifest), plan.title)
+    save_figure(curves, folder.path / "learning_curve.png")
     write_csv(results, folder.path / "results.csv")
 
 
@@ -122,4 +133,4 @@ def _save_model(plan: Plan, step: Step, snapshot: Snapshot, state: Record | None
     items = step.split.certifying
     usable = len(items) and not snapshot.folds  # a model that trained on its calibration items has no sets of its own
     calibration = calibration_of(plan, items, snapshot.outputs(items), plan.score) if usable else None
-    save_model(path, plan.data, plan.features, state, calibration, guaranteed=bool(plan.sizes.holdout))
+    save_model(path, plan.data, plan.features, state, calibration, model_caveat(plan, step.split))

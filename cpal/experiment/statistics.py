@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
+from scipy import optimize, special
+
+LEAST_LOG_P = math.log(1e-50)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean with its 95% Student interval; one value has no interval, and gives NaN."""
+    """A mean with its 95% interval; one value has no interval, and gives NaN."""
 
     mean: float
     half_width: float
@@ -23,20 +25,39 @@ class Estimate:
         >>> estimate([0.01, 0.02, 0.03, 0.04, 0.05]).percent("+")
         '+3.0 ± 2.0'
         """
-        spread = f" ± {100 * self.half_width:.1f}" if self.n > 1 else ""
+        spread = f" ± {max(100 * self.half_width, 0.1):.1f}" if self.n > 1 else ""
         return f"{100 * self.mean:{sign}.1f}{spread}" if self.n else ""
 
 
-def estimate(values: ArrayLike) -> Estimate:
-    """Of one value for each seed; NaN marks a seed without one."""
+def estimate(values: ArrayLike, floor: float = 0, known: float = 0) -> Estimate:
+    """Student's interval, widened by what the values' spread cannot show.
+
+    Args:
+        values: one for each seed; NaN marks a seed without one.
+        floor: the least variance that one value can have.
+        known: a further variance of their mean. It is not estimated from so few values, and so gets the normal
+            quantile; the two half-widths add in squares.
+    """
     sample = np.asarray(values, dtype=float)
     sample = sample[~np.isnan(sample)]
     n = len(sample)
     if n < 2:
         return Estimate(float(sample[0]) if n else math.nan, math.nan, math.nan, n)
-    mean, error = float(sample.mean()), float(sample.std(ddof=1)) / math.sqrt(n)
-    p_value = 2 * special.stdtr(n - 1, -abs(mean) / error) if error else float(mean == 0)
-    return Estimate(mean, float(special.stdtrit(n - 1, 0.975)) * error, float(p_value), n)
+    mean = float(sample.mean())
+    error = math.sqrt(max(sample.var(ddof=1), floor) / n)
+
+    def half_width(log_p: float) -> float:
+        tail = math.exp(log_p) / 2
+        return math.hypot(special.stdtrit(n - 1, tail) * error, special.ndtri(tail) * math.sqrt(known))
+
+    # The p-value is the level at which the interval just reaches zero.
+    if abs(mean) <= half_width(0):
+        log_p = 0.0
+    elif abs(mean) >= half_width(LEAST_LOG_P):
+        log_p = LEAST_LOG_P
+    else:
+        log_p = optimize.brentq(lambda log_p: half_width(log_p) - abs(mean), LEAST_LOG_P, 0)
+    return Estimate(mean, half_width(math.log(0.05)), math.exp(log_p), n)
 
 
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:
@@ -51,14 +72,14 @@ def holm(p_values: ArrayLike) -> NDArray[np.float64]:
     return p
 
 
-def area_under_curve(labels: ArrayLike, accuracy: ArrayLike) -> float:
-    """The mean height of a learning curve, by trapezoids.
+def area_weights(labels: ArrayLike) -> NDArray[np.float64]:
+    """Each point's weight in the mean height of a learning curve, by trapezoids.
 
-    >>> area_under_curve([0, 10, 40], [0.0, 0.25, 1.0])
-    0.5
+    >>> area_weights([0, 10, 40]).tolist()
+    [0.125, 0.5, 0.375]
     """
-    x, y = np.asarray(labels), np.asarray(accuracy)
-    return float((np.diff(x) * (y[1:] + y[:-1])).sum() / 2 / (x[-1] - x[0]))
+    widths = np.diff(np.asarray(labels))
+    return (np.append(widths, 0) + np.append(0, widths)) / 2 / widths.sum()
 
 
 def labels_to_reach(labels: ArrayLike, accuracy: ArrayLike, target: float) -> float:

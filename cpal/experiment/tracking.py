@@ -10,8 +10,8 @@ import pandas as pd
 from cpal.errors import require
 from cpal.experiment.folder import RunFolder
 from cpal.experiment.plan import Plan
+from cpal.experiment.run_files import RunFiles
 from cpal.experiment.settings import OPERATIONAL
-from cpal.experiment.tables import arm_names, read_csv
 from cpal.store import digest
 
 METRICS = {
@@ -44,19 +44,19 @@ def require_login() -> None:
     require(logged_in, "Going online needs a W&B login. Run `wandb login`, or set WANDB_API_KEY.")
 
 
-def log_to_wandb(plan: Plan, folder: RunFolder, results: pd.DataFrame, sweep: str | None) -> None:
+def log_to_wandb(plan: Plan, folder: RunFolder, files: RunFiles, sweep: str | None) -> None:
     """Each row is a mean over seeds. However often a job is started, no row is logged twice."""
     settings = plan.settings.wandb
     if settings.mode == "disabled":
         return
-    picks = read_csv(folder.path / "picks.csv").query("seed == seed.min() and acquired == acquired.max()")
-    for arm, rows in results.groupby(arm_names(results), sort=False):
+    picks = files.tables["picks.csv"].query("seed == seed.min() and acquired == acquired.max()")
+    for arm, rows in files.tables["results.csv"].groupby("arm", sort=False):
         run_id = digest(folder.manifest["token"], arm)[:16]
         mark = f"{settings.mode} {settings.entity}/{settings.project}/{run_id}"
         if mark not in folder.manifest["logged"]:
             with _open_run(plan, folder.path, rows, run_id, settings.group or sweep or plan.title) as run:
                 _log_curves(run, rows)
-                run.summary["picks"] = _picks_table(plan, picks[arm_names(picks) == arm])
+                run.summary["picks"] = _picks_table(plan, picks[picks["arm"] == arm])
             folder.update(logged=[*folder.manifest["logged"], mark])
 
 

@@ -1,5 +1,6 @@
 """A trained model with its calibration, saved and loaded as one file."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from cpal.data.features import FEATURES, Features
 from cpal.data.images import ImageFormat, decode, stack_images
 from cpal.errors import InputError, require
 from cpal.learners.base import Model
+from cpal.learners.caveats import caveat_of_format_1
 from cpal.learners.cnn import Architecture, CnnModel
 from cpal.learners.graph import GraphModel
 from cpal.learners.logistic import LogisticModel
@@ -23,7 +25,7 @@ from cpal.learners.scikit import ScikitModel
 from cpal.numerics.tensors import Array, as_finite, as_tensor
 from cpal.store import Record, load_record, save_record
 
-FORMAT = 1
+FORMAT = 2
 
 Items = Array | Sequence[str | Path] | str | Path
 """Image files, or an array like the data set's inputs."""
@@ -41,8 +43,13 @@ class Predictor:
     takes_bytes: bool
     image_format: ImageFormat | None
     features: Record | None
-    guaranteed: bool
-    """Whether the calibration sample steered nothing, which the sets' error rate needs to be exact."""
+    caveat: str | None
+    """What the sets' error rate rests on, if it is not guaranteed."""
+
+    @property
+    def guaranteed(self) -> bool:
+        """Whether the sets' error rate holds for new items that are drawn like the data set's."""
+        return self.caveat is None
 
     def outputs(self, items: Items) -> Tensor:
         """(m, classes) probabilities or decision values."""
@@ -61,11 +68,16 @@ class Predictor:
         return [self.classes[i] for i in self.outputs(items).argmax(1).tolist()]
 
     def prediction_sets(self, items: Items, epsilon: float = 0.1) -> list[list[str]]:
-        """The classes that cannot be ruled out at the error rate `epsilon`, the top class first."""
+        """The classes that cannot be ruled out at the error rate `epsilon`, the top class first.
+
+        Warns, with `caveat`, if that rate is not guaranteed.
+        """
         if self.calibration is None:
             raise InputError(
                 "This model has no held-out items, so no sets. Train with conformal.size above 0 and no folds."
             )
+        if self.caveat:
+            warnings.warn(f"These sets' error rate has no guarantee. {self.caveat}", stacklevel=2)
         outputs = self.outputs(items)
         return named_sets(self.calibration.sets(outputs, epsilon), outputs, self.classes)
 
@@ -94,7 +106,7 @@ def save_model(
     features: Record | None,
     model_state: Record,
     calibration: Calibration | None,
-    guaranteed: bool,
+    caveat: str | None,
 ) -> None:
     """Write what `load_model` reads; `features` holds the extractor's kind, settings and fitted tensors."""
     record = {
@@ -105,7 +117,7 @@ def save_model(
         "takes_bytes": data.inputs.dtype == torch.uint8,
         "image_format": asdict(data.image_format) if data.image_format else None,
         "features": features,
-        "guaranteed": guaranteed,
+        "caveat": caveat,
         "model": model_state,
         "calibration": calibration and asdict(calibration),
     }
@@ -122,7 +134,7 @@ def load_model(path: str | Path, network: Architecture | None = None, trusted: S
     """
     record = load_record(Path(path).expanduser()) or {}
     require("format" in record, f"{path} is missing, or is not a model that cpal saved.")
-    require(record["format"] == FORMAT, f"{path} has format {record['format']}, from a newer cpal. Upgrade cpal.")
+    require(record["format"] in (1, FORMAT), f"{path} has format {record['format']}, from a newer cpal. Upgrade cpal.")
     add_missing_settings(record)
     state, classes = record["model"], len(record["classes"])
     model: Model
@@ -140,7 +152,7 @@ def load_model(path: str | Path, network: Architecture | None = None, trusted: S
         classes=record["classes"],
         model=model,
         features=record["features"],
-        guaranteed=record["guaranteed"],
+        caveat=caveat_of_format_1(record) if record["format"] == 1 else record["caveat"],
         calibration=record["calibration"] and Calibration.restore(record["calibration"]),
         shape=record["shape"],
         takes_bytes=record["takes_bytes"],

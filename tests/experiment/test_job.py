@@ -157,7 +157,8 @@ def test_a_saved_model_reads_image_files(run, plan, photos, tmp_path, choice):
     torch.testing.assert_close(scores, model.calibration.scores, atol=1e-4, rtol=0)
     names = model.predict(files)
     assert accuracy == pytest.approx(mean(name == file.parent.name for name, file in zip(names, files, strict=True)))
-    assert [classes[0] for classes in model.prediction_sets(files, 0.5)] == names and not model.guaranteed
+    with pytest.warns(UserWarning, match="no guarantee.* steered the picks"):
+        assert [classes[0] for classes in model.prediction_sets(files, 0.5)] == names and not model.guaranteed
     with pytest.raises(InputError, match="uint8"):
         model.predict(job.data.inputs / 255)
 
@@ -165,13 +166,13 @@ def test_a_saved_model_reads_image_files(run, plan, photos, tmp_path, choice):
 def test_files_from_elsewhere_are_refused(run, small, tmp_path):
     run(*small, "trials=1")
     path, manifest = tmp_path / "run" / "model.pt", tmp_path / "run" / "run.json"
-    save_record(load_record(path) | {"format": 2}, path)
+    save_record(load_record(path) | {"format": 99}, path)
     with pytest.raises(InputError, match="newer cpal"):
         cpal.load_model(path)
     torch.save({"format": 1, "model": shutil.which}, path)
     with pytest.raises(InputError, match="not a model"):
         cpal.load_model(path)
-    manifest.write_text(json.dumps({"format": 2}))
+    manifest.write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="newer cpal"):
         run(*small, "trials=1")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import cpal
+from cpal.learners import caveats
 from tests.released import questions
 
 HERE = Path(__file__).parent
@@ -65,8 +66,8 @@ def test_a_model_gives_the_same_labels_and_sets(expected, name):
 
 
 @each_release
-def test_only_a_model_with_a_holdout_is_guaranteed(expected):
-    assert cpal.load_model("runs/holdout/model.pt").guaranteed
+def test_no_model_is_guaranteed_whose_folder_may_have_had_a_test_split(expected):
+    assert cpal.load_model("runs/holdout/model.pt").caveat == caveats.UNRECORDED
     assert not cpal.load_model("runs/own_test_split/model.pt").guaranteed
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from cpal.errors import require
+from cpal.errors import InputError, require
 from cpal.experiment.command_line import FAILURE
-from cpal.experiment.folder import MANIFEST, SUPERSEDED, read_manifest
-from cpal.experiment.tables import RUN_KEYS, arm_names, read_csv
-
-Manifest = dict[str, Any]
+from cpal.experiment.folder import SUPERSEDED
+from cpal.experiment.intervals import Intervals
+from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest
+from cpal.experiment.run_files import RunFiles, read_run
+from cpal.experiment.tables import RUN_KEYS
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +22,12 @@ class Study:
 
     title: str
     manifest: Manifest
-    folders: list[Path]
+    folders: dict[Path, RunFiles]
     results: pd.DataFrame
+
+    @property
+    def intervals(self) -> Intervals:
+        return Intervals.of(self.manifest)
 
     @property
     def fixed(self) -> pd.DataFrame:
@@ -47,38 +52,50 @@ class Study:
 
 
 def collect(root: Path) -> tuple[list[Study], list[str]]:
-    """The studies below a folder, and a line on each job that did not finish."""
+    """The studies below a folder, and a line on each job that did not finish and each file that is left out."""
     require(root.is_dir(), f"{root} is not a folder. Give the folder of a run or a sweep.")
-    jobs: dict[str, dict[Path, Manifest]] = defaultdict(dict)
-    failures = {path.parent: path.read_text(encoding="utf-8") for path in sorted(root.rglob(FAILURE))}
-    for path in sorted(root.rglob(MANIFEST)):
-        if {SUPERSEDED, "wandb"}.isdisjoint(path.relative_to(root).parts):
-            manifest = read_manifest(path.parent)
-            if manifest["finished"]:
-                jobs[manifest["study"]][path.parent] = manifest
-            else:
-                failures.setdefault(path.parent, "it was interrupted, or is still running")
-    unfinished = [f"{folder.relative_to(root)}: {cause}" for folder, cause in failures.items()]
-    require(jobs, f"{root} holds no finished run of cpal.train. {' '.join(unfinished[:1])}".strip())
+    failures = {path.parent: path.read_text(encoding="utf-8", errors="replace") for path in sorted(root.rglob(FAILURE))}
+    manifests: dict[str, Manifest] = {}
+    jobs: dict[str, dict[Path, RunFiles]] = defaultdict(dict)
+    damage = []
+    for folder in _job_folders(root):
+        try:
+            manifest = read_manifest(folder)
+            if not manifest["finished"]:
+                failures.setdefault(folder, "it was interrupted, or is still running")
+                continue
+            files = read_run(folder, manifest)
+        except InputError as error:
+            damage.append(f"{error} Its job is left out.")
+            continue
+        damage += [f"{fault} The report does without it." for fault in files.faults]
+        jobs[manifest["study"]][folder] = files
+        manifests.setdefault(manifest["study"], manifest)
+    problems = [*damage, *(f"{folder.relative_to(root)}: {cause}" for folder, cause in failures.items())]
+    require(jobs, f"{root} holds no finished run of cpal.train. {' '.join(problems[:1])}".strip())
 
-    manifests = [next(iter(members.values())) for members in jobs.values()]
     studies = []
-    for members, manifest, title in zip(jobs.values(), manifests, _titles(manifests), strict=True):
-        results = _merged(list(members), "results.csv", RUN_KEYS)
+    for key, title in zip(manifests, _titles(list(manifests.values())), strict=True):
+        results = _merged(jobs[key], "results.csv", RUN_KEYS)
         results["in_grid"] = results.groupby("arm")["in_grid"].transform("all")
-        studies.append(Study(title, manifest, list(members), results))
-    return sorted(studies, key=lambda study: study.title), unfinished
+        studies.append(Study(title, manifests[key], jobs[key], results))
+    return sorted(studies, key=lambda study: study.title), problems
 
 
-def _merged(folders: list[Path], name: str, keys: list[str]) -> pd.DataFrame:
-    tables = [read_csv(folder / name) for folder in folders if (folder / name).exists()]
+def _job_folders(root: Path) -> list[Path]:
+    """Those that have lost their manifest too."""
+    folders = {path.parent for name in (MANIFEST, "picks.csv") for path in root.rglob(name)}
+    return sorted(each for each in folders if {SUPERSEDED, "wandb"}.isdisjoint(each.relative_to(root).parts))
+
+
+def _merged(folders: dict[Path, RunFiles], name: str, keys: list[str]) -> pd.DataFrame:
+    tables = [files.tables[name] for files in folders.values() if name in files.tables]
     if not tables:
         return pd.DataFrame()
     table = pd.concat(tables, ignore_index=True)
     if "in_grid" in table:
         table = table.sort_values("in_grid", kind="stable")
-    table = table.drop_duplicates(keys)
-    return table.assign(arm=arm_names(table)) if "strategy" in table else table
+    return table.drop_duplicates(keys)
 
 
 def _titles(manifests: list[Manifest]) -> list[str]:

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from cpal.experiment.curves import seeds_text
+from cpal.experiment.guarantee import val_e_basis
+from cpal.experiment.intervals import Intervals
 from cpal.experiment.report.collect import Study
 from cpal.experiment.report.published import PROTOCOLS, TABLE_5, experiment_of, published_accuracy, published_sets
-from cpal.experiment.statistics import area_under_curve, estimate, holm, labels_to_reach
+from cpal.experiment.statistics import Estimate, area_weights, estimate, holm, labels_to_reach
 from cpal.experiment.summary import SET_METRICS
 from cpal.experiment.tables import RUN_KEYS
 
@@ -40,7 +42,7 @@ def tables_of(study: Study) -> Iterator[Table]:
         pairs = {arm: (study.main, arm) for arm in rivals}
         yield difference_table(study, "against_rivals", f"{study.main} minus each other strategy", pairs)
     if len(curves := _curves(study)):
-        yield efficiency_table(curves)
+        yield efficiency_table(curves, study.intervals)
     if len(sets := set_quality(study)):
         yield set_table(study, sets)
 
@@ -57,7 +59,12 @@ def accuracy_table(study: Study) -> Table:
     if paper:
         caption += " The paper's figures are in brackets; its CPAL-LR, ABD and KBD are the best of a grid on test."
     records = [
-        {"strategy": arm, "acquired": n, **_numbers(group["accuracy"], ""), "paper": paper.get((name, n))}
+        {
+            "strategy": arm,
+            "acquired": n,
+            **_numbers(study.intervals.share(group["accuracy"])),
+            "paper": paper.get((name, n)),
+        }
         for (arm, name, n), group in rows.groupby(["arm", "strategy", "acquired"], sort=False)
     ]
     values = pd.DataFrame(records)
@@ -67,16 +74,14 @@ def accuracy_table(study: Study) -> Table:
 
 def difference_table(study: Study, name: str, what: str, pairs: dict[str, tuple[str, str]]) -> Table:
     """Paired by seed, with Holm's correction over the whole table."""
-    by_seed = study.fixed.query("acquired > 0").pivot(index=["acquired", "seed"], columns="arm", values="accuracy")
-    measures = {str(n): each.droplevel(0) for n, each in by_seed.groupby("acquired")}
+    measures = {str(n): rows for n, rows in study.fixed.query("acquired > 0").groupby("acquired")}
     if len(curves := _curves(study)):
-        measures[AREA] = _areas(curves).unstack("arm")
-    records = [
-        {"strategy": label, "acquired": measure, **_numbers(gap, "+"), "p": estimate(gap).p_value}
-        for measure, table in measures.items()
-        for label, (first, second) in pairs.items()
-        for gap in [table[first] - table[second]]
-    ]
+        measures[AREA] = _areas(curves)
+    records = []
+    for measure, rows in measures.items():
+        for label, arms in pairs.items():
+            gap = study.intervals.difference(*(rows[rows["arm"] == arm].set_index("seed") for arm in arms))
+            records.append({"strategy": label, "acquired": measure, **_numbers(gap, "+"), "p": gap.p_value})
     values = pd.DataFrame(records)
     values["p_holm"] = holm(values["p"])
     values["verdict"] = [_verdict(mean, p) for mean, p in zip(values["mean"], values["p_holm"], strict=True)]
@@ -86,7 +91,7 @@ def difference_table(study: Study, name: str, what: str, pairs: dict[str, tuple[
     return _wide(name, caption + "over this whole table.", values, list(pairs))
 
 
-def efficiency_table(curves: pd.DataFrame) -> Table:
+def efficiency_table(curves: pd.DataFrame, intervals: Intervals) -> Table:
     """Area under each curve, and the labels needed to match random's final accuracy."""
     final = curves.query("acquired == acquired.max()")
     target, most = final.query("arm == 'random'")["accuracy"].mean(), final["labels"].max()
@@ -94,7 +99,8 @@ def efficiency_table(curves: pd.DataFrame) -> Table:
     for arm, rows in curves.groupby("arm", sort=False):
         needed = pd.Series([labels_to_reach(run["labels"], run["accuracy"], target) for _, run in rows.groupby("seed")])
         matching = {"median_labels": needed.median(), "reached": int((needed < math.inf).sum())}
-        records.append({"strategy": arm, **_numbers(areas.loc[arm], ""), **({} if math.isnan(target) else matching)})
+        area = intervals.share(areas.loc[areas["arm"] == arm, "accuracy"])
+        records.append({"strategy": arm, **_numbers(area), **({} if math.isnan(target) else matching)})
     values = pd.DataFrame(records)
     shown = values[["strategy", "seeds"]].assign(**{AREA: values.pop("text")})
     caption = f"Mean accuracy in percent from {curves['labels'].min()} to {most} labels."
@@ -130,19 +136,21 @@ def set_table(study: Study, sets: pd.DataFrame) -> Table:
         for score, (name, gammas) in scores.items():
             line = {"epsilon": f"{epsilon:g}", "score": score}
             for key, gamma in gammas.items():
-                numbers = _numbers(rows[rows["gamma"] == gamma][key], "")
+                numbers = _numbers(study.intervals.share(rows[rows["gamma"] == gamma][key]))
                 published = paper.get((epsilon, f"{name} {key}"))
                 records.append({"epsilon": epsilon, "score": score, "metric": key, "gamma": gamma, **numbers})
                 records[-1]["paper"] = published
                 line[SET_METRICS[key]] = numbers["text"] + _in_brackets(published)
             lines.append(line)
-    how = "guaranteed by a holdout" if study.manifest["sizes"]["holdout"] else "measured, not guaranteed"
     caption = (
         f"Plain prediction sets of {study.main} after {sets['acquired'].iloc[0]} items, in percent, over "
-        f"{seeds_text(sets.groupby(['gamma', 'epsilon']).size())}. ValE is {how}."
-        + " The paper's figures are in brackets."
-        * bool(paper)
+        f"{seeds_text(sets.groupby(['gamma', 'epsilon']).size())}."
     )
+    if sets["gamma"].nunique() > 1:
+        caption += " The best gamma is chosen on the test set, so it flatters, and no bound holds for it."
+    caption += f" At a fixed gamma, ValE is {val_e_basis(study.manifest)}."
+    if paper:
+        caption += " The paper's figures are in brackets."
     return Table("sets", caption, pd.DataFrame(lines).fillna(""), pd.DataFrame(records).drop(columns="text"))
 
 
@@ -154,8 +162,9 @@ def overview(studies: list[Study]) -> Table | None:
         for study in [study for study in studies if experiment_of(study) == experiment] or [None]:  # type: ignore[list-item]
             line = {"study": study.title if study else ", ".join(experiment)}
             for place, n in zip(("smallest", "middle", "largest"), PROTOCOLS[experiment[0]][2], strict=True):
+                cell = f"arm == 'cpal_lr' and acquired == {n}"
                 numbers = _numbers(
-                    study.fixed.query(f"arm == 'cpal_lr' and acquired == {n}")["accuracy"] if study else [], ""
+                    study.intervals.share(study.fixed.query(cell)["accuracy"]) if study else estimate([])
                 )
                 records.append({"study": line["study"], "acquired": n, **numbers, "paper": paper["cpal_lr", n]})
                 line[f"{place} budget"] = f"{n}: {numbers['text'] or 'not run'}{_in_brackets(paper['cpal_lr', n])}"
@@ -176,13 +185,17 @@ def _curves(study: Study) -> pd.DataFrame:
     return whole if points > 1 and whole["arm"].nunique() == rows["arm"].nunique() else rows.iloc[:0]
 
 
-def _areas(curves: pd.DataFrame) -> pd.Series:
-    runs = curves.groupby(["arm", "seed"])[["labels", "accuracy"]]
-    return runs.apply(lambda run: area_under_curve(run["labels"], run["accuracy"]))
+def _areas(curves: pd.DataFrame) -> pd.DataFrame:
+    """For each arm and seed, `accuracy` and each item's `correct`, averaged along the curve."""
+    records = []
+    for (arm, seed), run in curves.groupby(["arm", "seed"]):
+        weights = area_weights(run["labels"])
+        correct = weights @ np.stack(run["correct"].tolist()) if run["correct"].notna().all() else None
+        records.append({"arm": arm, "seed": seed, "accuracy": weights @ run["accuracy"], "correct": correct})
+    return pd.DataFrame(records)
 
 
-def _numbers(values: ArrayLike, sign: str) -> dict[str, Any]:
-    found = estimate(values)
+def _numbers(found: Estimate, sign: str = "") -> dict[str, Any]:
     return {
         "seeds": found.n,
         "mean": 100 * found.mean,

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cpal.experiment.curves import learning_curves, seeds_text
+from cpal.experiment.intervals import Intervals
 from cpal.experiment.report.collect import Study
 from cpal.experiment.report.comparisons import PAPER_METRICS, set_quality
-from cpal.experiment.statistics import estimate
 from cpal.experiment.summary import SET_METRICS
 from cpal.experiment.tables import RUN_KEYS
 
@@ -19,13 +19,15 @@ MOST_PANELS = 12
 
 def figures_of(study: Study) -> Iterator[tuple[str, Figure]]:
     """Each figure that the study has the results for, with a name for its file."""
-    yield "curves", learning_curves(study.results, study.title)
+    yield "curves", learning_curves(study.results, study.intervals, study.title)
     if study.cells["arm"].nunique() > 1:
         yield "heat_map", heat_maps(study.cells, study.title)
-    if len(points := study.table("points.csv", ["seed", "id"])):
-        yield "picks", picks_in_the_plane(study, points.query("seed == seed.min()"))
+    points = study.table("points.csv", ["seed", "id"])
+    picks = study.table("picks.csv", [*RUN_KEYS, "rank"]) if len(points) else points
+    if len(picks) and len(points := points[points["seed"].isin(picks["seed"])]):
+        yield "picks", picks_in_the_plane(study, points.query("seed == seed.min()"), picks)
     if (sets := set_quality(study))["gamma"].nunique() > 1:
-        yield "gamma", sets_against_gamma(sets, study.title)
+        yield "gamma", sets_against_gamma(sets, study.intervals, study.title)
 
 
 def heat_maps(cells: pd.DataFrame, title: str) -> Figure:
@@ -58,10 +60,10 @@ def heat_maps(cells: pd.DataFrame, title: str) -> Figure:
     return figure
 
 
-def picks_in_the_plane(study: Study, points: pd.DataFrame) -> Figure:
+def picks_in_the_plane(study: Study, points: pd.DataFrame, picks: pd.DataFrame) -> Figure:
     """Figure 1: what each arm picked from one trial's pool."""
     seed = points["seed"].iloc[0]
-    picks = study.table("picks.csv", [*RUN_KEYS, "rank"]).query(f"seed == {seed}").query("acquired == acquired.max()")
+    picks = picks.query(f"seed == {seed}").query("acquired == acquired.max()")
     cells = study.cells.query(" and ".join(f"{key} in [{_spread(study.cells[key])}]" for key in ("eta_scale", "lam")))
     wanted = [*study.fixed["arm"], *cells.sort_values(["eta_scale", "lam"])["arm"]]
     arms = [arm for arm in dict.fromkeys(wanted) if arm != "random_all" and arm in set(picks["arm"])][:MOST_PANELS]
@@ -77,13 +79,14 @@ def picks_in_the_plane(study: Study, points: pd.DataFrame) -> Figure:
     return figure
 
 
-def sets_against_gamma(sets: pd.DataFrame, title: str) -> Figure:
+def sets_against_gamma(sets: pd.DataFrame, intervals: Intervals, title: str) -> Figure:
     """Figure 7."""
     figure, panels = _panels(3, 3, (3.4, 3.2))
     for axes, key in zip(panels, PAPER_METRICS, strict=True):
         for epsilon, rows in sets.groupby("epsilon"):
-            found = {gamma: estimate(100 * each) for gamma, each in rows.groupby("gamma")[key]}
-            gammas, (mean, spread) = np.array(list(found)), np.array([(e.mean, e.half_width) for e in found.values()]).T
+            found = {gamma: intervals.share(each) for gamma, each in rows.groupby("gamma")[key]}
+            gammas = np.array(list(found))
+            mean, spread = 100 * np.array([(e.mean, e.half_width) for e in found.values()]).T
             [line] = axes.plot(gammas, mean, marker="o", ms=3, label=f"epsilon {epsilon:g}")
             low, high = (mean - spread).clip(0, 100), (mean + spread).clip(0, 100)
             axes.fill_between(gammas, low, high, color=line.get_color(), alpha=0.12, lw=0)

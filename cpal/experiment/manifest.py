@@ -1,0 +1,111 @@
+"""`run.json`: which job a folder belongs to, in each format that cpal has written."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from cpal.errors import InputError, require
+from cpal.experiment.settings import OPERATIONAL, ConformalSettings, Node
+from cpal.experiment.splits import LARGEST_AUTO_POOL, Sizes
+from cpal.store import digest
+
+FORMAT = 2
+MANIFEST = "run.json"
+WITHOUT_TEST_SPLIT = {
+    f"cpal.data.{name}" for name in ("ar", "caltech", "digits", "gaussians", "generated_faces", "yaleb")
+}
+
+Manifest = dict[str, Any]
+
+
+class StoredSettings(BaseModel):
+    """The settings that cpal reads back."""
+
+    data: Node
+    features: Node
+    learner: Node
+    protocol: str
+    budgets: list[int] | str
+    trials: int
+    seed: int
+    split: dict[str, Any]
+    conformal: ConformalSettings
+
+
+class Schema(BaseModel):
+    """What `run.json` must hold. None stands for what is not recorded: by format 1, or not yet."""
+
+    data: str
+    learner: str
+    study: str
+    origin: str
+    sizes: Sizes
+    classes: int
+    settings: StoredSettings
+    finished: bool
+    token: str
+    logged: list[str]
+    own_test_split: bool | None
+    arms: list[str] | None
+    budgets: list[int] | None
+    last_lines: dict[str, str]
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """In the current format; the file stays as it is."""
+    path = folder / MANIFEST
+    require(path.exists(), f"{path} is missing.")
+    try:
+        manifest = json.loads(path.read_bytes())
+        newer = manifest["format"] > FORMAT
+        if manifest["format"] == 1:
+            manifest = _from_format_1(manifest)
+        if not newer:
+            Schema.model_validate_json(json.dumps(manifest), strict=True)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or is not cpal's. Restore it, or move its folder away.") from None
+    require(not newer, f"{path} has format {manifest['format']}, from a newer cpal. Upgrade cpal.")
+    return manifest
+
+
+def same_job(first: Manifest, second: Manifest) -> bool:
+    """Whether their settings differ at most in how the job is carried out."""
+    return digest(_identity(first["settings"])) == digest(_identity(second["settings"]))
+
+
+def shares_test_items(manifest: Manifest) -> bool:
+    """Whether all seeds are tested on the same items; in doubt, they are."""
+    if manifest["own_test_split"] is not None:
+        return manifest["own_test_split"]
+    sizes = manifest["sizes"]
+    drawn_third = manifest["settings"]["split"]["pool"] == "auto" and sizes["pool"] < LARGEST_AUTO_POOL
+    return not (drawn_third and sizes["test"] == (sizes["pool"] + sizes["test"]) // 3)
+
+
+def _identity(settings: dict[str, Any]) -> dict[str, Any]:
+    learner = {key: value for key, value in settings["learner"].items() if key != "cuda_graphs"}
+    whole = {"device": "auto", **settings, "learner": learner}
+    return {key: value for key, value in whole.items() if key not in OPERATIONAL}
+
+
+def _from_format_1(manifest: Manifest) -> Manifest:
+    return manifest | {
+        "format": FORMAT,
+        "settings": manifest["settings"] | {"device": "auto"},
+        "own_test_split": _had_own_test_split(manifest["settings"]),
+        "arms": None,
+        "budgets": None,
+        "last_lines": {},
+    }
+
+
+def _had_own_test_split(settings: dict[str, Any]) -> bool | None:
+    """None for a folder, arrays or a user's function, where only the data themselves could tell."""
+    target = settings["data"]["_target_"]
+    if target in WITHOUT_TEST_SPLIT or settings["split"]["test"] != "auto":
+        return False
+    if target == "cpal.data.from_dataset":
+        return settings["data"].get("test") is not None
+    return True if target == "cpal.data.torchvision_data" else None

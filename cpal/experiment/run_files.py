@@ -1,0 +1,134 @@
+"""Read a finished job's files, and notice whatever is missing from them."""
+
+import zipfile
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cpal.errors import InputError, require
+from cpal.experiment.arms import RANDOM_ALL
+from cpal.experiment.manifest import Manifest
+from cpal.experiment.tables import COLUMNS, arm_names, read_csv
+from cpal.writing import atomic
+
+CORRECT = "correct.npz"
+KEYS = ["arm", "seed", "acquired"]
+
+
+@dataclass(frozen=True, eq=False)
+class RunFiles:
+    """A job's tables by file name, in the order of their writing, and what is wrong with each file left out.
+
+    Each table but the points gains the column `arm`. The results gain `correct`: which test items the row's model
+    got right, or None if that is not known.
+    """
+
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+
+
+def read_run(folder: Path, manifest: Manifest) -> RunFiles:
+    """Raises `InputError` if `results.csv` is not whole, since nothing can be shown without it."""
+    results = _read(folder / "results.csv", manifest)
+    keys = _all_keys(folder, manifest, results)
+    results = _in_order(results, keys, folder / "results.csv")
+    run = RunFiles({"results.csv": results.assign(correct=None)})
+    for name, expected in _other_keys(folder, manifest, results).items():
+        try:
+            run.tables[name] = _in_order(_read(folder / name, manifest), expected, folder / name)
+        except InputError as error:
+            run.faults.append(str(error))
+    if manifest["arms"]:  # format 1 has no such file
+        try:
+            run.tables["results.csv"]["correct"] = _read_correct(folder / CORRECT, results, manifest["sizes"]["test"])
+        except InputError as error:
+            run.faults.append(str(error))
+    return run
+
+
+def write_correct(packed: list[NDArray[np.uint8]], folder: Path) -> None:
+    """For each row of the results, `numpy.packbits` of which test items its model got right."""
+    with atomic(folder / CORRECT) as scratch:
+        np.savez_compressed(scratch, correct=np.stack(packed))
+
+
+def last_lines(folder: Path) -> dict[str, str]:
+    """Of each table, to tell later whether it was cut off within its last cell."""
+    return {name: _last_line((folder / name).read_bytes()) for name in COLUMNS if (folder / name).exists()}
+
+
+def _last_line(content: bytes) -> str:
+    return content.rstrip(b"\r\n").rpartition(b"\n")[2].decode(errors="ignore")
+
+
+def _read(path: Path, manifest: Manifest) -> pd.DataFrame:
+    table = read_csv(path)
+    content = path.read_bytes()
+    found = _last_line(content)
+    written = manifest["last_lines"].get(path.name, found)
+    cut = found != written and written.startswith(found) and not content.endswith(b"\n")
+    require(not cut, f"{path} is cut off in its last row.")
+    return table.assign(arm=arm_names(table)) if "strategy" in table else table
+
+
+def _all_keys(folder: Path, manifest: Manifest, results: pd.DataFrame) -> pd.DataFrame:
+    """The arm, seed and budget of every row that the job wrote."""
+    arms = manifest["arms"]
+    budgets = manifest["budgets"]
+    if not arms:  # format 1 lists neither, but its results and its picks both name them all
+        known = results
+        with suppress(InputError):
+            known = pd.concat([results, _read(folder / "picks.csv", manifest)])
+        arms = known["arm"].unique().tolist()
+        budgets = sorted(set(known["acquired"]) - {0})
+    settings = manifest["settings"]
+    seeds = range(settings["seed"], settings["seed"] + settings["trials"])
+    return pd.MultiIndex.from_product([arms, seeds, [0, *budgets]], names=KEYS).to_frame(index=False)
+
+
+def _other_keys(folder: Path, manifest: Manifest, results: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """What identifies each row of the tables that go with these results."""
+    picks = results.loc[results.index.repeat(results["acquired"]), KEYS]
+    keys = {"picks.csv": picks.assign(rank=picks.groupby(level=0).cumcount() + 1)}
+    conformal = manifest["settings"]["conformal"]
+    with_sets = results.loc[~results["in_grid"] & (results["arm"] != RANDOM_ALL), KEYS]
+    if manifest["sizes"]["calibration"] and (conformal["gammas"] or conformal["epsilons"]):
+        for name in ("gamma", "epsilon"):
+            values = pd.Series([conformal[name], *conformal[f"{name}s"]], name=name, dtype=float)
+            with_sets = with_sets.merge(values.drop_duplicates(), how="cross")
+        keys["sets.csv"] = with_sets
+    if "points.csv" in manifest["last_lines"] or (folder / "points.csv").exists():
+        keys["points.csv"] = pd.DataFrame({"seed": [manifest["settings"]["seed"]] * manifest["sizes"]["pool"]})
+    return keys
+
+
+def _in_order(table: pd.DataFrame, keys: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """The table with one row for each row of keys, however a spreadsheet has sorted it."""
+    cause = "It is cut off, or rows were deleted." if len(table) < len(keys) else "Rows were added."
+    require(len(table) == len(keys), f"{path} has {len(table)} rows, but its job wrote {len(keys)}. {cause}")
+    if "arm" not in keys:
+        return table
+    # A spreadsheet keeps 15 digits of a gamma such as 1/3.
+    found = pd.MultiIndex.from_frame(table[keys.columns].round(12))
+    places = pd.MultiIndex.from_frame(keys.round(12)).get_indexer(found)
+    lacking = np.setdiff1d(np.arange(len(keys)), places)
+    if len(lacking):
+        row = ", ".join(f"{name} {value}" for name, value in keys.iloc[lacking[0]].items())
+        raise InputError(f"{path} lacks the row for {row}.")
+    return table.iloc[places.argsort()].reset_index(drop=True)
+
+
+def _read_correct(path: Path, results: pd.DataFrame, test_size: int) -> pd.Series:
+    """None for a row whose accuracy someone has edited."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:  # which checks the content's checksum
+            correct = np.unpackbits(archive["correct"], axis=1, count=test_size).astype(bool)
+        agrees = correct.sum(1) == (results["accuracy"] * test_size).round()
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path} is missing or damaged.") from None
+    return pd.Series([row if fits else None for row, fits in zip(correct, agrees, strict=True)], dtype=object)

@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from cpal.experiment.intervals import Intervals
+from cpal.experiment.report.collect import collect
+from cpal.experiment.report.comparisons import tables_of
+from cpal.experiment.statistics import estimate
+from cpal.experiment.tables import read_csv, write_csv
+
+REPEATS = 200
+
+
+def rows(correct, with_items=True):
+    return pd.DataFrame({"accuracy": correct.mean(1), "correct": list(correct) if with_items else None})
+
+
+def two_models(rng, seeds, size, shared, gain, disagreeing, lasting):
+    """Of accuracy about 0.85. A share `lasting` of a shared test set's items fare alike in every seed."""
+    draws = rng.random((seeds, size))
+    if shared:
+        draws = np.where(rng.random(size) < lasting, draws[0], draws)
+    first_only = draws < (disagreeing + gain) / 2
+    second_only = ~first_only & (draws < disagreeing)
+    both = draws > disagreeing + 0.1
+    return both | first_only, both | second_only
+
+
+def share_of_verdicts(seeds, size, shared, with_items, **models):
+    rng = np.random.default_rng(seeds)
+    pairs = (two_models(rng, seeds, size, shared, **models) for _ in range(REPEATS))
+    found = [Intervals(size, shared).difference(rows(a, with_items), rows(b, with_items)) for a, b in pairs]
+    assert all(each.half_width > 0 and (each.p_value < 0.05) == (abs(each.mean) > each.half_width) for each in found)
+    return np.mean([each.p_value < 0.05 for each in found])
+
+
+@pytest.mark.parametrize("with_items", [True, False])
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("seeds", [2, 3, 5, 20])
+def test_equal_models_are_seldom_told_apart(seeds, shared, with_items):
+    """On 200 items, of which eight differ, seeds often tie."""
+    assert share_of_verdicts(seeds, 200, shared, with_items, gain=0, disagreeing=0.04, lasting=0.7) <= 0.05
+
+
+@pytest.mark.parametrize("shared, with_items", [(False, True), (False, False), (True, True)])
+def test_five_seeds_find_three_points_at_a_deviation_of_one(shared, with_items):
+    assert share_of_verdicts(5, 1000, shared, with_items, gain=0.03, disagreeing=0.1, lasting=0.3) >= 0.8
+
+
+@pytest.mark.parametrize("with_items", [True, False])
+@pytest.mark.parametrize("shared", [False, True])
+def test_two_seeds_that_tie_prove_nothing(shared, with_items):
+    items = np.tile(np.arange(1000), (2, 1))
+    found = Intervals(1000, shared).difference(rows(items < 950, with_items), rows(items < 910, with_items))
+    assert found.mean == pytest.approx(0.04) and found.p_value > 0.05
+
+
+def test_seeds_do_not_average_away_a_shared_test_set():
+    """With the same models in every seed, what is left is Bonett and Price's interval for paired proportions."""
+    items = np.tile(np.arange(1000), (2000, 1))
+    first, second = rows(items < 900), rows((items >= 30) & (items < 920))
+    expected = stats.norm.ppf(0.975) * np.sqrt((31 + 21) / 1002 - (10 / 1002) ** 2) / np.sqrt(1002)
+    assert Intervals(1000, True).difference(first, second).half_width == pytest.approx(expected, rel=0.01)
+    assert Intervals(1000, False).difference(first, second).half_width == pytest.approx(expected / 2000**0.5, rel=0.01)
+    binomial = stats.binomtest(900, 1000).proportion_ci(method="wilson")
+    found = Intervals(1000, True).share(first["accuracy"])
+    assert 2 * found.half_width == pytest.approx(binomial.high - binomial.low, rel=0.02)
+
+
+def test_seeds_that_vary_more_than_the_test_set_get_students_interval():
+    values = [0.7, 0.8, 0.9, 0.85]
+    assert Intervals(1000, False).share(values) == estimate(values)
+
+
+def test_faultless_models_show_no_interval_of_zero(run, photos, tmp_path, capsys):
+    results = run("data=folder", f"data.root={photos}", "learner=svm", "data.size=4", "trials=2")
+    assert (results["accuracy"] == 1).all() and "± 0.0" not in capsys.readouterr().out
+    for table in tables_of(collect(tmp_path)[0][0]):
+        assert (table.values["half_width"] > 1).all()
+
+
+def test_the_report_pairs_the_stored_items_unless_an_accuracy_was_edited(run, small, tmp_path):
+    results = run(*small, "budgets=[8]")
+    stored = collect(tmp_path)[0][0].results
+    assert stored["correct"].map(np.mean).tolist() == pytest.approx(results["accuracy"].tolist())
+    path = tmp_path / "run" / "results.csv"
+    write_csv(read_csv(path).assign(accuracy=np.where(results["strategy"] == "random", 0.2, 0.25)), path)
+    [study], _ = collect(tmp_path)
+    [differences] = [table.values for table in tables_of(study) if table.name == "against_random"]
+    assert differences["mean"].tolist() == pytest.approx([5, 5]) and (differences["p"] > 0.05).all()
