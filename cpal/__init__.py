@@ -1,6 +1,10 @@
 """Active learning with conformal prediction (CPAL-LR) in PyTorch."""
 
+import sys
+from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -30,10 +34,23 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'cpal' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(_load(_HOMES[name]), name) if name in _HOMES else _submodule("cpal", name)
 
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+def _submodule(package: str, name: str) -> ModuleType:
+    if not find_spec(f"{package}.{name}"):
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return _load(f"{package}.{name}")
+
+
+def _load(name: str) -> ModuleType:
+    """Import a module. The packages that come with it import their own modules on first use too."""
+    module = import_module(name)
+    for package, loaded in sys.modules.copy().items():
+        if package.startswith("cpal.") and "__path__" in vars(loaded):
+            vars(loaded).setdefault("__getattr__", partial(_submodule, package))
+    return module

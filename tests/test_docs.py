@@ -1,7 +1,9 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, and its names and links lead somewhere."""
 
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +77,28 @@ def test_the_example_of_ones_own_parts(command, tmp_path):
     assert set(results["strategy"]) == {"LargestSets", "random"} and set(results["data"]) == {"stripes"}
     report(tmp_path / "outputs")
     assert any((tmp_path / "outputs" / "report").rglob("*.pdf"))
+
+
+USE_EACH_NAME = """
+import sys
+import cpal
+assert not {"torch", "numpy"} & sys.modules.keys(), "import cpal must be instant"
+assert not hasattr(cpal, "misspelt") and not hasattr(cpal.data, "misspelt")
+for name in sys.argv[1:]:
+    # Forgotten each time, so that no name works only because of an earlier one.
+    for module in [each for each in sys.modules if each.partition(".")[0] == "cpal"]:
+        del sys.modules[module]
+    import cpal
+    eval(name)
+"""
+
+
+def test_every_name_works_after_a_plain_import():
+    text = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
+    names = sorted(set(re.findall(r"(?<![\w/.-])cpal(?:\.\w+)+", text)))
+    assert "cpal.errors.InputError" in names
+    after_another = "cpal.ActiveLearner, cpal.learners.rlsdla.LcRlsdla"
+    subprocess.run([sys.executable, "-c", USE_EACH_NAME, *names, after_another], cwd=ROOT, check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
