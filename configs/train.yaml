@@ -6,7 +6,7 @@ defaults:
   - strategy: cpal_lr
   - override hydra/job_logging: cpal
 
-baselines: [random]  # run beside the strategy: any strategy's name, or random_all
+baselines: [random]  # run beside the strategy: any name that strategy= takes, or random_all
 protocol: once       # once: choose each budget from the initial model; rounds: retrain after each batch
 budgets: auto        # items to acquire; auto: 2, 4 and 8 for each class, within half the pool
 trials: 5            # seeds seed, seed + 1, ...
@@ -36,7 +36,7 @@ grid:                # more CPAL-LR settings, solved as one batch
   lam: []
 
 wandb:
-  mode: offline      # offline, online or disabled
+  mode: offline      # offline, online or disabled; WANDB_MODE can only lower it
   project: cpal
   entity: null
   group: null        # by default the sweep, or the data and the learner
@@ -55,6 +55,9 @@ hydra:
   sweep:
     dir: multirun/${cpal_sweep:}
     subdir: ${cpal_job:}
+  callbacks:
+    local_ray:
+      _target_: cpal.experiment.local_ray.LocalRay
   help:
     app_name: cpal.train
     header: "Simulate active learning: python -m cpal.train [+experiment=NAME] [group=option] [key=value]\n"

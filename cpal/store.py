@@ -1,11 +1,13 @@
 """Keep computed tensors on disk under a key that covers everything they depend on."""
 
+import ast
 import hashlib
 import io
 import json
 import logging
 import os
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -24,7 +26,21 @@ from cpal.writing import atomic
 log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
-LIBRARIES = ("torch", "torchvision", "numpy", "scipy", "scikit-learn", "pillow", "lightning")
+LIBRARIES = ("torch", "torchvision", "numpy", "scipy", "scikit-learn", "pillow", "lightning", "timm")
+PACKAGE = Path(__file__).parent
+PRESENTATION = (
+    "cli.py",
+    "labelling",
+    "experiment/curves.py",
+    "experiment/dashboard.py",
+    "experiment/drawing.py",
+    "experiment/intervals.py",
+    "experiment/report",
+    "experiment/statistics.py",
+    "experiment/summary.py",
+    "experiment/tracking.py",
+)
+"""The parts of cpal that no result of a job passes through."""
 
 _caching = ContextVar("caching", default=True)
 
@@ -46,9 +62,34 @@ def digest(*parts: Any) -> str:
 
 @cache
 def code_digest() -> str:
-    """Changes whenever cpal's source or a numerical library does."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return digest([version(name) for name in LIBRARIES], *sources)
+    """Changes whenever a numerical library does, or code of cpal's that a job's results depend on."""
+    paths = sorted(path for path in PACKAGE.rglob("*.py") if shapes_results(path))
+    return digest([version(name) for name in LIBRARIES], *(syntax_digest(path.read_bytes()) for path in paths))
+
+
+def shapes_results(path: Path) -> bool:
+    """Whether `code_digest` covers a file."""
+    return path.is_relative_to(PACKAGE) and not any(path.is_relative_to(PACKAGE / part) for part in PRESENTATION)
+
+
+def syntax_digest(source: bytes) -> str:
+    """Of Python code without its comments and layout, and without its docstrings unless it reads one.
+
+    >>> syntax_digest(b"x = (1)  # one") == syntax_digest(b"'A docstring.'\\nx=1") != syntax_digest(b"x = 2")
+    True
+    """
+    tree = ast.parse(source)
+    if not re.search(rb"\b(_{2}doc_{2}|get[d]oc)\b", source):  # spelt so as not to match itself
+        _drop_docstrings(tree)
+    return digest(ast.dump(tree, annotate_fields=False).encode())
+
+
+def _drop_docstrings(node: ast.AST) -> None:
+    body = getattr(node, "body", [])
+    body[:] = [each for each in body if not (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))]
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt | ast.excepthandler | ast.match_case):
+            _drop_docstrings(child)
 
 
 def save_record(record: Record, path: Path) -> None:

@@ -1,5 +1,6 @@
 """Simulate active learning: `python -m cpal.train [key=value ...]`."""
 
+import io
 import math
 import os
 import shlex
@@ -16,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from cpal.errors import CpalError, InputError
-from cpal.experiment.command_line import FAILURE, quote_path, register_resolvers, short_error
+from cpal.experiment.command_line import FAILURE, quote_text, register_resolvers, short_error
 from cpal.experiment.settings import Settings, parse_settings
 
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -42,7 +43,7 @@ def train(config: DictConfig) -> float:
             line = f"{' '.join(job.overrides.task)}: {cause if expected else repr(cause)}"
             print(f"error: {line}", file=sys.stderr)
             with suppress(OSError):
-                (folder / FAILURE).write_text(line, encoding="utf-8")
+                (folder / FAILURE).write_text(line, encoding="utf-8", errors="backslashreplace")
         elif expected:
             sys.exit(f"error: {cause}")
         raise
@@ -73,22 +74,19 @@ def _run(settings: Settings, folder: Path, sweeping: bool) -> float:
             return math.nan
 
         from cpal.experiment.job import objective, run_job
-        from cpal.experiment.tracking import require_login
+        from cpal.experiment.tracking import check_wandb
 
-        if settings.wandb.mode == "online":
-            require_login()
+        check_wandb(settings.wandb)
         return objective(run_job(plan, folder, f"sweep {Path(job.sweep.dir).name}" if sweeping else None))
 
 
 def main() -> None:
     """Run the command line, and show bad input as a short message."""
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors rather than printing them
-    # Read when Hydra imports its plugins. A Ray that cpal starts reports nothing, and listens on loopback only.
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if not any("ray.init.address" in each for each in sys.argv) and "RAY_ADDRESS" not in os.environ:
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show stops no job
     sweeping = not {"-m", "--multirun"}.isdisjoint(sys.argv)
-    sys.argv[1:] = [quote_path(argument, sweeping) for argument in sys.argv[1:]]
+    sys.argv[1:] = [quote_text(argument, sweeping) for argument in sys.argv[1:]]
     try:
         hydra.main(config_path=str(CONFIGS), config_name="train", version_base="1.3")(train)()
     except (HydraException, MissingConfigException, OmegaConfBaseException) as error:

@@ -58,7 +58,8 @@ def test_the_default_job_is_quiet_and_ends_with_its_table(command, tmp_path):
         ("+trails=1", "Did you mean trials?"),
         ("+experiment=yale_cnn", "yaleb_cnn"),
         ("trials=1,2", "--multirun"),
-        ("seed=(1)", "quote"),
+        ("budgets=[(1)]", "quote"),
+        ("wandb.project=a/b", "wandb.project"),
         ("data=dataset", "data.train._target_"),
     ],
 )
@@ -126,8 +127,10 @@ def test_every_launcher_gives_the_same_results(command, small, tmp_path):
     launchers = [name for name in ("joblib", "submitit", "ray") if find_spec(name) and has_plugin(name)]
     if not launchers:
         pytest.skip("needs a launcher's extra")
-    # Without this file Ray asks the clouds' metadata addresses where it runs, even with its statistics off.
-    (Path.home() / "ray_bootstrap_config.yaml").write_text("{}")
+    shutil.copy(Path(__file__).parent / "experiment" / "no_network.py", tmp_path / "sitecustomize.py")
+    (tmp_path / "mine" / "strategy").mkdir(parents=True)
+    (tmp_path / "mine" / "strategy" / "mine.yaml").write_text("defaults: [cpal_lr, _self_]\nk: ${trials}")
+    sweep = ["--config-dir", "mine", *sweep, "baselines=[mine]"]
     assert command(*sweep, "hydra.sweep.dir=basic").returncode == 0
     for name in launchers:
         done = command(*sweep, f"+launcher={name.replace('submitit', 'submitit_local')}", f"hydra.sweep.dir={name}")
@@ -135,6 +138,13 @@ def test_every_launcher_gives_the_same_results(command, small, tmp_path):
         pd.testing.assert_frame_equal(
             results_below(tmp_path / name), results_below(tmp_path / "basic"), check_exact=True
         )
+    assert set(results_below(tmp_path / "basic")["setting"]) == {"lam=0", "lam=3", "k=3"}
+
+    assert not (tmp_path / "refused.txt").exists()
+    if "ray" in launchers:
+        watched = (tmp_path / "watched.txt").read_text()
+        assert "default_worker.py" in watched and "agent.py" in watched and "dashboard.py" not in watched
+        assert not list(Path.home().glob("*ray*"))
 
 
 def test_the_slurm_config_requeues(command):

@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import product
+from typing import cast
+
+from hydra import compose
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
 
 from cpal.errors import require, suggest
 from cpal.experiment.settings import Node, Settings
@@ -35,7 +41,8 @@ class Arm:
 
 def arms_of(settings: Settings) -> list[Arm]:
     """The strategy first, then the baselines, then the grid's cells; each once."""
-    arms = [_arm(settings.strategy, "strategy"), *(_arm(entry, "baselines") for entry in settings.baselines)]
+    baselines = [_baseline(entry, settings) for entry in settings.baselines]
+    arms = [_arm(settings.strategy, "strategy"), *baselines]
     main, grid = arms[0].strategy, settings.grid
     if grid.eta_scale or grid.lam:
         require(isinstance(main, CpalLr), "grid varies eta and lam, so it needs strategy=cpal_lr.")
@@ -48,14 +55,37 @@ def arms_of(settings: Settings) -> list[Arm]:
     return list(distinct.values())
 
 
-def _arm(entry: str | Node, where: str) -> Arm:
+def _baseline(entry: str | Node, settings: Settings) -> Arm:
+    if not isinstance(entry, str):
+        return _arm(entry, "baselines")
     if entry == RANDOM_ALL:
         return Arm(RANDOM_ALL, Random())
-    if isinstance(entry, str):
-        require(
-            entry in STRATEGIES, f"{where}: there is no strategy {entry}. {suggest(entry, [*STRATEGIES, RANDOM_ALL])}"
-        )
+    if entry in STRATEGIES:
         return Arm(entry, STRATEGIES[entry]())
+    return _arm(_strategy_config(entry, settings), f"baselines.{entry}")
+
+
+def _strategy_config(name: str, settings: Settings) -> Node:
+    """What `strategy=name` would give in this job."""
+    hydra = GlobalHydra.instance()
+    job = HydraConfig.get() if HydraConfig.initialized() else None
+    search_path = [each for each in job.overrides.hydra if "hydra.searchpath" in each] if job else []
+    primary = job.job.config_name if job else "train"
+    options = [*STRATEGIES, RANDOM_ALL]
+    if hydra.is_initialized():
+        group, slash, _ = name.rpartition("/")
+        found = hydra.config_loader().get_group_options(
+            f"strategy{slash}{group}", config_name=primary, overrides=search_path
+        )
+        options += [f"{group}{slash}{each}" for each in found]
+    require(name in options, f"baselines: there is no strategy {name}. {suggest(name, set(options))}")
+    node = compose(primary, [*search_path, f"strategy='{name}'"]).strategy
+    # Its interpolations refer to this job's settings.
+    config = OmegaConf.create(settings.model_dump() | {"strategy": OmegaConf.to_container(node)})
+    return cast(Node, OmegaConf.to_container(config.strategy, resolve=True, throw_on_missing=True))
+
+
+def _arm(entry: Node, where: str) -> Arm:
     strategy = build(checked(entry, where), where)
     require(hasattr(strategy, "select"), f"{where}: {entry['_target_']} has no method select.")
     return Arm(strategy_name(strategy) or type(strategy).__name__, strategy, node=entry)

@@ -4,7 +4,9 @@ import hashlib
 import re
 import sys
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
 
 from cpal.errors import InputError
@@ -12,6 +14,7 @@ from cpal.experiment.settings import OPERATIONAL, unknown_key
 
 FAILURE = "cpal-error.txt"
 """In the folder of a sweep's job that failed: its overrides and its error."""
+PATH_KEYS = ("data.labels", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 
 
 def register_resolvers() -> None:
@@ -42,20 +45,39 @@ def _sweep_name() -> str:
 
 
 def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
 
 
-def quote_path(argument: str, sweeping: bool) -> str:
-    """Hydra's grammar refuses `~`, `=`, brackets and accents in a bare value, and paths have them.
+def quote_text(argument: str, sweeping: bool) -> str:
+    """Hydra's grammar refuses `~`, `=`, brackets and accents in a bare value, and paths and names have them.
 
-    >>> quote_path("data.root=~/Photos (1)", sweeping=False)
+    A path is always quoted, since `007` or `a,b` would be read as something else. Any other value is quoted only if
+    Hydra cannot read it, and it is no attempt at a list, a dictionary or a sweep's function.
+
+    >>> quote_text("data.root=~/Photos (1)", sweeping=False)
     "data.root='~/Photos (1)'"
+    >>> quote_text("wandb.group=été,fall", sweeping=True)
+    "wandb.group='été','fall'"
     """
     key, _, value = argument.partition("=")
-    if key not in ("data.root", "hydra.run.dir", "hydra.sweep.dir") or value in ("", "null") or value[0] in "'\"":
+    if not re.fullmatch(r"\+{0,2}\w[\w.]*", key) or value in ("", "null"):
         return argument
-    paths = value.split(",") if sweeping and key == "data.root" else [value]
-    return f"{key}=" + ",".join(QuotedString(path, Quote.single).with_quotes() for path in paths)
+    if key.lstrip("+") in PATH_KEYS or key.endswith(".root"):
+        leave = value[0] in "'\"" and _is_readable(argument)
+    else:
+        leave = bool(re.fullmatch(r"""[\[{'"].*|[a-z_]+\(.*\)""", value)) or _is_readable(argument)
+    if leave:
+        return argument
+    texts = value.split(",") if sweeping and not key.startswith("hydra.") else [value]
+    return f"{key}=" + ",".join(QuotedString(text, Quote.single).with_quotes() for text in texts)
+
+
+def _is_readable(argument: str) -> bool:
+    try:
+        OverridesParser.create().parse_overrides([argument])
+    except HydraException:
+        return False
+    return True
 
 
 def short_error(error: Exception) -> InputError:

@@ -11,31 +11,36 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec, resolve_name
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from hydra.utils import get_object
 
 from cpal.experiment.settings import Node
-from cpal.store import LIBRARIES, digest
+from cpal.store import LIBRARIES, digest, shapes_results, syntax_digest
 
 INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 
 
 def source_digest(*nodes: Node) -> str:
     """Covers each target's file, the user's modules that it imports in turn, and its libraries' versions."""
-    modules = [inspect.getmodule(get_object(name)) for name in _targets(list(nodes))]
+    names = list(_targets(list(nodes)))
+    modules = [inspect.getmodule(get_object(name)) for name in names]
     targets = [module.__spec__ for module in modules if module and module.__spec__]
-    pending, parts = list(targets), {}
+    # A target may be defined elsewhere than in the module that its name leads through.
+    pending = [*targets, *_specs(names)]
+    parts = {}
     while pending:
         spec = pending.pop()
         file, package = spec.origin or "", spec.name.partition(".")[0]
         if spec.name in parts or not spec.has_location:
             continue
-        own = package != "cpal" and not file.startswith(INSTALLED) and file.endswith(".py")
+        covered = shapes_results(Path(file)) if package == "cpal" else file.startswith(INSTALLED)
+        own = not covered and file.endswith(".py")
         if own or spec in targets:
             source = Path(file).read_bytes()
-            parts[spec.name] = digest(source)
+            parts[spec.name] = syntax_digest(source) if file.endswith(".py") else digest(source)
             pending += _imported(source, spec.parent) if own else []
         if not own:
             parts[f"{package} version"] = _versions(package)
@@ -59,10 +64,16 @@ def _imported(source: bytes, package: str | None) -> list[ModuleSpec]:
             with suppress(ImportError):
                 base = resolve_name("." * node.level + (node.module or ""), package)
                 names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return _specs(names)
+
+
+def _specs(names: list[str]) -> list[ModuleSpec]:
+    """The modules among some dotted names, with the packages above them, whose code runs too."""
     found = []
-    for name in names:
+    prefixes = {prefix for name in names for prefix in accumulate(name.split("."), "{}.{}".format)}
+    for name in prefixes:
         # Most `base.name`s are not modules, and an import that a function guards may be missing.
-        with suppress(ImportError, ValueError):
+        with suppress(ImportError, ValueError, AttributeError):
             if spec := find_spec(name):
                 found.append(spec)
     return found

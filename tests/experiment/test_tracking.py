@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -89,6 +90,49 @@ def test_a_sweep_has_a_run_for_each_job_and_strategy(command, small, tmp_path):
 def test_online_without_a_login_stops_before_training(command, small, tmp_path):
     done = command(*small, "wandb.mode=online")
     assert done.returncode == 1 and "wandb login" in done.stderr and not list(tmp_path.rglob("run.json"))
+
+
+@pytest.mark.parametrize(
+    "asked, variable, mode",
+    [
+        ("online", "offline", "offline"),
+        ("online", "dryrun", "offline"),
+        ("online", "disabled", "disabled"),
+        ("offline", "disabled", "disabled"),
+        ("offline", "online", "offline"),
+        ("disabled", "offline", "disabled"),
+    ],
+)
+def test_the_variable_only_ever_lowers_the_mode(plan, small, monkeypatch, asked, variable, mode):
+    monkeypatch.setenv("WANDB_MODE", variable)
+    monkeypatch.setattr(tracking.import_wandb(), "login", pytest.fail)
+    settings = plan(*small, f"wandb.mode={asked}").settings.wandb
+    tracking.check_wandb(settings)
+    assert tracking.mode_of(settings) == mode
+
+
+def test_a_job_that_is_kept_offline_starts_offline_runs(run, small, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    init = Mock(side_effect=ZeroDivisionError)
+    monkeypatch.setattr(tracking.import_wandb(), "init", init)
+    with pytest.raises(ZeroDivisionError):
+        run(*small, "trials=1", "wandb.mode=online")
+    assert init.call_args.kwargs["mode"] == "offline"
+    with pytest.raises(InputError, match="WANDB_MODE=offline"):
+        tracking.require_login()
+
+
+@pytest.mark.parametrize("setting", ["project=a/b", "project=''", "entity=team/project", f"group={'g' * 129}"])
+def test_a_name_that_would_fail_is_refused_at_once(plan, small, setting):
+    with pytest.raises(InputError, match=f"wandb.{setting.partition('=')[0]}"):
+        tracking.check_wandb(plan(*small, "wandb.mode=offline", f"wandb.{setting}").settings.wandb)
+
+
+@pytest.mark.parametrize("name, value", [("WANDB_MODE", "of"), ("WANDB_TAGS", "t" * 99), ("WANDB_PROJECT", "a/b")])
+def test_a_variable_that_would_fail_is_refused_at_once(plan, small, monkeypatch, name, value):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=name):
+        patch.setenv(name, value)
+        tracking.check_wandb(plan(*small, "wandb.mode=offline").settings.wandb)
 
 
 def test_every_panel_shows_what_is_logged(run, small, tmp_path):
