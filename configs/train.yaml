@@ -11,6 +11,7 @@ protocol: once       # once: choose each budget from the initial model; rounds: 
 budgets: auto        # items to acquire; auto: 2, 4 and 8 for each class, within half the pool
 trials: 5            # seeds seed, seed + 1, ...
 seed: 0
+device: auto         # for everything: auto, cpu, cuda, cuda:N or mps
 
 split:
   initial_per_class: 5  # 0 is a cold start

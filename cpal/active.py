@@ -1,6 +1,6 @@
 """One run of active learning, driven by its user."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import fields
 from numbers import Integral
 from pathlib import Path
@@ -18,7 +18,9 @@ from cpal.errors import InputError, require, suggest
 from cpal.learners.base import Fit, Learner, Model, Prediction, Untaught
 from cpal.learners.graph import GraphLearner, GraphModel
 from cpal.learners.logistic import Logistic
+from cpal.numerics.devices import CPU, Device, check_device, float64_device, on_device
 from cpal.numerics.frames import column_names, in_order
+from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import Array, as_count, as_finite, as_tensor, generator, least_precision
 from cpal.progress import say_once
 from cpal.store import Record, load_record, save_record
@@ -46,11 +48,14 @@ class ActiveLearner:
         strategy: a name, or a strategy object.
         folds: 2 or more for cross-conformal sets: the calibration labels then train the model too,
             and the sets' error rate is no longer guaranteed.
+        device: where to learn and choose: "auto", "cpu", "cuda", "cuda:N" or "mps". "auto" is the features' GPU,
+            or else any that works.
     """
 
     one_query = False
     """Set by a caller that will not ask again, to skip preparing for later rounds."""
 
+    @default_modes
     def __init__(
         self,
         features: Array,
@@ -60,17 +65,23 @@ class ActiveLearner:
         learner: str | Learner = "graph",
         strategy: str | Strategy = "variance",
         folds: int = 0,
+        device: Device = "auto",
     ) -> None:
+        check_device(device)
+        self.device = device
         self.columns = column_names(features)
         points = as_finite(features, "features", 2)
         require(points.numel(), f"features is empty: it has the shape {tuple(points.shape)}.")
+        points = points.to(float64_device(device, points)) if points.is_cuda else points
         self.features = points if isinstance(features, np.memmap) else points.to(least_precision(points), copy=True)
         self.classes = list(range(classes)) if isinstance(classes, Integral) else _as_list(classes)
         self._index = {name: i for i, name in enumerate(self.classes)}
         require(len(self._index) == len(self.classes) >= 2, f"At least two distinct classes are needed, got {classes}.")
         if isinstance(learner, str):
             require(learner in LEARNERS, f"There is no learner {learner}. {suggest(learner, LEARNERS)}")
-        self.learner: Learner = LEARNERS[learner]() if isinstance(learner, str) else learner
+        made: Learner = LEARNERS[learner]() if isinstance(learner, str) else learner
+        require(hasattr(made, "fit"), f"learner must be a name or have a method fit; got a {type(made).__name__}.")
+        self.learner = on_device(made, device)
         self.strategy, self.seed, self.folds = make_strategy(strategy), int(seed), as_count(folds, "folds")
         require(self.folds != 1, "folds must be 0, or 2 or more.")
         self._labels = torch.full((len(points),), UNLABELLED)
@@ -85,6 +96,7 @@ class ActiveLearner:
         ids = (self._labels != UNLABELLED).nonzero()[:, 0]
         return {i: self.classes[label] for i, label in zip(ids.tolist(), self._labels[ids].tolist(), strict=True)}
 
+    @default_modes
     def calibration_sample(self, size: int = 199) -> np.ndarray:
         """Reserve a uniform sample, outside training and the graph. Teach its labels to get prediction sets."""
         size, n = as_count(size, "size"), len(self._labels)
@@ -95,6 +107,7 @@ class ActiveLearner:
             self._held = torch.randperm(n, generator=generator(self.seed, "calibration"))[:size]
         return self._held.numpy().copy()
 
+    @default_modes
     def query(self, size: int = 10, exclude: Array = ()) -> np.ndarray:
         """The unlabelled ids to label next, best first; fewer if few are left. It changes no label."""
         size, pool = as_count(size, "size"), self._pool()
@@ -107,9 +120,11 @@ class ActiveLearner:
         self._started = True
         return picks.numpy()
 
+    @default_modes
     def teach(self, ids: Array, labels: Any) -> None:
-        """Give or correct the labels of any items, in any order."""
-        rows, names = self._ids(ids), _as_list(labels)
+        """Give or correct the labels of any items: one for each id in their order, or a dict from id to label."""
+        rows = self._ids(ids)
+        names = _labels_of(rows.tolist(), labels, ids_have_order=not isinstance(ids, set | frozenset))
         require(len(rows) == len(names), f"Got {len(rows)} ids but {len(names)} labels.")
         for name in names:
             if not (np.isscalar(name) and name in self._index):
@@ -120,16 +135,22 @@ class ActiveLearner:
         self._labels, self._models, self._prediction = updated, {}, None
         self._started |= bool(len(rows))
 
+    @default_modes
     def predict_proba(self, features: Array | None = None) -> np.ndarray:
         """(m, classes) probabilities, by default of the learner's own items. They are estimates, not guarantees."""
-        return as_probabilities(self._outputs(features)).numpy()
+        seen = self._outputs(features)
+        return as_probabilities(seen.outputs, seen.kind or "logits").numpy()
 
+    @default_modes
     def predict(self, features: Array | None = None) -> np.ndarray:
         """(m,) the likeliest classes."""
         require(len(self._training()), "Nothing has been taught yet. Call query and teach first.")
         mixed = len({type(name) for name in self.classes}) > 1
-        return np.array(self.classes, dtype=object if mixed else None)[self._outputs(features).argmax(1).numpy()]
+        return np.array(self.classes, dtype=object if mixed else None)[
+            self._outputs(features).outputs.argmax(1).numpy()
+        ]
 
+    @default_modes
     def prediction_sets(
         self, features: Array, epsilon: float = 0.1, *, score: ScoreName = "margin", class_conditional: bool = False
     ) -> np.ndarray:
@@ -137,16 +158,18 @@ class ActiveLearner:
         require(len(self._held), "Prediction sets need calibration_sample, called before the first query.")
         missing = int((self._labels[self._held] == UNLABELLED).sum())
         require(not missing, f"{missing} items of the calibration sample have no label. Teach them first.")
-        outputs, calibrations = self._outputs(features), []
         folds = list(enumerate(self._held.tensor_split(self.folds))) if self.folds else [(None, self._held)]
-        for fold, ids in folds:
-            held_out = self._outputs(self.features[ids], fold)
-            calibrations.append(calibrate(held_out, self._labels[ids], Score(score), class_conditional))
-        p = cross_p_values(
-            calibrations, [self._outputs(features, fold) for fold, _ in folds] if self.folds else [outputs]
-        )
-        return sets_from(p, epsilon, outputs).numpy()
+        held_out = [self._outputs(self.features[ids], fold) for fold, ids in folds]
+        kind = held_out[0].kind
+        calibrations = [
+            calibrate(seen.outputs, self._labels[ids], Score(score), class_conditional, kind)
+            for seen, (_, ids) in zip(held_out, folds, strict=True)
+        ]
+        outputs = self._outputs(features).outputs
+        by_fold = [self._outputs(features, fold).outputs for fold, _ in folds] if self.folds else [outputs]
+        return sets_from(cross_p_values(calibrations, by_fold, kind), epsilon, outputs).numpy()
 
+    @default_modes
     def model(self, fold: int | None = None) -> Model:
         """The classifier of the labels so far, trained when it is first needed."""
         if fold not in self._models:
@@ -155,6 +178,7 @@ class ActiveLearner:
             [self._models[fold]] = loop.train(self.learner, self.features, len(self.classes), [fit])
         return self._models[fold]
 
+    @default_modes
     def save(self, path: str | Path) -> None:
         """Write the features, labels and settings to one file."""
         learner = next((name for name, kind in LEARNERS.items() if type(self.learner) is kind), None)
@@ -165,8 +189,9 @@ class ActiveLearner:
         save_record(record, Path(path).expanduser())
 
     @classmethod
+    @default_modes
     def load(
-        cls, path: str | Path, learner: Learner | None = None, strategy: Strategy | None = None
+        cls, path: str | Path, learner: Learner | None = None, strategy: Strategy | None = None, device: Device = "auto"
     ) -> "ActiveLearner":
         """Read what `save` wrote, without running code. A learner or strategy of your own must be passed again."""
         record = load_record(Path(path).expanduser()) or {}
@@ -183,6 +208,7 @@ class ActiveLearner:
             learner=learner,
             strategy=strategy,
             folds=record["folds"],
+            device=device,
         )
         loaded._labels, loaded._held, loaded._started = record["_labels"], record["_held"], record["_started"]
         loaded.columns = record.get("columns")
@@ -200,7 +226,7 @@ class ActiveLearner:
         return usable.nonzero()[:, 0]
 
     def _ids(self, ids: Array) -> Tensor:
-        rows, n = as_tensor(sorted(ids) if isinstance(ids, set) else ids).cpu(), len(self._labels)
+        rows, n = as_tensor(list(ids) if isinstance(ids, Set | Mapping) else ids).cpu(), len(self._labels)
         whole = not rows.numel() or not (rows.is_floating_point() or rows.dtype == torch.bool)
         require(whole and rows.ndim <= 1, "ids must be a list of row numbers.")
         rows = rows.reshape(-1).long()
@@ -209,15 +235,19 @@ class ActiveLearner:
             raise InputError(f"There is no item {unknown[0]}; ids run from 0 to {n - 1}.")
         return rows
 
-    def _outputs(self, features: Array | None, fold: int | None = None) -> Tensor:
+    def _outputs(self, features: Array | None, fold: int | None = None) -> Prediction:
+        """On the CPU, and without embeddings."""
         if features is None and fold is None and len(self.features) <= CANDIDATES:
-            return self.own_prediction().outputs.to("cpu", copy=True)
+            seen = self.own_prediction()
+            return Prediction(seen.outputs.to(CPU, copy=True), kind=seen.kind)
         points = self.features if features is None else as_finite(in_order(features, self.columns), "features", 2)
         width = self.features.shape[1]
         require(points.shape[1] == width, f"features must have {width} columns, got {points.shape[1]}.")
         model = self.model(fold) if len(points) else Untaught(len(self.classes))
-        return loop.predict(model, points.to(self.features.device), len(self.classes)).outputs.cpu()
+        seen = loop.predict(model, points.to(self.features.device), len(self.classes))
+        return Prediction(seen.outputs.cpu(), kind=seen.kind)
 
+    @default_modes
     def own_prediction(self) -> Prediction:
         """The model's outputs and embeddings for the learner's own items, as tensors."""
         if self._prediction is None:
@@ -226,7 +256,10 @@ class ActiveLearner:
 
     def _view(self, pool: Tensor, is_open: Tensor, is_labelled: Tensor, size: int) -> Pool:
         """The pool as a strategy sees it. The calibration items steer nothing."""
-        model, device, count = self.model(), self.features.device, max(CANDIDATES, 2 * size)
+        model = self.model()
+        count = max(CANDIDATES, 2 * size)
+        setting = self.learner.device if isinstance(self.learner, GraphLearner) else self.device  # where its graph is
+        device = float64_device(setting, self.features)
         ids, known = pool[is_open], pool[is_labelled]
         if len(self.features) <= count:
             seen, features, rows = self.own_prediction(), self.features, (ids, known)
@@ -238,9 +271,16 @@ class ActiveLearner:
                 loop.predict(model, features, len(self.classes)),
                 torch.arange(len(features)).split([len(ids), len(known)]),
             )
-        features = features if seen.embeddings is None else seen.embeddings.to(device)
+        features = (features if seen.embeddings is None else seen.embeddings).to(device)
         cold = len(self._labels[self._training()].unique()) < 2
-        view = Pool(ids.to(device), seen.outputs[rows[0]].to(device), features[rows[0]], features[rows[1]], cold=cold)
+        view = Pool(
+            ids.to(device),
+            seen.outputs[rows[0]].to(device),
+            features[rows[0]],
+            features[rows[1]],
+            cold=cold,
+            kind=seen.kind,
+        )
         if isinstance(self.learner, GraphLearner) and len(pool) <= self.learner.working_set:
             geometry = self.learner.geometry(self.features, pool, self.seed)
             main = geometry.spaces.index(model.parts[0].space) if isinstance(model, GraphModel) else 0
@@ -253,6 +293,23 @@ class ActiveLearner:
         return view
 
 
+def _labels_of(ids: list[int], labels: Any, ids_have_order: bool) -> list[Any]:
+    """In the order of the ids."""
+    if isinstance(labels, Mapping):
+        by_id = dict(zip(_as_list(labels.keys()), _as_list(labels.values()), strict=True))
+        require(by_id.keys() >= set(ids), "A dict of labels must have every id among its keys.")
+        return [by_id[each] for each in ids]
+    is_ordered = ids_have_order and not isinstance(labels, set | frozenset)
+    require(is_ordered or len(ids) < 2, "A set has no order. Pass ids and labels as lists, or a dict from id to label.")
+    if hasattr(labels, "iloc"):  # pandas
+        index = labels.index.tolist()
+        require(
+            index == ids or set(index) != set(ids),
+            "The labels' index holds these ids in another order. Pass labels.loc[ids] to go by it, or labels.tolist().",
+        )
+    return _as_list(labels)
+
+
 def _as_list(values: Any) -> list[Any]:
     """Plain Python values from a tensor, an array, a sequence of their elements, or a single one."""
     values = values.tolist() if hasattr(values, "tolist") else values
@@ -261,4 +318,8 @@ def _as_list(values: Any) -> list[Any]:
 
 
 def _settings(part: Any) -> Record:
-    return {each.name: _as_list([getattr(part, each.name)])[0] for each in fields(part) if each.init}
+    return {
+        each.name: _as_list([getattr(part, each.name)])[0]
+        for each in fields(part)
+        if each.init and each.name != "device"
+    }

@@ -21,6 +21,19 @@ Size = Annotated[int, typer.Option(min=1, max=LARGEST_BATCH, help="How many imag
 Split = Annotated[int | None, typer.Option(min=1, help="Make this many disjoint parts, for several people.")]
 
 
+def _checked_device(setting: str) -> str:
+    if setting != "auto":
+        from cpal.numerics.devices import check_device
+
+        check_device(setting)
+    return setting
+
+
+Device = Annotated[
+    str, typer.Option(callback=_checked_device, envvar="CPAL_DEVICE", help="auto, cpu, cuda, cuda:N or mps.")
+]
+
+
 @app.callback()
 def _commands() -> None:
     """Label a few of your images, and let a model label the rest at an error rate that you choose.
@@ -46,6 +59,7 @@ def init(
     backbone: Annotated[str | None, typer.Option(help="A timm model; DINOv2-S by default.")] = None,
     image_size: Annotated[int | None, typer.Option(help="The side that it sees; 224 by default.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="For a new project; random by default.")] = None,
+    device: Device = "auto",
 ) -> None:
     """Make a project, or take in new, moved and changed images.
 
@@ -55,7 +69,7 @@ def init(
     from cpal.labelling.setup import initialise
 
     require(labels is None or labels.expanduser().is_file(), f"--labels: there is no file {labels}.")
-    print(initialise(folder, images, classes, backbone, image_size, calibrate, seed))
+    print(initialise(folder, images, classes, backbone, image_size, calibrate, seed, device))
     with open_project(folder) as project:
         if labels:
             print(add_answers(project, labels))
@@ -70,10 +84,11 @@ def next_(
     new: Annotated[bool, typer.Option("--new", help="Give up the rest of the open batch.")] = False,
     skipped: Annotated[bool, typer.Option("--skipped", help='Ask again about "can\'t tell" images.')] = False,
     conflicts: Annotated[bool, typer.Option("--conflicts", help="Ask about images that people disagree on.")] = False,
+    device: Device = "auto",
 ) -> None:
     """Write the next batch to label, or the open one again."""
     require(new + skipped + conflicts <= 1, "Choose one of --new, --skipped and --conflicts.")
-    with open_project(folder) as project:
+    with open_project(folder, device=device) as project:
         from cpal.labelling.drawing import next_batch, review_batch
 
         project.images()
@@ -106,12 +121,12 @@ def status(folder: Folder) -> None:
 
 
 @app.command()
-def audit(folder: Folder, size: Size = 199, split: Split = None) -> None:
+def audit(folder: Folder, size: Size = 199, split: Split = None, device: Device = "auto") -> None:
     """Freeze the model, and draw a uniform batch to measure it by.
 
     The first audit is the strongest: all of a project's audits share one risk.
     """
-    with open_project(folder) as project:
+    with open_project(folder, device=device) as project:
         from cpal.labelling.drawing import audit_batch
 
         project.images()
@@ -130,9 +145,10 @@ def export(
         bool, typer.Option("--with-commonest", help="Include a class so common that the bound says little.")
     ] = False,
     folders: Annotated[Path | None, typer.Option(help="Also copy the labelled images into class folders here.")] = None,
+    device: Device = "auto",
 ) -> None:
     """Write every image with its label and where that came from."""
-    with open_project(folder) as project:
+    with open_project(folder, device=device) as project:
         from cpal.labelling import outputs
 
         folders = folders and folders.expanduser()
@@ -145,9 +161,10 @@ def predict(
     images: Annotated[Path, typer.Argument(metavar="FOLDER", help="The new images.")],
     out: Out,
     epsilon: Annotated[float, typer.Option(help="The share of sets that may miss the true class.")] = 0.1,
+    device: Device = "auto",
 ) -> None:
     """Label new images, with guaranteed sets if `init --calibrate` reserved a sample."""
-    with open_project(folder) as project:
+    with open_project(folder, device=device) as project:
         from cpal.labelling import outputs
 
         print(outputs.predict(project, images.expanduser(), out.expanduser(), epsilon))

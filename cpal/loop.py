@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cpal.conformal.outputs import kind_of
 from cpal.errors import InputError, require
 from cpal.learners.base import Fit, Learner, Model, Prediction, Untaught, as_vectors
 from cpal.numerics.tensors import as_finite, as_tensor, generator
@@ -64,7 +65,7 @@ def predict(model: Model, inputs: Tensor, classes: int) -> Prediction:
     outputs = as_finite(prediction.outputs, f"The output of {name}", 2)
     require(outputs.shape == (len(inputs), classes), f"{name} must give an output for each item and each class.")
     embeddings = None if prediction.embeddings is None else as_finite(prediction.embeddings, "embeddings", 2)
-    return Prediction(outputs, embeddings)
+    return Prediction(outputs, embeddings, prediction.kind or kind_of(outputs))
 
 
 def check_size(strategy: Strategy, size: int) -> None:

@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import re
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,12 +16,13 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import platformdirs
 import torch
 from torch import Tensor
 
+from cpal.errors import InputError, require
 from cpal.writing import atomic
 
 log = logging.getLogger(__name__)
@@ -93,20 +95,41 @@ def _drop_docstrings(node: ast.AST) -> None:
 
 
 def save_record(record: Record, path: Path) -> None:
-    """Write tensors and plain values in a form that loads without running code."""
+    """Write tensors and plain values in a form that loads without running code, with a checksum for each part."""
     buffer = io.BytesIO()  # torch's own writer would turn a full disk into an obscure RuntimeError
-    torch.save(record, buffer)
+    checksums = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        torch.save(record, buffer)
+    finally:
+        torch.serialization.set_crc32_options(checksums)
     with atomic(path) as scratch:
         scratch.write_bytes(buffer.getbuffer())
 
 
 def load_record(path: Path) -> Record | None:
-    """What `save_record` wrote, or None if the file is missing or holds something else."""
+    """What `save_record` wrote, or None if the file is missing or holds something else. Damage is an error."""
     try:
-        record = torch.load(path, map_location="cpu", weights_only=True)
+        with path.open("rb") as file:
+            require_whole(file)
+            record = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
+    except InputError:
+        raise
     except (OSError, RuntimeError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError):
         return None
     return record if isinstance(record, dict) else None
+
+
+def require_whole(file: IO[bytes]) -> None:
+    """A file of torch's is a zip archive with a CRC-32 for each part, which torch writes but never reads."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # torch may take a part with attributes for a folder, and leave its tensor's memory as it found it.
+            is_whole = not any(part.external_attr for part in archive.infolist()) and archive.testzip() is None
+    except Exception:  # a damaged header can fail anywhere in the reader
+        is_whole = False
+    require(is_whole, f"{file.name} is damaged, or is not a saved file of cpal's. Restore it from a copy.")
+    file.seek(0)
 
 
 @dataclass(frozen=True)
@@ -124,7 +147,9 @@ class Store:
         path = self.folder / f"{key}.pt"
         with suppress(OSError):
             os.utime(path)  # marks it as recently used
-        return load_record(path)
+        with suppress(InputError):  # what is damaged is computed again
+            return load_record(path)
+        return None
 
     def family(self, prefix: str) -> Iterator[Record]:
         """Every record whose key starts with `prefix-`."""

@@ -61,7 +61,7 @@ def _run(settings: Settings, folder: Path, sweeping: bool) -> float:
     from cpal.store import caching
 
     job = HydraConfig.get()
-    claim_resources(settings.threads, job.job.num if sweeping else 0)
+    claim_resources(settings.threads, settings.device, job.job.num if sweeping else 0)
     with caching(settings.cache, settings.cache_gb * 1e9):
         try:
             plan = make_plan(settings, learner_name=job.runtime.choices["learner"])

@@ -15,9 +15,22 @@ from cpal.experiment.job import run_job
 from cpal.experiment.plan import make_plan
 from cpal.experiment.settings import parse_settings
 from cpal.train import CONFIGS
+from tests import pretend
 
 ROOT = Path(__file__).parent.parent
-CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+REAL = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+
+
+def _real(name):
+    return pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.skipif(not REAL[name], reason="needs that GPU")])
+
+
+def _on(name):
+    if name.startswith("pretend "):
+        with pretend.machine(name.removeprefix("pretend ")) as device:
+            yield device
+    else:
+        yield torch.device(name) if name == "cpu" else torch.device(name, 0)
 
 
 @pytest.fixture(autouse=True)
@@ -31,9 +44,20 @@ def private_home(tmp_path_factory, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
-@pytest.fixture(params=["cpu", CUDA])
+@pytest.fixture(params=["cpu", "pretend cuda:1", _real("cuda")])
 def device(request):
-    return torch.device(request.param)
+    """Each kind of device that has float64."""
+    yield from _on(request.param)
+
+
+@pytest.fixture(params=["pretend cuda:0", "pretend cuda:1", "pretend mps", _real("cuda"), _real("mps")])
+def gpu(request):
+    yield from _on(request.param)
+
+
+@pytest.fixture(params=["pretend cuda:1", _real("cuda")])
+def cuda(request):
+    yield from _on(request.param)
 
 
 def _plan(*overrides):

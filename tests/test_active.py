@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.datasets import load_digits
@@ -193,3 +194,44 @@ def test_it_goes_on_alike_after_saving(tmp_path):
     with pytest.raises(InputError, match="learner of your own"):
         ActiveLearner.load(tmp_path / "own.pt")
     assert len(ActiveLearner.load(tmp_path / "own.pt", learner=own).labels) == 20
+
+
+@pytest.mark.parametrize(
+    "ids, labels",
+    [
+        ([5, 2], {2: 8, 5: 7}),
+        ({2, 5}, {np.int64(2): 8, 5: torch.tensor(7), 9: 1}),
+        ({5: 7, 2: 8}.keys(), {5: 7, 2: 8}.values()),
+        ([5, 2], pd.Series([7, 8], index=[5, 2])),
+        ([5, 2], pd.Series([7, 8])),
+    ],
+)
+def test_labels_reach_their_own_ids(ids, labels):
+    learner = ActiveLearner(X[:20], 10)
+    learner.teach(ids, labels)
+    assert learner.labels == {2: 8, 5: 7}
+
+
+@pytest.mark.parametrize(
+    "ids, labels, message",
+    [
+        ([5, 2], {0: 7, 1: 8}, "every id"),
+        ({5, 2}, [7, 8], "no order"),
+        ([5, 2], {7, 8}, "no order"),
+        ([5, 2], pd.Series([8, 7], index=[2, 5]), "another order"),
+    ],
+)
+def test_labels_that_could_reach_other_ids_are_refused(ids, labels, message):
+    with pytest.raises(InputError, match=message):
+        ActiveLearner(X[:20], 10).teach(ids, labels)
+
+
+def test_a_damaged_file_never_loads_with_other_labels(tmp_path):
+    learner, path = ActiveLearner(X[:300, :4], 10), tmp_path / "learner.pt"
+    learner.teach(range(89), Y[:89])
+    learner.save(path)
+    whole = path.read_bytes()
+    for start in range(0, len(whole) - 1024, 512):
+        path.write_bytes(whole[:start] + bytes(1024) + whole[start + 1024 :])
+        with pytest.raises(InputError, match="damaged"):
+            ActiveLearner.load(path)

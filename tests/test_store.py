@@ -2,10 +2,12 @@ import importlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 
+from cpal.errors import InputError
 from cpal.experiment.sources import source_digest
-from cpal.store import Store, caching, digest, user_cache
+from cpal.store import Store, caching, digest, load_record, save_record, user_cache
 
 
 def test_a_digest_sees_shape_type_and_boundaries():
@@ -29,6 +31,38 @@ def test_a_damaged_record_is_made_again(tmp_path):
     store.put("key", {"values": torch.zeros(999)})
     os.truncate(tmp_path / "key.pt", 2000)
     assert store.remember("key", lambda: {"values": 1}, "it") == store.get("key") == {"values": 1}
+
+
+def test_no_damage_goes_unseen(tmp_path):
+    path, values = tmp_path / "record.pt", torch.arange(20)
+    torch.serialization.set_crc32_options(False)
+    try:
+        save_record({"values": values, "name": "a"}, path)
+    finally:
+        torch.serialization.set_crc32_options(True)
+    whole, refused = path.read_bytes(), 0
+    assert load_record(path)["name"] == "a"
+    for place in range(len(whole)):
+        for bit in (1, 16):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+            try:
+                record = load_record(path)
+            except InputError:
+                record = None
+            refused += record is None
+            assert record is None or (torch.equal(record["values"], values) and record["name"] == "a")
+    assert refused > len(whole) / 2  # the rest is padding
+
+
+def test_a_zeroed_block_is_named_or_made_again(tmp_path):
+    store = Store(tmp_path)
+    store.put("key", {"values": torch.ones(9999)})
+    with (tmp_path / "key.pt").open("r+b") as file:
+        file.seek(9000)
+        file.write(bytes(1024))
+    with pytest.raises(InputError, match=r"key\.pt is damaged"):
+        load_record(tmp_path / "key.pt")
+    assert store.get("key") is None
 
 
 def test_the_cache_drops_what_was_used_longest_ago():

@@ -12,4 +12,4 @@ network:
   dropout: 0.0
 device: auto
 precision: auto
-cuda_graphs: true
+cuda_graphs: false

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpal.conformal.outputs import are_probabilities, as_outputs
+from cpal.conformal.outputs import Kind, kind_of, read_outputs
 from cpal.conformal.pvalues import p_values
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import require
-from cpal.numerics.tensors import Array, as_tensor, row_blocks
+from cpal.numerics.modes import default_modes
+from cpal.numerics.tensors import Array, as_finite, as_tensor, returned_to, row_blocks
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,15 @@ class Calibration:
         """From `dataclasses.asdict`."""
         return Calibration(fields["scores"].cpu(), fields["classes"], Score(**fields["score"]), fields["labels"])
 
-    def p_values(self, outputs: Array, *, smoothing: torch.Generator | None = None) -> Tensor:
+    def p_values(self, outputs: Array, kind: Kind | None = None, *, smoothing: torch.Generator | None = None) -> Tensor:
         """(m, classes) p-values for outputs of the kind, and of the model, that calibration saw."""
-        values = as_outputs(outputs, "outputs")
+        values = as_finite(outputs, "outputs", 2)
+        kind = kind or kind_of(values)
         columns = values.shape[1]
         require(columns == self.classes, f"outputs has {columns} columns but calibration had {self.classes}.")
         p = torch.empty_like(values, dtype=torch.float64)
         for rows in row_blocks(*values.shape):
-            scores = self.score(values[rows])
+            scores = self.score(values[rows], kind)
             if self.labels is None:
                 p[rows] = p_values(self.scores, scores, smoothing=smoothing)
             else:
@@ -44,12 +46,19 @@ class Calibration:
                     p[rows, label] = p_values(self.scores[self.labels == label], scores[:, label], smoothing=smoothing)
         return p
 
+    @default_modes
     def sets(
-        self, outputs: Array, epsilon: float = 0.1, *, plain: bool = False, smoothing: torch.Generator | None = None
+        self,
+        outputs: Array,
+        epsilon: float = 0.1,
+        kind: Kind | None = None,
+        *,
+        plain: bool = False,
+        smoothing: torch.Generator | None = None,
     ) -> Tensor:
         """(m, classes) bool; see `prediction_sets`."""
-        values = as_outputs(outputs, "outputs")
-        return sets_from(self.p_values(values, smoothing=smoothing), epsilon, None if plain else values)
+        values = as_finite(outputs, "outputs", 2)
+        return sets_from(self.p_values(values, kind, smoothing=smoothing), epsilon, None if plain else values)
 
 
 def sets_from(p: Tensor, epsilon: float, outputs: Tensor | None) -> Tensor:
@@ -65,46 +74,53 @@ def named_sets(sets: Tensor, outputs: Tensor, classes: Sequence[Any]) -> list[li
     return [[classes[i] for i in row[:size]] for row, size in zip(ranked.tolist(), sets.sum(1).tolist(), strict=True)]
 
 
-def calibrate(outputs: Array, labels: Array, score: Score | None = None, by_class: bool = False) -> Calibration:
+@default_modes
+def calibrate(
+    outputs: Array, labels: Array, score: Score | None = None, by_class: bool = False, kind: Kind | None = None
+) -> Calibration:
     """Score held-out items, from their (n, classes) outputs and (n,) class indices."""
-    values, score = as_outputs(outputs, "calibration_outputs"), score or Score()
-    indices = class_indices(labels, values)
-    scores = score(values).gather(1, indices[:, None])[:, 0]
+    values = as_finite(outputs, "calibration_outputs", 2)
+    score = score or Score()
+    indices = class_indices(labels, values, "calibration_labels")
+    scores = score(values, kind).gather(1, indices[:, None])[:, 0]
     return Calibration(scores, values.shape[1], score, indices if by_class else None)
 
 
-def class_indices(labels: Array, outputs: Tensor) -> Tensor:
-    """(n,) the checked calibration labels that go with some outputs."""
+def class_indices(labels: Array, outputs: Tensor, name: str) -> Tensor:
+    """(n,) the checked labels that go with some outputs."""
     truth, (n, classes) = as_tensor(labels).to(outputs.device), outputs.shape
     truth = truth[:, 0] if truth.shape == (n, 1) else truth  # as one-logit training has them
-    require(truth.shape == (n,), f"calibration_labels must have the shape ({n},), got {tuple(truth.shape)}.")
+    require(truth.shape == (n,), f"{name} must have the shape ({n},), got {tuple(truth.shape)}.")
     indices = truth.long()
     known = (truth == indices) & (indices >= 0) & (indices < classes)
-    require(known.all(), f"calibration_labels must be class indices from 0 to {classes - 1}.")
+    require(known.all(), f"{name} must be class indices from 0 to {classes - 1}.")
     return indices
 
 
-def cross_p_values(folds: Sequence[Calibration], outputs: Sequence[Tensor]) -> Tensor:
+def cross_p_values(folds: Sequence[Calibration], outputs: Sequence[Tensor], kind: Kind | None = None) -> Tensor:
     """Cross-conformal p-values (Vovk, 2015).
 
     Args:
         folds: each fold's scores under the model that did not train on it.
         outputs: the same models' (m, classes) outputs for new items.
+        kind: of those outputs.
     """
     stranger, total = torch.zeros_like(outputs[0], dtype=torch.float64), torch.zeros((), device=outputs[0].device)
     for fold, values in zip(folds, outputs, strict=True):
         sizes = len(fold.scores) if fold.labels is None else fold.labels.bincount(minlength=fold.classes)
-        stranger += (fold.p_values(values) * (sizes + 1)).round() - 1
+        stranger += (fold.p_values(values, kind) * (sizes + 1)).round() - 1
         total = total + sizes
     return (stranger + 1) / (total + 1)
 
 
+@default_modes
 def prediction_sets(
     calibration_outputs: Array,
     calibration_labels: Array,
     outputs: Array,
     epsilon: float = 0.1,
     *,
+    kind: Kind | None = None,
     score: ScoreName = "margin",
     class_conditional: bool = False,
     plain: bool = False,
@@ -115,15 +131,17 @@ def prediction_sets(
 
     That holds on average over calibration samples, if the sample was drawn like the new items and
     played no part in making the model. Pass probabilities, logits or decision values, the same kind on
-    both sides; one logit for each item means two classes.
+    both sides; one value for each item means two classes.
 
     Args:
         calibration_outputs: (n, classes) outputs for held-out items.
         calibration_labels: (n,) their class indices.
         outputs: (m, classes) outputs for new items.
         epsilon: the error rate.
+        kind: "logits" (decision values too) or "probabilities". By default the values of both sides decide,
+            and ones that could be either are refused.
         score: "margin" is Eq. 10 on the outputs as given. "lac", "aps", "raps" and "saps" take the
-            softmax of rows that are not probabilities.
+            softmax of logits.
         class_conditional: hold the rate for each class. One with fewer than `1 / epsilon - 1`
             calibration items is then in every set.
         plain: keep only classes whose p-value exceeds `epsilon`, so a set may be empty.
@@ -138,18 +156,14 @@ def prediction_sets(
         >>> prediction_sets([[0.9, 0.1]] * 19, [0] * 19, [[0.4, 0.6]]).tolist()
         [[False, True]]
     """
-    calibration = calibrate(calibration_outputs, calibration_labels, Score(score, **settings), class_conditional)
+    scoring = Score(score, **settings)
     held_out, new = as_tensor(calibration_outputs), as_tensor(outputs)
     require(
         (held_out.shape[1:].numel() == 1) == (new.shape[1:].numel() == 1),
         f"calibration_outputs has the dimensions {tuple(held_out.shape)} and outputs {tuple(new.shape)}. "
         "Give both one row for each item, of the same kind.",
     )
-    values = as_outputs(new, "outputs")
-    kinds = {
-        bool(are_probabilities(each[:64]).all()) for each in (as_outputs(held_out, "outputs"), values) if len(each)
-    }
-    require(
-        score != "margin" or len(kinds) < 2, "One side holds probabilities and the other does not. Pass the same kind."
-    )
-    return calibration.sets(values, epsilon, plain=plain, smoothing=smoothing)
+    given = {"calibration_outputs": held_out, "outputs": new}
+    (held_out, new), kind = read_outputs(given, kind, as_they_are=score == "margin")
+    calibration = calibrate(held_out.to(new.device), calibration_labels, scoring, class_conditional, kind)
+    return returned_to(outputs, calibration.sets(new, epsilon, kind, plain=plain, smoothing=smoothing))

@@ -5,9 +5,11 @@ from torch import Tensor
 
 from cpal.conformal.scores import margin
 from cpal.errors import require
-from cpal.numerics.tensors import Array, as_finite
+from cpal.numerics.modes import default_modes
+from cpal.numerics.tensors import Array, as_finite, returned_to
 
 
+@default_modes
 def p_values(calibration_scores: Array, scores: Array, *, smoothing: torch.Generator | None = None) -> Tensor:
     """The conformal p-value of every candidate label; a larger score is stranger.
 
@@ -34,12 +36,13 @@ def p_values(calibration_scores: Array, scores: Array, *, smoothing: torch.Gener
     n = len(reference)
     at_least = (n + 1 - torch.searchsorted(reference, candidates)).double()
     if smoothing is None:
-        return at_least.div_(n + 1)
+        return returned_to(scores, at_least.div_(n + 1))
     above = n - torch.searchsorted(reference, candidates, right=True)
     # One draw for each item keeps its labels in the order of their scores.
     shape = (len(candidates), *[1] * (candidates.ndim - 1))
-    share = torch.rand(shape, generator=smoothing, dtype=torch.float64, device=smoothing.device)
-    return (above + share.to(above.device) * (at_least - above)) / (n + 1)
+    dtype = torch.float32 if smoothing.device.type == "mps" else torch.float64
+    share = torch.rand(shape, generator=smoothing, dtype=dtype, device=smoothing.device).to(above.device)
+    return returned_to(scores, (above + share * (at_least - above)) / (n + 1))
 
 
 def uncertainty(p: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from cpal.numerics.discriminant import discriminant
+from cpal.numerics.sums import group_sums
 from cpal.numerics.tensors import rank
 
 
@@ -18,7 +19,7 @@ def surest_first(probabilities: Tensor, points: Tensor, rng: torch.Generator) ->
     doubt = probabilities.scatter(1, top[:, None], 0).sum(1)  # 1 minus the top probability would round to 0
     groups = top.unique(return_inverse=True)[1]
     counts = groups.bincount()
-    keys = [-doubt * (groups.bincount(doubt) / counts)[groups]]
+    keys = [-doubt * (group_sums(groups, doubt, len(counts)) / counts)[groups]]
     if len(counts) > 1:
         weights, biases = discriminant(points, groups, len(counts))
         scores = points @ weights + biases

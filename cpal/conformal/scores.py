@@ -6,8 +6,9 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from cpal.conformal.outputs import as_probabilities
+from cpal.conformal.outputs import Kind, as_probabilities, kind_of
 from cpal.errors import require, suggest
+from cpal.numerics.sums import running_sums
 
 ScoreName = Literal["margin", "lac", "aps", "raps", "saps"]
 PENALTIES = {"raps": 0.01, "saps": 0.2}
@@ -34,10 +35,10 @@ class Score:
         require(0 <= self.gamma <= 1, f"gamma must lie between 0 and 1, got {self.gamma}.")
         require((self.penalty or 0) >= 0 and self.free_ranks >= 0, "penalty and free_ranks must be 0 or more.")
 
-    def __call__(self, outputs: Tensor) -> Tensor:
+    def __call__(self, outputs: Tensor, kind: Kind | None = None) -> Tensor:
         if self.name == "margin":
             return nonconformity(outputs, self.gamma)
-        p = as_probabilities(outputs)
+        p = as_probabilities(outputs, kind or kind_of(outputs))
         if self.name == "lac":
             return 1 - p
         p, order = p.sort(dim=1, descending=True, stable=True)
@@ -47,7 +48,7 @@ class Score:
         if self.name == "saps":
             scores = torch.where(ranks == 1, share * p[:, :1], p[:, :1] + (ranks - 2 + share) * penalty)
         else:
-            scores = p.cumsum(1) - (1 - share) * p
+            scores = running_sums(p) - (1 - share) * p
         if self.name == "raps":
             scores += penalty * (ranks - min(self.free_ranks, len(ranks) - 1)).clamp(min=0)
         return torch.empty_like(scores).scatter_(1, order, scores)

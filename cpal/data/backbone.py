@@ -1,10 +1,11 @@
 """Features from a frozen pretrained network."""
 
 import logging
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,10 @@ from torch.nn import functional
 
 from cpal.data.input_size import adapt_to_size
 from cpal.errors import InputError, require
-from cpal.numerics.devices import across_cores, has_bfloat16, resolve_device
+from cpal.numerics.cores import across_cores
+from cpal.numerics.devices import CPU, as_current, autocast, check_device, fast_dtype, image_layout, resolve_device
+from cpal.numerics.memory import inference_batch
+from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.progress import progress
 from cpal.store import Record, digest, user_cache
 
@@ -21,6 +25,12 @@ log = logging.getLogger(__name__)
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 IMAGES_IN_A_SHARD = 256
 """The most work that an interruption loses."""
+PIXELS_IN_CACHE = 2**19
+PIXELS_ON_A_GPU = 2**23
+"""The largest batch."""
+
+_gpu_turn = threading.Lock()
+"""Every core reads images, but a GPU has room for one batch at a time."""
 
 
 def pretrained_network(name: str, size: tuple[int, int], channels: int = 3, whole_picture: bool = True) -> Any:
@@ -57,23 +67,29 @@ def pretrained_moments(network: Any) -> Tensor:
 
 @dataclass(frozen=True)
 class Backbone:
-    """Any timm model, frozen. It runs in bfloat16 where the hardware has it."""
+    """Any timm model, frozen. It runs at the quickest precision that the hardware has."""
 
     name: str = DEFAULT_BACKBONE
     size: int = 224
     """The side that images are resized to, without cropping."""
-    device: Literal["auto", "cpu"] = "auto"
+    device: str = "auto"
     whole_picture: bool = True
     """Whether images are enlarged to fill the network's last patches, without which it drops their edges."""
 
     def __post_init__(self) -> None:
         require(28 <= self.size <= 1024, f"The image size must be from 28 to 1024, got {self.size}.")
+        check_device(self.device)
 
     @cached_property
+    def _device(self) -> torch.device:
+        return resolve_device(self.device)
+
+    @cached_property
+    @default_modes
     def network(self) -> Any:
         with torch.random.fork_rng(devices=[]):
             network = pretrained_network(self.name, (self.size, self.size), whole_picture=self.whole_picture)
-        return network.eval().to(resolve_device(self.device), memory_format=torch.channels_last)
+        return network.eval().to(self._device, memory_format=image_layout(self._device))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -81,27 +97,44 @@ class Backbone:
         weights = digest(*self.network.parameters())
         return digest(weights, self.network.enlarged_to) if self.network.enlarged_to else weights
 
-    @property
+    @cached_property
     def batch_size(self) -> int:
-        pixels = 2**22 if resolve_device(self.device).type == "cuda" else 2**19
-        return max(1, pixels // self.size**2)
+        """Asking for it loads the network, which must be done before any threads share it."""
+        network = self.network
+        if self._device == CPU:
+            return max(1, PIXELS_IN_CACHE // self.size**2)
+        example = self._pixels(torch.zeros(1, 3, self.size, self.size, dtype=torch.uint8))
+        return inference_batch(network, example, PIXELS_ON_A_GPU // self.size**2)
 
+    @default_modes
     def embed(self, images: Tensor) -> Tensor:
         """(m, d) features of one batch of images: uint8, or floats in [0, 1]."""
-        device = resolve_device(self.device)
-        pixels = images.to(device).float() / (255 if images.dtype == torch.uint8 else 1)
+        if self._device == CPU:
+            return self._features(images, fast_dtype(CPU))
+        with _gpu_turn, as_current(self._device), exact_convolutions():
+            features = self._features(images, fast_dtype(self._device))
+            overflowed = not features.isfinite().all()  # some networks do in float16
+            return self._features(images, torch.float32) if overflowed else features
+
+    def _features(self, images: Tensor, dtype: torch.dtype) -> Tensor:
+        pixels = self._pixels(images)
+        with torch.no_grad(), autocast(self._device, dtype):
+            return self.network(pixels).float().cpu()
+
+    def _pixels(self, images: Tensor) -> Tensor:
+        """As the network takes them."""
+        pixels = images.to(self._device) / 255 if images.dtype == torch.uint8 else images.float().to(self._device)
         if pixels.shape[2:] != (self.size, self.size):
             pixels = functional.interpolate(pixels, self.size, mode="bicubic", antialias=True).clamp_(0, 1)
-        mean, deviation = pretrained_moments(self.network).to(device)
-        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-            features = self.network(((pixels - mean) / deviation).contiguous(memory_format=torch.channels_last))
-        return features.float().cpu()
+        mean, deviation = pretrained_moments(self.network).to(self._device)
+        return ((pixels - mean) / deviation).contiguous(memory_format=image_layout(self._device))
 
+    @default_modes
     def fit(self, images: Tensor) -> tuple[Tensor, Record]:
         """Each image's features are cached, so an interrupted or extended data set costs only what is new."""
         _check_images(images)
         cache, keys = user_cache(), [digest(image) for image in images]
-        family = digest(self.fingerprint, self.size, has_bfloat16(resolve_device(self.device)), version("timm"))
+        family = digest(self.fingerprint, self.size, fast_dtype(self._device), version("timm"))
         known: dict[str, Tensor] = {}
         wanted = set(keys)
         for shard in cache.family(family):
@@ -117,9 +150,9 @@ class Backbone:
                 bar.update(len(rows))
         return torch.stack([known[key] for key in keys]), {}
 
+    @default_modes
     def transform(self, images: Tensor, fitted: Record) -> Tensor:
         _check_images(images)
-        _ = self.network  # loaded once, before the threads start
         return torch.cat(list(across_cores(self.embed, images.split(self.batch_size))))
 
 

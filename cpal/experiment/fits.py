@@ -11,7 +11,7 @@ from cpal import loop
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
 from cpal.learners.base import Fit, Prediction
-from cpal.numerics.devices import has_bfloat16
+from cpal.numerics.devices import CPU, hardware, moved
 from cpal.store import Record, Store, code_digest, digest
 
 
@@ -32,9 +32,8 @@ class Fitter:
     def __init__(self, plan: Plan, own: Store, shared: Store) -> None:
         self.plan, self.own, self.shared = plan, own, shared
         self.origins: Counter[str] = Counter(trained=0)
-        cuda = plan.device.type == "cuda"
-        hardware = torch.cuda.get_device_name() if cuda else torch.backends.cpu.get_cpu_capability()
-        self._key = digest(plan.learner_key, code_digest(), hardware, has_bfloat16(plan.device))
+        features = plan.inputs if plan.features else None  # a backbone's depend on its device
+        self._key = digest(plan.learner_key, code_digest(), hardware(plan.device), features)
 
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], loop.Snapshot, Record | None]]:
         """For each distinct model: the indices of the requests for it, its snapshot, and its state if asked for."""
@@ -46,7 +45,7 @@ class Fitter:
         for key, indices in groups.items():
             request, parts = requests[indices[0]], frozenset().union(*(requests[i].parts for i in indices))
             if record := self._stored(key, parts):
-                prediction = Prediction(record["outputs"], record.get("embeddings"))
+                prediction = Prediction(record["outputs"], record.get("embeddings"), record["kind"])
                 yield indices, loop.Snapshot(request.split.items, prediction, record["folds"]), record.get("model")
             else:
                 missing.append((key, request, parts))
@@ -56,14 +55,14 @@ class Fitter:
         models = loop.train(plan.learner, plan.inputs, classes, fits)
         for key, request, parts in missing:
             model, inputs = next(models), plan.inputs[request.split.items]
-            prediction = loop.predict(model, inputs, classes)
-            folds = [loop.predict(next(models), inputs, classes).outputs for _ in range(request.folds)]
+            prediction = loop.predict(model, inputs, classes).to(CPU)
+            folds = [loop.predict(next(models), inputs, classes).outputs.cpu() for _ in range(request.folds)]
             snapshot = loop.Snapshot(request.split.items, prediction, folds)
-            record = {"outputs": prediction.outputs, "folds": folds}
+            record = {"outputs": prediction.outputs, "kind": prediction.kind, "folds": folds}
             if "embeddings" in parts:
                 record["embeddings"] = prediction.embeddings
             if "model" in parts:
-                record["model"] = model.state() if hasattr(model, "state") else None
+                record["model"] = moved(model.state(), CPU) if hasattr(model, "state") else None
             self.own.put(key, record)
             self.shared.put(key, record)
             self.origins["trained"] += 1

@@ -132,5 +132,5 @@ def _save_model(plan: Plan, step: Step, snapshot: Snapshot, state: Record | None
         return
     items = step.split.certifying
     usable = len(items) and not snapshot.folds  # a model that trained on its calibration items has no sets of its own
-    calibration = calibration_of(plan, items, snapshot.outputs(items), plan.score) if usable else None
+    calibration = calibration_of(plan, items, snapshot, plan.score) if usable else None
     save_model(path, plan.data, plan.features, state, calibration, model_caveat(plan, step.split))

@@ -1,10 +1,13 @@
 """Turn settings into everything that a job needs, refusing bad input before any training."""
 
-from dataclasses import asdict, dataclass
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cpal.conformal.scores import Score
 from cpal.data.dataset import Data
@@ -16,8 +19,11 @@ from cpal.experiment.sources import source_digest
 from cpal.experiment.splits import Sizes, plan_budgets, plan_sizes
 from cpal.experiment.targets import build, checked
 from cpal.learners.base import Learner
+from cpal.learners.cnn import Cnn
+from cpal.learners.lenet import LeNet
+from cpal.learners.pretrained import Timm
 from cpal.loop import check_size
-from cpal.numerics.devices import resolve_device
+from cpal.numerics.devices import CPU, check_device, fast_dtype, float64_device, on_device, resolve_device
 from cpal.store import Record, code_digest, digest, user_cache
 
 
@@ -44,7 +50,9 @@ class Plan:
 
     @property
     def device(self) -> torch.device:
-        return resolve_device(getattr(self.learner, "device", "auto"))
+        """Where the learner trains. One without such a setting gets its inputs on the CPU."""
+        setting = getattr(self.learner, "device", CPU)
+        return resolve_device(setting) if isinstance(self.learner, Cnn) else float64_device(setting)
 
     @property
     def score(self) -> Score:
@@ -61,6 +69,7 @@ class Plan:
 def make_plan(settings: Settings, learner_name: str) -> Plan:
     """The cheapest checks come first."""
     arms = arms_of(settings)
+    check_device(settings.device)
     data_node, learner_node = checked(settings.data, "data"), checked(settings.learner, "learner")
     features_node = checked(settings.features, "features") if settings.features else {}
     data = build(data_node, "data")
@@ -70,20 +79,37 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     largest = budgets[-1] if settings.protocol == "once" else max(b - a for a, b in pairwise([0, *budgets]))
     for arm in arms:
         check_size(arm.strategy, largest)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)  # a network that the config builds gets the same weights in every job
-        learner = build(learner_node, "learner")
-    require(hasattr(learner, "fit"), f"learner: {learner_node['_target_']} has no method fit.")
-    inputs, features = _extract(features_node, data) if features_node else (data.inputs, None)
+    learner = _learner(learner_node, settings.device)
+    inputs, features = _extract(features_node, data, settings.device) if features_node else (data.inputs, None)
     if hasattr(learner, "check"):
         learner.check(inputs)
     key = digest(data.fingerprint, features_node, learner_node, source_digest(features_node, learner_node))
     return Plan(settings, data, inputs, features, learner, learner_name, arms, sizes, budgets, key)
 
 
-def _extract(node: Node, data: Data) -> tuple[Tensor, Record]:
-    extractor = build(node, "features")
-    key = digest("features", data.fingerprint, node, source_digest(node), code_digest())
+def _learner(node: Node, device: str) -> Learner:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # whatever the config draws is the same in every job
+        learner = build(node, "learner")
+    require(
+        hasattr(learner, "fit"), f"learner: {node['_target_']} has no method fit. A network goes in learner.network."
+    )
+    if isinstance(learner, Cnn) and "network" in node and type(learner.network) not in (LeNet, Timm):
+        learner = replace(learner, network=partial(_rebuilt, node["network"]))
+    return on_device(learner, device)
+
+
+def _rebuilt(node: Node, shape: tuple[int, ...], classes: int) -> Any:
+    """The user's network, from its config again for each fit, so that each seed draws its own first weights."""
+    network = build(node, "learner.network")
+    # A function may hand out the same module every time.
+    return deepcopy(network) if isinstance(network, nn.Module) else network(shape, classes)
+
+
+def _extract(node: Node, data: Data, device: str) -> tuple[Tensor, Record]:
+    extractor = on_device(build(node, "features"), device)
+    precision = fast_dtype(resolve_device(getattr(extractor, "device", CPU)))
+    key = digest("features", data.fingerprint, node, source_digest(node), code_digest(), precision)
     record = user_cache().remember(
         key, lambda: dict(zip(("features", "fitted"), extractor.fit(data.inputs), strict=True)), "the features"
     )

@@ -11,6 +11,7 @@ from cpal.experiment.arms import RANDOM_ALL, Arm
 from cpal.experiment.fits import Fitter, Request
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split, draw_split
+from cpal.numerics.devices import float64_device
 from cpal.store import Record
 from cpal.strategies.pool import Pool
 
@@ -64,7 +65,9 @@ def _acquire(plan: Plan, steps: Sequence[Step], snapshot: loop.Snapshot, budgets
     """The steps that follow those which share one model, and so one pool."""
     split, picks = steps[0].split, steps[0].picks
     ids = split.pool[~torch.isin(split.pool, picks)]
-    labelled, device, labels = steps[0].labelled, plan.device, plan.data.labels
+    labelled = steps[0].labelled
+    labels = plan.data.labels
+    device = float64_device(plan.settings.device)
     held_out = snapshot.held_out(split.calibration).to(device), labels[split.calibration].to(device)
     pool = Pool(
         ids.to(device),
@@ -74,6 +77,7 @@ def _acquire(plan: Plan, steps: Sequence[Step], snapshot: loop.Snapshot, budgets
         calibration=held_out if len(split.calibration) else None,
         score=plan.score,
         cold=not snapshot.folds and len(labels[labelled].unique()) < 2,
+        kind=snapshot.prediction.kind,
     )
     for budget in budgets:
         batches = loop.choose(pool, [step.arm.strategy for step in steps], budget - len(picks), split.seed)

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 
 
-def claim_resources(threads: int | Literal["auto"], job_number: int) -> None:
+def claim_resources(threads: int | Literal["auto"], device: str, job_number: int) -> None:
     """Limit the threads, and spread a sweep's jobs over the GPUs that they can all see."""
     if threads != "auto":
         from threadpoolctl import threadpool_limits
@@ -14,5 +14,6 @@ def claim_resources(threads: int | Literal["auto"], job_number: int) -> None:
         torch.set_num_threads(threads)
         threadpool_limits(threads)
         os.environ["OMP_NUM_THREADS"] = str(threads)  # for the libraries that load later
-    if (gpus := torch.cuda.device_count()) > 1:  # Ray and Slurm show each job only its own
+    gpus = torch.cuda.device_count() if device in ("auto", "cuda") else 0
+    if gpus > 1:  # Ray and Slurm show each job only its own
         torch.cuda.set_device(job_number % gpus)

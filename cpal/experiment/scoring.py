@@ -29,8 +29,9 @@ def validation_accuracy(plan: Plan, split: Split, snapshot: Snapshot) -> float:
     return accuracies(outputs, plan.data.labels[items])["accuracy"] if len(items) else math.nan
 
 
-def calibration_of(plan: Plan, items: Tensor, outputs: Tensor, score: Score) -> Calibration:
-    return calibrate(outputs, plan.data.labels[items], score, plan.settings.conformal.class_conditional)
+def calibration_of(plan: Plan, items: Tensor, snapshot: Snapshot, score: Score, fold: int | None = None) -> Calibration:
+    by_class = plan.settings.conformal.class_conditional
+    return calibrate(snapshot.outputs(items, fold), plan.data.labels[items], score, by_class, snapshot.prediction.kind)
 
 
 def set_quality(plan: Plan, split: Split, snapshot: Snapshot) -> list[Row]:
@@ -44,10 +45,11 @@ def set_quality(plan: Plan, split: Split, snapshot: Snapshot) -> list[Row]:
 
 
 def _test_p_values(plan: Plan, split: Split, snapshot: Snapshot, score: Score) -> Tensor:
+    kind = snapshot.prediction.kind
     if models := range(len(snapshot.folds)):
         folds = split.calibration.tensor_split(len(models))
-        calibrations = [calibration_of(plan, folds[k], snapshot.outputs(folds[k], k), score) for k in models]
-        return cross_p_values(calibrations, [snapshot.outputs(split.test, k) for k in models])
+        calibrations = [calibration_of(plan, folds[k], snapshot, score, k) for k in models]
+        return cross_p_values(calibrations, [snapshot.outputs(split.test, k) for k in models], kind)
     smoothing = generator(split.seed, "smoothing") if plan.settings.conformal.smoothed else None
-    calibration = calibration_of(plan, split.certifying, snapshot.outputs(split.certifying), score)
-    return calibration.p_values(snapshot.outputs(split.test), smoothing=smoothing)
+    calibration = calibration_of(plan, split.certifying, snapshot, score)
+    return calibration.p_values(snapshot.outputs(split.test), kind, smoothing=smoothing)

@@ -77,6 +77,7 @@ class Settings(Section):
     budgets: Annotated[list[PositiveInt], Field(min_length=1)] | Literal["auto"]
     trials: Annotated[int, Field(ge=1, le=10_000)]
     seed: int
+    device: str
     split: SplitSettings
     conformal: ConformalSettings
     wandb: WandbSettings

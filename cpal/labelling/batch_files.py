@@ -12,7 +12,7 @@ from cpal.errors import InputError, require
 from cpal.labelling.label_studio import Question, config_xml, tasks_json
 from cpal.labelling.project import Project, require_outside
 from cpal.labelling.state import Batch, State
-from cpal.numerics.devices import across_cores
+from cpal.numerics.cores import across_cores
 from cpal.progress import progress
 from cpal.writing import FORMULA_START, atomic, csv_text
 

@@ -40,7 +40,8 @@ class Classifier:
     def of(project: Project, state: State) -> "Classifier":
         items = sorted(state.paths.keys() - set(state.reserved))
         require(items, "Only the calibration sample is left in the image folder. Add images, and run cpal init.")
-        learner = ActiveLearner(stored_features(project, items), list(state.classes.names), project.setting("seed"))
+        features = stored_features(project, items)
+        learner = ActiveLearner(features, list(state.classes.names), project.setting("seed"), device=project.device)
         learner.one_query = True
         learner.teach(np.searchsorted(items, list(training := state.training)), list(training.values()))
         return Classifier(learner, np.array(items))
@@ -51,7 +52,7 @@ class Classifier:
         return len(set(self.learner.labels.values())) >= 2
 
     def probabilities(self, items: list[int]) -> NDArray[np.float64]:
-        return self.learner.own_prediction().outputs.numpy()[self._rows(items)]
+        return self.learner.own_prediction().outputs.cpu().numpy()[self._rows(items)]
 
     def surest_first(self, items: list[int]) -> list[int]:
         """Positions in `items`."""

@@ -54,8 +54,9 @@ CREATE TABLE predictions (item INTEGER PRIMARY KEY REFERENCES items, class INTEG
 class Project:
     """An open store. Every change is one transaction, which is on the disk before it is acknowledged."""
 
-    def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
+    def __init__(self, folder: Path, connection: sqlite3.Connection, device: str) -> None:
         self.folder, self.db = folder, connection
+        self.device = device  # where this command computes; it is not stored
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[None]:
@@ -98,7 +99,7 @@ class Project:
 
 
 @contextmanager
-def open_project(folder: Path, create: bool = False) -> Iterator[Project]:
+def open_project(folder: Path, create: bool = False, device: str = "auto") -> Iterator[Project]:
     folder = folder.expanduser()
     require(create or (folder / STORE).is_file(), f"{folder} is not a cpal project. Make one with cpal init.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -106,7 +107,7 @@ def open_project(folder: Path, create: bool = False) -> Iterator[Project]:
     try:
         connection = sqlite3.connect(folder / STORE, timeout=WAIT_SECONDS, isolation_level=None)
         connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON")
-        project = Project(folder, connection)
+        project = Project(folder, connection, device)
         with project.transaction(write=create):
             [(version,)] = project.rows("PRAGMA user_version")
             require(version or create, f"{folder} is not a whole cpal project. Run cpal init again.")

@@ -15,7 +15,7 @@ from cpal.data.files import LARGEST_MEMBER, image_paths
 from cpal.data.images import ImageFormat, decode, stack_images, value_range
 from cpal.errors import InputError, require
 from cpal.labelling.project import Project
-from cpal.numerics.devices import across_cores
+from cpal.numerics.cores import across_cores
 from cpal.progress import progress
 from cpal.store import digest
 
@@ -76,7 +76,7 @@ def embed_files(root: Path, files: list[File], backbone: Backbone, wanted: Image
         rows = dict(zip(ready, features, strict=True))
         return [replace(file, features=rows.get(i)) for i, (file, _) in enumerate(read)]
 
-    size = backbone.batch_size if files and backbone.network else 1
+    size = backbone.batch_size if files else 1
     with progress(None, "Embedding", total=len(files), unit=" images") as bar:
         for batch in across_cores(work, _chunks(files, size)):
             bar.update(len(batch))
@@ -105,7 +105,7 @@ def project_format(project: Project) -> ImageFormat:
 
 def project_backbone(project: Project) -> Backbone:
     """Loaded, and with the weights that made the stored features."""
-    backbone = Backbone(project.setting("backbone"), project.setting("image_size"))
+    backbone = Backbone(project.setting("backbone"), project.setting("image_size"), project.device)
     require(
         backbone.fingerprint == project.setting("weights"),
         f"The backbone's weights have changed. Embed again: {project.command('init', '--backbone', backbone.name)}",

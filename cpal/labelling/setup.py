@@ -23,6 +23,7 @@ def initialise(
     image_size: int | None = None,
     calibrate: int = 0,
     seed: int | None = None,
+    device: str = "auto",
 ) -> str:
     """Returns what happened, in words. Bad input leaves no project behind."""
     folder, images, names = folder.expanduser(), images and images.expanduser(), _class_names(classes)
@@ -35,14 +36,14 @@ def initialise(
         require(len(names) >= 2, "A new project needs at least two classes, as in --classes cat,dog.")
         files = list_files(Path(str(images)), {})
         require(calibrate < len(files), f"--calibrate must be below the number of images, {len(files)}.")
-        network = _load(backbone or DEFAULT_BACKBONE, image_size or Backbone.size)
-    with open_project(folder, create=True) as project:
+        network = _load(backbone or DEFAULT_BACKBONE, image_size or Backbone.size, device)
+    with open_project(folder, create=True, device=device) as project:
         root = images or project.images()
         require_outside(folder, root)
         files = files or list_files(root, known_files(project))
         if not network and (backbone or image_size or not project.setting("backbone")):
             name = backbone or project.setting("backbone") or DEFAULT_BACKBONE
-            network = _load(name, image_size or project.setting("image_size") or Backbone.size)
+            network = _load(name, image_size or project.setting("image_size") or Backbone.size, device)
         with project.transaction():
             added = add_classes(project, names)
             require(len(Classes.of(project).names) >= 2, "A project needs at least two classes: --classes cat,dog.")
@@ -73,9 +74,9 @@ def _class_names(listed: str) -> list[str]:
     return list(names.values())
 
 
-def _load(name: str, size: int) -> Backbone:
+def _load(name: str, size: int, device: str) -> Backbone:
     kind, _, place = name.partition(":")
-    backbone = Backbone(f"{kind}:{Path(place).expanduser().resolve()}" if kind == "local-dir" else name, size)
+    backbone = Backbone(f"{kind}:{Path(place).expanduser().resolve()}" if kind == "local-dir" else name, size, device)
     _ = backbone.fingerprint
     return backbone
 

@@ -7,6 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from cpal.conformal.outputs import Kind
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -28,12 +30,18 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """What a model says about some items, on the CPU."""
+    """What a model says about some items, on any device."""
 
     outputs: Tensor
     """(m, classes) probabilities or decision values, with a column for every class, seen or not."""
     embeddings: Tensor | None = None
     """(m, d), or None if the inputs are their own embeddings."""
+    kind: Kind | None = None
+    """ "probabilities", or "logits" for decision values too. By default, probabilities if every row sums to 1."""
+
+    def to(self, device: torch.device) -> "Prediction":
+        embeddings = None if self.embeddings is None else self.embeddings.to(device)
+        return Prediction(self.outputs.to(device), embeddings, self.kind)
 
 
 class Model(Protocol):
@@ -49,7 +57,9 @@ class Untaught:
     classes: int
 
     def predict(self, inputs: Tensor) -> Prediction:
-        return Prediction(torch.full((len(inputs), self.classes), 1 / self.classes, dtype=torch.float64))
+        return Prediction(
+            torch.full((len(inputs), self.classes), 1 / self.classes, dtype=torch.float64), kind="probabilities"
+        )
 
 
 class Learner(Protocol):

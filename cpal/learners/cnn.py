@@ -14,17 +14,21 @@ from cpal.learners.base import Fit, Prediction
 from cpal.learners.lenet import LeNet
 from cpal.learners.pretrained import Timm, as_network
 from cpal.learners.recipe import Recipe, augment, channel_moments, normalise, view_draws
-from cpal.learners.trainee import GraphedTrainee, Trainee
-from cpal.numerics.devices import has_bfloat16, resolve_device
+from cpal.learners.trainee import STEPS_AT_ONCE, GraphedTrainee, Trainee
+from cpal.numerics.devices import CPU, check_device, fast_dtype, image_layout, resolve_device
+from cpal.numerics.memory import how_many_fit, inference_batch, layer_outputs
+from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.numerics.tensors import derive_seed
 from cpal.store import Record
 
 Architecture = Callable[[tuple[int, ...], int], Any]
 """From an image shape and a number of classes to a module; or a module, which is copied for each fit."""
 
-PIXELS_AT_ONCE = 2**17
+PIXELS_IN_CACHE = 2**17
+IMAGES_ON_A_GPU = 1024
+"""The largest batch for prediction."""
 TOGETHER_ON_A_GPU = 16
-"""Each needs a stream of its own, and torch hands out 32 before it repeats them."""
+"""With CUDA graphs each needs a stream of its own, and torch hands out 32 before it repeats them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,22 +40,32 @@ class CnnModel:
     recipe: Recipe
     moments: Tensor
 
+    @default_modes
     @torch.no_grad()
     def predict(self, inputs: Tensor) -> Prediction:
-        """Softmax outputs and the hidden layer, in full precision."""
-        self.network.to(self.moments.device).eval()
+        """Softmax outputs and the hidden layer, in full precision and on the CPU."""
+        device = self.moments.device
+        self.network.to(device, memory_format=image_layout(device)).eval()
+        most = max(16, PIXELS_IN_CACHE // inputs.shape[2:].numel()) if device == CPU else IMAGES_ON_A_GPU
         logits, embeddings = [], []
-        for block in inputs.split(max(1, PIXELS_AT_ONCE // inputs.shape[2:].numel())):
-            images = normalise(block.to(self.moments.device), self.recipe, self.moments)
-            views = [images, *(augment(images, self.recipe, draws) for draws in view_draws(self.recipe.views)[1:])]
-            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-                hidden = [self.network.body(view.contiguous(memory_format=torch.channels_last)) for view in views]
-            logits.append(torch.stack([self.network.head(each) for each in hidden]).mean(0).cpu())
-            embeddings.append(hidden[0].cpu())
+        with exact_convolutions():
+            example = next(self._views(inputs[:1]))
+            for block in inputs.split(inference_batch(self.network, example, most)):
+                hidden = [self.network.body(view) for view in self._views(block)]
+                logits.append(torch.stack([self.network.head(each) for each in hidden]).mean(0).cpu())
+                embeddings.append(hidden[0].cpu())
         outputs = torch.cat(logits).double().softmax(1)
         if not outputs.isfinite().all():
             raise CpalError("Training diverged: the network's outputs are not finite. Lower learner.recipe.lr.")
-        return Prediction(outputs, torch.cat(embeddings))
+        return Prediction(outputs, torch.cat(embeddings), "probabilities")
+
+    def _views(self, block: Tensor) -> Iterator[Tensor]:
+        """The images as the network takes them, and then each fixed augmentation of them."""
+        images = normalise(block.to(self.moments.device), self.recipe, self.moments)
+        layout = image_layout(images.device)
+        yield images.contiguous(memory_format=layout)
+        for draws in view_draws(self.recipe.views)[1:]:
+            yield augment(images, self.recipe, draws).contiguous(memory_format=layout)
 
     def state(self) -> Record:
         return {
@@ -68,7 +82,8 @@ class CnnModel:
         named = own is not None or state["lenet"] or state["timm"]
         require(named, "This model has a network of your own. Pass it: load_model(path, network=...).")
         architecture = own or (LeNet(**state["lenet"]) if state["lenet"] else Timm(**state["timm"]))
-        network = _fresh_network(architecture, shape, classes, seed=0)
+        with torch.random.fork_rng(devices=[]):
+            network = as_network(_fresh_module(architecture, shape, classes), shape, classes)
         network.load_state_dict(state["weights"])
         return CnnModel(network, architecture, Recipe(**state["recipe"]), state["moments"])
 
@@ -79,48 +94,86 @@ class Cnn:
 
     network: Architecture = field(default_factory=LeNet)
     recipe: Recipe = field(default_factory=Recipe)
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of training only. "auto" is bfloat16 where the hardware has it."""
-    cuda_graphs: bool = True
-    """Turn off for a network whose forward pass reads a value back to Python."""
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Of training only. "auto" is the quickest that the hardware has."""
+    cuda_graphs: bool = False
+    """Replay each step as a CUDA graph. Python code in the network's forward pass then runs only in the first steps."""
 
     def __post_init__(self) -> None:
-        require(self.device != "cuda" or torch.cuda.is_available(), "device=cuda, but torch finds no GPU.")
+        check_device(self.device)
 
+    @default_modes
     def check(self, inputs: Tensor) -> None:
         require(inputs.ndim == 4, f"A CNN needs images, but the items have the shape {tuple(inputs.shape[1:])}.")
         require(
             self.recipe.normalise == "global" or inputs.dtype == torch.uint8,
             "Local contrast needs uint8 images. Set learner.recipe.normalise=global.",
         )
-        _fresh_network(self.network, inputs.shape[1:], classes=2, seed=0)
+        self._fresh_network(inputs, classes=2, seed=0)
 
+    @default_modes
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[CnnModel]:
+        device = resolve_device(self.device, inputs)
+        most = torch.get_num_threads() if device == CPU else TOGETHER_ON_A_GPU
+        needed = self._bytes_to_train(inputs, classes, max((len(fit.ids) for fit in fits), default=0))
+        waiting = list(fits)
+        while waiting:
+            together = how_many_fit(device, needed, most)
+            yield from self._train(inputs, classes, waiting[:together], device)
+            del waiting[:together]
+
+    def _train(self, inputs: Tensor, classes: int, fits: Sequence[Fit], device: torch.device) -> list[CnnModel]:
         from cpal.learners.training import train_together  # Lightning takes seconds to import
 
-        device = resolve_device(self.device)
-        bfloat16 = has_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
-        together = TOGETHER_ON_A_GPU if device.type == "cuda" else torch.get_num_threads()
+        dtype = fast_dtype(device) if self.precision == "auto" else getattr(torch, self.precision)
         kind = GraphedTrainee if device.type == "cuda" and self.cuda_graphs else Trainee
-        for first in range(0, len(fits), together):
-            models, trainees = [], []
-            for fit in fits[first : first + together]:
-                images = inputs[fit.ids].to(device)
-                network = _fresh_network(self.network, inputs.shape[1:], classes, fit.seed).to(device)
-                models.append(CnnModel(network, self.network, self.recipe, _moments(network, images)))
-                images = normalise(images, self.recipe, models[-1].moments)
-                targets = functional.one_hot(fit.labels, classes).to(images)
-                trainees.append(kind(network, images, targets, self.recipe, fit.seed, bfloat16))
-            train_together(trainees, self.recipe.steps)
-            yield from models
+        models, trainees = [], []
+        for fit in fits:
+            network = self._fresh_network(inputs, classes, fit.seed).to(device, memory_format=image_layout(device))
+            images = inputs[fit.ids].to(device)
+            moments = _moments(network, images)
+            images = normalise(images, self.recipe, moments)
+            targets = functional.one_hot(fit.labels, classes).to(images)
+            models.append(CnnModel(network, self.network, self.recipe, moments))
+            trainees.append(kind(network, images, targets, self.recipe, fit.seed, dtype))
+        train_together(trainees, self.recipe.steps)
+        return models
+
+    def _fresh_network(self, inputs: Tensor, classes: int, seed: int) -> Any:
+        shape = tuple(inputs.shape[1:])
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(seed, "weights"))
+            module = _fresh_module(self.network, shape, classes)
+            _refuse_own_training(module)
+            return as_network(module, shape, classes)
+
+    def _bytes_to_train(self, inputs: Tensor, classes: int, items: int) -> int:
+        """A generous estimate for one network."""
+        network = self._fresh_network(inputs, classes, seed=0)
+        image = torch.zeros(1, *inputs.shape[1:])
+        weights = 5 * sum(weight.nbytes for weight in network.parameters())  # with gradients and optimisers' state
+        activations = 2 * self.recipe.batch_size * sum(layer_outputs(network, image))  # with their gradients
+        images = (items + 3 * STEPS_AT_ONCE * self.recipe.batch_size) * image.nbytes  # augmenting makes copies
+        return weights + activations + images
 
 
-def _fresh_network(architecture: Architecture, shape: tuple[int, ...], classes: int, seed: int) -> Any:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(seed, "weights"))
-        module = deepcopy(architecture) if isinstance(architecture, nn.Module) else architecture(tuple(shape), classes)
-        return as_network(module, tuple(shape), classes).to(memory_format=torch.channels_last)
+def _fresh_module(architecture: Architecture, shape: tuple[int, ...], classes: int) -> nn.Module:
+    """On the CPU and in single precision, wherever and however it was made."""
+    module = deepcopy(architecture) if isinstance(architecture, nn.Module) else architecture(shape, classes)
+    require(isinstance(module, nn.Module), f"learner.network must give an nn.Module, not a {type(module).__name__}.")
+    return module.cpu().float()
+
+
+def _refuse_own_training(module: nn.Module) -> None:
+    """Known by its methods, since Lightning comes under two package names."""
+    for name in ("training_step", "configure_optimizers"):
+        home = getattr(getattr(module, name, None), "__module__", "lightning").partition(".")[0]
+        require(
+            home in ("lightning", "pytorch_lightning"),
+            f"{type(module).__name__} has its own {name}, which cpal would ignore: it trains by learner.recipe. "
+            "Give the plain nn.Module inside it as learner.network, or train it yourself and use cpal.select.",
+        )
 
 
 def _moments(network: Any, images: Tensor) -> Tensor:

@@ -12,8 +12,11 @@ from cpal.errors import require
 from cpal.learners.base import Fit, Prediction, as_vectors
 from cpal.learners.mixture import left_out_scores, mixture_weights, ridge_factor, softmax_scale
 from cpal.learners.spaces import Geometry, Space
+from cpal.numerics.devices import check_device, float64_device
 from cpal.numerics.discriminant import discriminant
 from cpal.numerics.graph import Links, similarity
+from cpal.numerics.memory import free_memory
+from cpal.numerics.modes import default_modes
 from cpal.numerics.summary import OVERSAMPLING, WORTH_CLUSTERING
 from cpal.numerics.tensors import generator, row_blocks
 from cpal.numerics.views import View
@@ -63,10 +66,12 @@ class GraphModel:
     linear: tuple[Tensor, Tensor, float] | None
     """The discriminant's weights and biases in the weightiest view, and a factor for the sum."""
 
+    @default_modes
     def predict(self, inputs: Tensor) -> Prediction:
         """Probabilities, and the weightiest view's points."""
         blocks = row_blocks(len(inputs), 1, 2**13)
-        place = Space.place_again if len(blocks) == 1 else Space.place
+        # A GPU places items sooner than their digest could be taken.
+        place = Space.place_again if len(blocks) == 1 and not self.seen.is_cuda else Space.place
         outputs = self.seen.new_empty(len(inputs), len(self.seen), dtype=torch.float64)
         points = self.parts[0].anchors.new_empty(len(inputs), self.parts[0].anchors.shape[1])
         for rows in progress(blocks, "Predicting"):
@@ -78,7 +83,7 @@ class GraphModel:
             # A class without labels stays possible, but is never the likeliest.
             outputs[rows] = torch.where(self.seen, logits, logits.amin(1, keepdim=True) - 1).double().softmax(1)
             points[rows] = placed[0][0]
-        return Prediction(outputs, points)
+        return Prediction(outputs, points, "probabilities")
 
     def state(self) -> Record:
         parts = [
@@ -101,10 +106,12 @@ class GraphLearner:
 
     working_set: int = 5000
     """The most nodes in the graph: a sample of a larger pool, or k-means centres of a much larger one."""
+    device: str = "auto"
     _geometries: dict[str, Geometry] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require(2 <= self.working_set <= 20_000, f"working_set must be from 2 to 20000, got {self.working_set}.")
+        check_device(self.device)
 
     def geometry(self, inputs: Tensor, pool: Tensor, seed: int) -> Geometry:
         """Built once for all the rounds on a pool."""
@@ -113,18 +120,23 @@ class GraphLearner:
             count = self.working_set * (OVERSAMPLING if len(pool) > WORTH_CLUSTERING * self.working_set else 1)
             pool = pool[torch.randperm(len(pool), generator=generator(seed, "graph"))[:count]]
         features, cache = as_vectors(inputs[pool]), self._geometries
-        if (key := digest(features)) not in cache:
-            if sum(graph.far_kernel.nbytes for each in cache.values() for graph in each.graphs) > CACHE_BYTES:
+        device = float64_device(self.device, inputs)
+        if (key := digest(features, device)) not in cache:
+            held = sum(graph.far_kernel.nbytes for each in cache.values() for graph in each.graphs)
+            if held > min(CACHE_BYTES, free_memory(device) / 4):
                 cache.popitem()  # trials come round in turn, so the newest is needed last
-            cache[key] = Geometry.of(features, self.working_set)
+            cache[key] = Geometry.of(features.to(device), self.working_set)
         return cache[key]
 
+    @default_modes
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[GraphModel]:
+        device = float64_device(self.device, inputs)
         for fit in fits:
             if len(fit.ids) > MOST_LABELS:
                 say_once(f"The graph learner is approximate here: it trains on {MOST_LABELS} of the labels.")
             order = torch.randperm(len(fit.ids), generator=generator(fit.seed, "labels"))[:MOST_LABELS]
-            features, labels = as_vectors(inputs[fit.ids[order]]), fit.labels[order].to(inputs.device)
+            features = as_vectors(inputs[fit.ids[order]]).to(device)
+            labels = fit.labels[order].to(device)
             yield _fit(self.geometry(inputs, fit.known, fit.seed), features, labels, classes)
 
 

@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from cpal.errors import require_positive
 from cpal.learners.base import Fit, Prediction, as_vectors
+from cpal.numerics.devices import check_device, float64_device
+from cpal.numerics.modes import default_modes
 from cpal.numerics.views import View
 from cpal.store import Record
 
@@ -21,9 +23,11 @@ class LogisticModel:
     weight: Tensor
     bias: Tensor
 
+    @default_modes
     def predict(self, inputs: Tensor) -> Prediction:
-        points = self.view(as_vectors(inputs))
-        return Prediction(functional.linear(points.double(), self.weight, self.bias).softmax(1), points)
+        points = self.view(as_vectors(inputs).to(self.weight.device))
+        logits = functional.linear(points.double(), self.weight, self.bias)
+        return Prediction(logits.softmax(1), points, "probabilities")
 
     def state(self) -> Record:
         return {"kind": "logistic", **asdict(self)}
@@ -39,15 +43,19 @@ class Logistic:
 
     c: float = 100.0
     """The inverse of the L2 penalty, as in scikit-learn."""
+    device: str = "auto"
 
     def __post_init__(self) -> None:
         require_positive(self, "c")
+        check_device(self.device)
 
+    @default_modes
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[LogisticModel]:
+        device = float64_device(self.device, inputs)
         for fit in fits:
-            view = View.of(as_vectors(inputs[fit.known]))
-            seen, labels = fit.labels.unique(return_inverse=True)
-            weight, bias = self._solve(view(as_vectors(inputs[fit.ids])).double(), labels, len(seen))
+            view = View.of(as_vectors(inputs[fit.known]).to(device))
+            seen, labels = fit.labels.to(device).unique(return_inverse=True)
+            weight, bias = self._solve(view(as_vectors(inputs[fit.ids]).to(device)).double(), labels, len(seen))
             weight = weight.new_zeros(classes, weight.shape[1]).index_copy_(0, seen, weight)
             yield LogisticModel(view, weight, bias.new_full((classes,), -torch.inf).index_copy_(0, seen, bias))
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from cpal.data.dataset import Data
 from cpal.data.features import FEATURES, Features
 from cpal.data.images import ImageFormat, decode, stack_images
 from cpal.errors import InputError, require
-from cpal.learners.base import Model
+from cpal.learners.base import Model, Prediction
 from cpal.learners.caveats import caveat_of_format_1
 from cpal.learners.cnn import Architecture, CnnModel
 from cpal.learners.graph import GraphModel
@@ -22,6 +22,8 @@ from cpal.learners.logistic import LogisticModel
 from cpal.learners.older_models import add_missing_settings
 from cpal.learners.rlsdla import DictionaryModel
 from cpal.learners.scikit import ScikitModel
+from cpal.numerics.devices import CPU, Device, float64_device, moved, on_device, resolve_device
+from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import Array, as_finite, as_tensor
 from cpal.store import Record, load_record, save_record
 
@@ -45,6 +47,7 @@ class Predictor:
     features: Record | None
     caveat: str | None
     """What the sets' error rate rests on, if it is not guaranteed."""
+    device: Device = "auto"
 
     @property
     def guaranteed(self) -> bool:
@@ -53,15 +56,20 @@ class Predictor:
 
     def outputs(self, items: Items) -> Tensor:
         """(m, classes) probabilities or decision values."""
+        return self._prediction(items).outputs
+
+    @default_modes
+    def _prediction(self, items: Items) -> Prediction:
         inputs = self._inputs(items)
         if self.features:
             inputs = self._extractor.transform(inputs, self.features["fitted"])
-        return self.model.predict(inputs).outputs
+        return replace(self.model.predict(inputs), embeddings=None).to(CPU)
 
     @cached_property
     def _extractor(self) -> Features:
         assert self.features
-        return FEATURES[self.features["kind"]](**self.features["settings"])
+        settings = {key: value for key, value in self.features["settings"].items() if key != "device"}
+        return on_device(FEATURES[self.features["kind"]](**settings), self.device)
 
     def predict(self, items: Items) -> list[str]:
         """The top class of each item."""
@@ -78,8 +86,8 @@ class Predictor:
             )
         if self.caveat:
             warnings.warn(f"These sets' error rate has no guarantee. {self.caveat}", stacklevel=2)
-        outputs = self.outputs(items)
-        return named_sets(self.calibration.sets(outputs, epsilon), outputs, self.classes)
+        seen = self._prediction(items)
+        return named_sets(self.calibration.sets(seen.outputs, epsilon, seen.kind), seen.outputs, self.classes)
 
     def _inputs(self, items: Items) -> Tensor:
         items = [items] if isinstance(items, str | Path) else items
@@ -124,19 +132,25 @@ def save_model(
     save_record(record, path)
 
 
-def load_model(path: str | Path, network: Architecture | None = None, trusted: Sequence[str] = ()) -> Predictor:
-    """Load a run's `model.pt`, on the CPU. No code in the file is run.
+@default_modes
+def load_model(
+    path: str | Path, network: Architecture | None = None, trusted: Sequence[str] = (), device: Device = "auto"
+) -> Predictor:
+    """Load a run's `model.pt`. No code in the file is run.
 
     Args:
         path: the file.
         network: your own `learner.network`, if the run had one.
         trusted: names of types in a scikit-learn estimator that you vouch for.
+        device: where it predicts: "auto", "cpu", "cuda", "cuda:N" or "mps". Its outputs are on the CPU.
     """
     record = load_record(Path(path).expanduser()) or {}
     require("format" in record, f"{path} is missing, or is not a model that cpal saved.")
     require(record["format"] in (1, FORMAT), f"{path} has format {record['format']}, from a newer cpal. Upgrade cpal.")
     add_missing_settings(record)
-    state, classes = record["model"], len(record["classes"])
+    place = resolve_device(device) if record["model"]["kind"] == "cnn" else float64_device(device)
+    state = record["model"] if record["model"]["kind"] == "scikit" else moved(record["model"], place)
+    classes = len(record["classes"])
     model: Model
     if state["kind"] == "cnn":
         model = CnnModel.restore(state, record["shape"], classes, network)
@@ -157,4 +171,5 @@ def load_model(path: str | Path, network: Architecture | None = None, trusted: S
         shape=record["shape"],
         takes_bytes=record["takes_bytes"],
         image_format=ImageFormat(**record["image_format"]) if record["image_format"] else None,
+        device=device,
     )

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from cpal.data.backbone import pretrained_moments, pretrained_network
-from cpal.errors import InputError, require
+from cpal.errors import InputError
 from cpal.learners.lenet import Network
+from cpal.numerics.modes import eval_mode
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,6 @@ def _loaded(name: str, shape: tuple[int, ...], whole_picture: bool) -> Any:
 
 def as_network(module: Any, shape: tuple[int, ...], classes: int) -> Any:
     """A module with a `body` and a `head`. One without them must end in an `nn.Linear`, which is replaced."""
-    require(isinstance(module, nn.Module), f"learner.network must give an nn.Module, not a {type(module).__name__}.")
     if hasattr(module, "body") and hasattr(module, "head"):
         return module
     name, last = _last_layer(module, shape)
@@ -53,17 +53,14 @@ def _last_layer(module: nn.Module, shape: tuple[int, ...]) -> tuple[str, nn.Line
         layer.register_forward_hook(lambda _, __, output, name=name: outputs.update({name: output}))
         for name, layer in layers.items()
     ]
-    modes = [(part, part.training) for part in module.modules()]
     try:
-        with torch.no_grad():
-            result = module.eval()(torch.zeros(2, *shape))
+        with eval_mode(module):
+            result = module(torch.zeros(2, *shape))
     except RuntimeError as error:
         raise InputError(f"learner.network does not take items of the shape {shape}: {error}") from None
     finally:
         for hook in hooks:
             hook.remove()
-        for part, training in modes:
-            part.training = training
     for name, output in outputs.items():
         if output is result:
             return name, layers[name]

@@ -78,6 +78,8 @@ def view_draws(views: int) -> Tensor:
 
 def augment(images: Tensor, recipe: Recipe, draws: Tensor) -> Tensor:
     """Mirror, invert and warp normalised images as the draws say."""
+    if images.is_mps:  # before torch 2.13, Apple's GPUs cannot repeat a border
+        return augment(images.cpu(), recipe, draws).to(images.device)
     mirror, negate, across, down, angle, scale, aspect = draws.to(images.device)
     if recipe.flip:
         images = torch.where(mirror[:, None, None, None] < 0, images.flip(3), images)

@@ -12,6 +12,8 @@ from torch.nn import functional
 
 from cpal.errors import require, require_positive
 from cpal.learners.base import Fit, Prediction, as_vectors
+from cpal.numerics.devices import check_device, float64_device
+from cpal.numerics.modes import default_modes
 from cpal.numerics.omp import sparse_codes
 from cpal.numerics.tensors import generator
 from cpal.store import Record
@@ -25,8 +27,10 @@ class DictionaryModel:
     classifier: Tensor
     sparsity: int
 
+    @default_modes
     def predict(self, inputs: Tensor) -> Prediction:
-        return Prediction(sparse_codes(self.atoms, _signals(inputs), self.sparsity) @ self.classifier)
+        codes = sparse_codes(self.atoms, _signals(inputs.to(self.atoms.device)), self.sparsity)
+        return Prediction(codes @ self.classifier, kind="logits")
 
     def state(self) -> Record:
         return {"kind": "dictionary", "fields": dict(vars(self))}
@@ -47,17 +51,22 @@ class LcRlsdla:
     epochs: int = 3
     block: int = 128
     """Items in one update; 1 is the original algorithm."""
+    device: str = "auto"
 
     def __post_init__(self) -> None:
         require_positive(self, "atoms_per_class", "sparsity", "ridge", "epochs", "block")
         require(min(self.consistency, self.discrimination) >= 0, "consistency and discrimination must be 0 or more.")
+        check_device(self.device)
 
+    @default_modes
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[DictionaryModel]:
+        device = float64_device(self.device, inputs)
         for fit in fits:
-            yield self._learn(_signals(inputs[fit.ids]), fit.labels, classes, generator(fit.seed, "dictionary"))
+            signals = _signals(inputs[fit.ids].to(device))
+            yield self._learn(signals, fit.labels.to(device), classes, generator(fit.seed, "dictionary"))
 
     def _learn(self, signals: Tensor, labels: Tensor, classes: int, rng: torch.Generator) -> DictionaryModel:
-        (n, d), order = signals.shape, torch.randperm(len(labels), generator=rng)
+        (n, d), order = signals.shape, torch.randperm(len(labels), generator=rng).to(labels.device)
         first = torch.cat([order[labels[order] == label][: self.atoms_per_class] for label in range(classes)])
         one_hot, same_class = (
             functional.one_hot(labels, classes).double(),
@@ -66,10 +75,10 @@ class LcRlsdla:
         targets = torch.cat([self.consistency * same_class, self.discrimination * one_hot], dim=1)
         codes = sparse_codes(signals[first], signals, self.sparsity)
         atoms = functional.normalize(torch.cat([signals[first], _ridge(codes, targets, 1.0)], dim=1))
-        stacked, memory = torch.cat([signals, targets], dim=1), torch.eye(len(atoms), dtype=atoms.dtype)
+        stacked, memory = torch.cat([signals, targets], dim=1), torch.eye(len(atoms)).to(atoms)
         seen = 0
         for _ in range(self.epochs):
-            for rows in torch.randperm(n, generator=rng).split(self.block):
+            for rows in torch.randperm(n, generator=rng).to(labels.device).split(self.block):
                 forgetting = 1 - 0.01 * (1 - seen / (n * self.epochs)) ** 3
                 codes = sparse_codes(atoms, stacked[rows], self.sparsity)
                 atoms, memory = rls_update(atoms, memory / forgetting ** len(rows), stacked[rows], codes)
@@ -84,7 +93,9 @@ class LcRlsdla:
 def rls_update(atoms: Tensor, memory: Tensor, signals: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
     """The least-squares atoms after one more block; `memory` is the inverse of the codes' summed products."""
     pulled = codes @ memory
-    gain = torch.linalg.solve(pulled @ codes.T + torch.eye(len(codes), dtype=codes.dtype), pulled).T
+    gain = torch.linalg.solve(
+        pulled @ codes.T + torch.eye(len(codes), dtype=codes.dtype, device=codes.device), pulled
+    ).T
     return atoms + gain @ (signals - codes @ atoms), memory - gain @ pulled
 
 

@@ -23,12 +23,13 @@ class ScikitModel:
 
     def predict(self, inputs: Tensor) -> Prediction:
         """Decision values where the estimator has them, and probabilities otherwise."""
-        vectors, seen = as_vectors(inputs).double().numpy(), torch.as_tensor(self.estimator.classes_)
+        vectors, seen = as_vectors(inputs.cpu()).double().numpy(), torch.as_tensor(self.estimator.classes_)
         decides = hasattr(self.estimator, "decision_function")
         values = torch.tensor((self.estimator.decision_function if decides else self.estimator.predict_proba)(vectors))
         values = (torch.stack([-values, values], dim=1) if values.ndim == 1 else values).double()
         unseen = values.amin(1, keepdim=True) - 1 if decides else values.new_zeros(len(values), 1)
-        return Prediction(unseen.repeat(1, self.classes).index_copy_(1, seen, values))
+        outputs = unseen.repeat(1, self.classes).index_copy_(1, seen, values)
+        return Prediction(outputs, kind="logits" if decides else "probabilities")
 
     def state(self) -> Record:
         import skops.io  # stores estimators without pickle
@@ -82,4 +83,6 @@ class Scikit:
         estimator = clone(self.estimator).set_params(**dict.fromkeys(seeded, derive_seed(fit.seed, "estimator")))
         if len(fit.labels.unique()) == 1:  # most estimators refuse a single class
             estimator = DummyClassifier()
-        return ScikitModel(estimator.fit(as_vectors(inputs[fit.ids]).double().numpy(), fit.labels.numpy()), classes)
+        return ScikitModel(
+            estimator.fit(as_vectors(inputs[fit.ids].cpu()).double().numpy(), fit.labels.numpy()), classes
+        )

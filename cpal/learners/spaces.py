@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from cpal.numerics.graph import Graph, Links, link
 from cpal.numerics.kmeans import lloyd
+from cpal.numerics.sums import group_sums
 from cpal.numerics.views import View
 from cpal.progress import progress
 from cpal.store import digest
@@ -51,7 +51,7 @@ class Geometry:
         plain = View.of(sample)
         if len(features) > most_nodes:
             clusters = lloyd(plain(features), plain(sample), 3)[1]
-            features = torch.zeros_like(sample).index_add_(0, clusters, features) / clusters.bincount()[:, None]
+            features = group_sums(clusters, features, len(sample)) / clusters.bincount()[:, None]
         for view in progress([plain, *plain.whitened(sample, FLOORS)], "Building graphs"):
             graph = Graph.of(view(features))
             geometry.spaces.append(Space(view, graph.nodes, 2 * graph.width))

@@ -8,7 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cpal.learners.recipe import Recipe, augment, cutmix, random_draws
+from cpal.numerics.devices import autocast, image_layout
 from cpal.numerics.tensors import generator
+
+STEPS_AT_ONCE = 20
+"""Batches are drawn and augmented for this many steps at a time, which Lightning sees as one."""
+LOSS_SCALE = 2.0**10
+"""Keeps float16 gradients from vanishing. torch's higher start would cost a short recipe its first steps."""
 
 
 class SeededDropout(nn.Module):
@@ -28,10 +34,12 @@ class Trainee:
     """Everything stays on the images' device, and a step never waits for that device."""
 
     def __init__(
-        self, network: nn.Module, images: Tensor, targets: Tensor, recipe: Recipe, seed: int, bfloat16: bool
+        self, network: nn.Module, images: Tensor, targets: Tensor, recipe: Recipe, seed: int, dtype: torch.dtype
     ) -> None:
         self.network, self.images, self.targets = network, images, targets
-        self.recipe, self.bfloat16 = recipe, bfloat16
+        self.recipe = recipe
+        self.dtype = dtype
+        self.scaler = torch.amp.GradScaler(images.device.type, LOSS_SCALE, enabled=dtype == torch.float16)
         self.rng = generator(seed, "batches", images.device)
         self.dropout_rng = generator(seed, "dropout", images.device)
         for parent in list(network.modules()):
@@ -43,7 +51,7 @@ class Trainee:
         self.inner = weights[1:-1] if recipe.muon_lr else []
         others = [each for each in network.parameters() if not any(each is weight for weight in self.inner)]
         # A CUDA graph freezes Python numbers, so the rates that change from step to step live in a tensor.
-        self.schedule = _schedule(recipe).to(images.device, torch.float32 if images.is_cuda else torch.float64)
+        self.schedule = _schedule(recipe).to(images.device)
         self.rates = self.schedule[0].clone()
         self.adamw = torch.optim.AdamW(
             others, self.rates[0], weight_decay=recipe.weight_decay, fused=True, capturable=images.is_cuda
@@ -59,16 +67,32 @@ class Trainee:
 
     def step(self, images: Tensor, targets: Tensor) -> None:
         self.network.zero_grad()
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+        with autocast(images.device, self.dtype):
             logits = self.network(images)
-        functional.cross_entropy(logits.float(), targets, label_smoothing=self.recipe.label_smoothing).backward()
-        self.adamw.step()
+        loss = functional.cross_entropy(logits.float(), targets, label_smoothing=self.recipe.label_smoothing)
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.adamw)
         if self.muon:
-            for move, weight in zip(self.moves, self.inner, strict=True):
-                move.zero_().grad = None if weight.grad is None else _as_matrix(weight.grad)
-            self.muon.step()
-            for move, weight in zip(self.moves, self.inner, strict=True):
-                _as_matrix(weight).mul_(self.rates[2]).addcmul_(move, self.rates[1])
+            self._step_inner_layers(self.muon)
+        self.scaler.update()
+
+    def release(self) -> None:
+        """Free all but the weights, at once: a finished Trainer keeps its module until the garbage collector runs."""
+        self.network.zero_grad()
+        self.adamw.state.clear()
+        vars(self).clear()
+
+    def _step_inner_layers(self, muon: torch.optim.Optimizer) -> None:
+        for move, weight in zip(self.moves, self.inner, strict=True):
+            move.zero_().grad = None if weight.grad is None else _as_matrix(weight.grad)
+        if self.scaler.is_enabled():
+            # To skip a step that overflowed, the scaler would wait for the device. So those entries are dropped.
+            self.scaler.unscale_(muon)
+            for gradient in (move.grad for move in self.moves if move.grad is not None):
+                gradient.nan_to_num_(0, 0, 0)
+        muon.step()
+        for move, weight in zip(self.moves, self.inner, strict=True):
+            _as_matrix(weight).mul_(self.rates[2]).addcmul_(move, self.rates[1])
 
     def _batches(self, steps: int) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         n, size = len(self.images), self.recipe.batch_size
@@ -76,7 +100,7 @@ class Trainee:
         rows = epochs.argsort(1).flatten()[: steps * size]
         images = augment(self.images[rows], self.recipe, random_draws(len(rows), self.rng))
         images, targets = cutmix(images, self.targets[rows], self.recipe.cutmix, self.rng)
-        return images.contiguous(memory_format=torch.channels_last).split(size), targets.split(size)
+        return images.contiguous(memory_format=image_layout(images.device)).split(size), targets.split(size)
 
 
 class GraphedTrainee(Trainee):
@@ -85,7 +109,7 @@ class GraphedTrainee(Trainee):
     EAGER_STEPS = 3
     """Capture needs the optimisers' state and cuDNN's plans to exist."""
 
-    stream: torch.cuda.Stream | None = None
+    stream: "torch.cuda.Stream | None" = None
     graph: torch.cuda.CUDAGraph | None = None
     steps_taken = 0
 
@@ -103,12 +127,19 @@ class GraphedTrainee(Trainee):
             return
         if self.graph is None:
             self.graph, self.slots = torch.cuda.CUDAGraph(), (images.clone(), targets.clone())
-            self.graph.register_generator_state(self.dropout_rng)
+            if torch.__version__ < "2.14":  # from then on, a capture finds the generator itself
+                self.graph.register_generator_state(self.dropout_rng)
             with torch.cuda.graph(self.graph, stream=self.stream):  # records the step without running it
                 super().step(*self.slots)
         self.slots[0].copy_(images)
         self.slots[1].copy_(targets)
         self.graph.replay()
+
+    def release(self) -> None:
+        """Left to the garbage collector, a graph could die during a later capture, and abort it."""
+        torch.cuda.synchronize(self.images.device)
+        self.graph = None
+        super().release()
 
 
 def one_cycle(step: int, steps: int) -> float:
@@ -123,9 +154,10 @@ def _schedule(recipe: Recipe) -> Tensor:
     """(steps, 3) AdamW's rate, Muon's rate, and what Muon's decay leaves of a weight."""
     shares = torch.tensor([one_cycle(step, recipe.steps) for step in range(recipe.steps)], dtype=torch.float64)
     muon = recipe.muon_lr * shares
-    return torch.stack([recipe.lr * shares, muon, 1 - muon * recipe.weight_decay], dim=1)
+    return torch.stack([recipe.lr * shares, muon, 1 - muon * recipe.weight_decay], dim=1).float()
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
-    """A channels-last kernel has such a view of its own memory."""
-    return weight.detach().movedim(1, -1).view(len(weight), -1)
+    """A view of a kernel's own memory, in either layout."""
+    kernel = weight.detach()
+    return (kernel if kernel.is_contiguous() else kernel.movedim(1, -1)).view(len(weight), -1)

@@ -13,11 +13,10 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 
-from cpal.learners.trainee import Trainee
-from cpal.numerics.devices import one_thread_each
-
-STEPS_AT_ONCE = 20
-"""Batches are drawn and augmented for this many steps at a time, which Lightning sees as one."""
+from cpal.learners.trainee import STEPS_AT_ONCE, Trainee
+from cpal.numerics.cores import one_thread_each
+from cpal.numerics.devices import as_current
+from cpal.numerics.modes import exact_convolutions
 
 
 class Cohort(lightning.LightningModule):
@@ -28,9 +27,15 @@ class Cohort(lightning.LightningModule):
         self.automatic_optimization = False
         self.trainees, self.workers = trainees, workers
         self.networks = nn.ModuleList(trainee.network for trainee in trainees)
+        self.on_sigterm = signal.getsignal(signal.SIGTERM)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return [trainee.adamw for trainee in self.trainees]
+
+    def on_train_start(self) -> None:
+        # Lightning would end the fit on SIGTERM. That is for the process to decide: submitit waits to requeue it.
+        if self.on_sigterm not in (None, signal.getsignal(signal.SIGTERM)):
+            signal.signal(signal.SIGTERM, self.on_sigterm)
 
     def training_step(self, batch: Sequence[int]) -> None:
         for_each = self.workers.map if self.device.type == "cpu" else map
@@ -42,34 +47,41 @@ class Cohort(lightning.LightningModule):
 
 
 def train_together(trainees: Sequence[Trainee], steps: int) -> None:
-    """Train in place. A network's result depends neither on its companions nor on the number of cores."""
+    """Train in place, and use the trainees up. A network depends neither on its companions nor on the cores."""
     device = trainees[0].images.device
     spans = [(first, min(first + STEPS_AT_ONCE, steps)) for first in range(0, steps, STEPS_AT_ONCE)]
-    with _quiet_lightning(), _reproducible(), ThreadPoolExecutor(len(trainees)) as workers:
-        trainer = lightning.Trainer(
-            accelerator=device.type,
-            devices=[device.index] if device.type == "cuda" else 1,
-            max_epochs=1,
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            plugins=[LightningEnvironment()],  # one process, even inside a Slurm allocation
-        )
-        try:
-            trainer.fit(Cohort(trainees, workers), train_dataloaders=iter(spans))
-        except SystemExit:  # how Lightning ends on either signal; after SIGTERM, with the status of success
-            if not trainer.received_sigterm:
-                raise KeyboardInterrupt from None
-        if trainer.received_sigterm:
+    try:
+        with _quiet_lightning(), _reproducible(), as_current(device), ThreadPoolExecutor(len(trainees)) as workers:
+            _fit(Cohort(trainees, workers), spans, device)
+    finally:
+        for trainee in trainees:
+            trainee.release()
+
+
+def _fit(cohort: Cohort, spans: list[tuple[int, int]], device: torch.device) -> None:
+    trainer = lightning.Trainer(
+        accelerator=device.type,
+        devices=[device.index] if device.type == "cuda" else 1,
+        max_epochs=1,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        plugins=[LightningEnvironment()],  # one process, even inside a Slurm allocation
+    )
+    try:
+        trainer.fit(cohort, train_dataloaders=iter(spans))
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into an exit
+            raise KeyboardInterrupt from None
+        if trainer.received_sigterm:  # just before training began; Lightning's status would be that of success
             sys.exit(128 + signal.SIGTERM)
+        raise
 
 
 @contextmanager
 def _reproducible() -> Iterator[None]:
-    """One thread for each operation, and cuDNN's deterministic kernels."""
-    cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    with one_thread_each(), cudnn, torch.random.fork_rng(devices=[]):
+    with one_thread_each(), exact_convolutions(), torch.random.fork_rng(devices=[]):
         yield
 
 

@@ -7,20 +7,17 @@ import torch
 from torch import Tensor
 
 from cpal.errors import InputError, SolverError, require, suggest
-from cpal.numerics.qp_methods import (
-    TOLERANCE,
-    Problem,
-    eliminate_and_solve,
-    newton,
-    projected_gradient,
-    projected_residual,
-)
+from cpal.numerics.modes import default_modes
+from cpal.numerics.qp_interior import solve_robustly
+from cpal.numerics.qp_newton import newton, projected_gradient
+from cpal.numerics.qp_problem import Problems, projected_residual
 from cpal.numerics.qpth_backend import solve_with_qpth
-from cpal.numerics.tensors import Array, as_finite, as_tensor
+from cpal.numerics.tensors import Array, as_finite, as_tensor, returned_to
 
 Solver = Literal["newton", "qpth"]
 
 
+@default_modes
 def solve_box_qp(hessian: Array, linear: Array, *, diagonal: Array | None = None, solver: Solver = "newton") -> Tensor:
     """Minimise `w'(H + diag(diagonal))w / 2 - b'w` over `0 <= w <= 1`.
 
@@ -51,19 +48,16 @@ def solve_box_qp(hessian: Array, linear: Array, *, diagonal: Array | None = None
     extra = torch.zeros_like(b) if diagonal is None else as_finite(diagonal, "diagonal").to(matrix)
     batch, n = _batch_shape(matrix, b, extra), b.shape[-1]
     if not batch.numel() * n:
-        return b.new_zeros(*batch, n)
+        return returned_to(hessian, b.new_zeros(*batch, n))
     shared = bool(batch) and matrix.shape[-3:-2] in ((), (1,))
     cells = batch[-1] if shared else 1
     matrix = matrix.expand(*((*batch[:-1], 1) if shared else batch), n, n).reshape(-1, n, n)
     b, extra = (each.expand(*batch, n).reshape(-1, cells, n) for each in (b, extra))
-    problems = Problem(matrix, b, extra)
+    problems = Problems(matrix, b, extra)
     _check_hessians(matrix)
 
-    w = solve_with_qpth(problems) if solver == "qpth" else projected_gradient(problems)
-    # Written so that NaN counts as unsolved.
-    for group, cell in (~(problems.residual(w) <= TOLERANCE)).nonzero().tolist():
-        w[group, cell] = _finish(problems.one(group, cell), w[group, cell].nan_to_num())
-    return w.reshape(*batch, n)
+    start = solve_with_qpth(problems).nan_to_num() if solver == "qpth" else projected_gradient(problems)
+    return returned_to(hessian, _finish(problems, start).reshape(*batch, n))
 
 
 def box_qp_residual(hessian: Tensor, linear: Tensor, w: Tensor) -> Tensor:
@@ -90,16 +84,16 @@ def _check_hessians(hessians: Tensor) -> None:
     require(symmetric.all() and (diagonals >= 0).all(), "hessian must be symmetric and positive semi-definite.")
 
 
-def _finish(problem: Problem, start: Tensor) -> Tensor:
-    w = newton(problem, start)
-    if not problem.residual(w) <= TOLERANCE:
-        w = eliminate_and_solve(problem, start)
-    if not problem.residual(w) <= TOLERANCE:
-        w = newton(problem, w)
-    residual = problem.residual(w)
-    if not residual <= TOLERANCE:
+def _finish(problems: Problems, start: Tensor) -> Tensor:
+    w = newton(problems, start)
+    if not (unsolved := problems.unsolved(w)).any():
+        return w
+    w = solve_robustly(problems, torch.where(unsolved[..., None], start, w), unsolved)
+    if (unsolved := problems.unsolved(w)).any():
+        w = torch.where(unsolved[..., None], newton(problems, w), w)
+    if problems.unsolved(w).any():
         raise SolverError(
-            f"The quadratic programme did not converge (residual {residual:.1e}). "
+            f"The quadratic programme did not converge (residual {problems.residual(w).max():.1e}). "
             "Its Hessian must be symmetric and positive semi-definite; in Eq. 6, raise lam or lower eta."
         )
     return w

@@ -1,10 +1,12 @@
 """Greedy coverage of points by kernels, in tiles."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
+from cpal.numerics.memory import at_once
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
@@ -41,7 +43,8 @@ def greedy_coverage(
 
     gains = torch.zeros_like(weights, dtype=torch.float64)
     kept = points.new_empty(len(points), len(points)) if len(points) <= KEPT_UP_TO else None
-    tiles = row_blocks(len(points), 1, 8 * SIDE if points.is_cuda else SIDE // 2)
+    tile_values = at_once(points.device, 4 * points.element_size(), cpu=2**19, gpu=2**26)
+    tiles = row_blocks(len(points), 1, math.isqrt(tile_values // 2))
     for i, rows in enumerate(progress(tiles, "Measuring coverage")):
         for columns in tiles[i:]:  # the kernel is symmetric, so a tile serves its mirror image too
             tile = kernel(left[rows] @ right[columns].T)
@@ -60,7 +63,7 @@ def greedy_coverage(
         raised = ((reached > covered) & (weights > 0)).nonzero()[:, 0]
         for rows in raised.split(SIDE):
             before, after, near, counts = covered[rows, None], reached[rows, None], left[rows], weights[rows]
-            for columns in row_blocks(len(points), len(rows), 2**26 if points.is_cuda else 2**19):
+            for columns in row_blocks(len(points), len(rows), tile_values):
                 tile = kernel(near @ right[columns].T) if kept is None else kept[:, columns].index_select(0, rows)
                 gains[columns] -= counts @ tile.clamp_(before, after).sub_(before)
         covered = torch.maximum(covered, reached)

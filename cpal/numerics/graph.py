@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from cpal.numerics.kernels import LARGEST_BURST, burst_radius, evenly
 from cpal.numerics.neighbours import nearest_neighbours, self_first
+from cpal.numerics.sums import group_sums
 
 NEIGHBOURS = 7
 BURST_GAP = 4.0
@@ -95,12 +96,15 @@ class Graph:
         starts, ends = own.repeat_interleave(k), self.neighbours.flatten()
         starts, ends = torch.cat([starts, ends]), torch.cat([ends, starts])
         weights = _edge_weights(self.distances).flatten().repeat(2)
-        scale = weights.new_zeros(n).index_put_((starts,), weights, accumulate=True).rsqrt()
+        scale = group_sums(starts, weights, n).rsqrt()
         values = -alpha * weights * scale[starts] * scale[ends]
         operator = torch.eye(n, device=own.device).index_put_((starts, ends), values, accumulate=True)
-        # Squaring while it is sparse leaves one dense inversion, and no dense product.
-        sparse = torch.sparse_coo_tensor(torch.stack([starts, ends]), values, (n, n), check_invariants=False)
-        kernel = torch.cholesky_inverse(torch.linalg.cholesky(torch.sparse.addmm(operator, sparse, operator).T)).T
+        # Squaring while it is sparse leaves one dense inversion, and no dense product. Each row of that square is a
+        # weighted sum of rows, which an embedding bag takes in a fixed order on a GPU too.
+        starts, order = starts.sort(stable=True)
+        offsets = torch.searchsorted(starts, own)
+        square = functional.embedding_bag(ends[order], operator, offsets, per_sample_weights=values[order], mode="sum")
+        kernel = torch.cholesky_inverse(torch.linalg.cholesky(square.add_(operator).T)).T
         unit = kernel.diagonal().rsqrt()
         return torch.threshold_(kernel.mul_(unit).mul_(unit[:, None]), 1e-9, 0.0).contiguous()
 

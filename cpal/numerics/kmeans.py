@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.numerics.neighbours import nearest_neighbours
+from cpal.numerics.sums import group_sums, running_sums
 from cpal.progress import progress
 
 
@@ -17,9 +18,9 @@ def spread_draws(distances_to: Callable[[int], Tensor], start: Tensor, k: int, r
     gaps = start
     rows: list[int] = []
     for draw in progress(torch.rand(k, generator=rng).tolist(), "Seeding"):
-        cumulative = gaps.cumsum(0)
+        cumulative = running_sums(gaps)
         if not cumulative[-1] > 0:  # only copies are left
-            cumulative = torch.ones_like(gaps).index_fill_(0, torch.tensor(rows, device=gaps.device), 0).cumsum(0)
+            cumulative = running_sums(torch.ones_like(gaps).index_fill_(0, torch.tensor(rows, device=gaps.device), 0))
         row = int(torch.searchsorted(cumulative, min(draw, 1 - 1e-6) * cumulative[-1], right=True))
         distances = distances_to(row).clamp_(min=0)
         gaps = torch.minimum(gaps, distances) if rows else distances
@@ -55,14 +56,8 @@ def lloyd(
         if clusters is not None and (nearest != clusters).sum() <= settled * len(points):
             break
         clusters = nearest
-        # Accumulating with index_put_ is deterministic on a GPU, and index_add_ on the CPU.
-        sums = torch.zeros_like(centres)
-        sums = (
-            sums.index_put_((clusters,), weighted, accumulate=True)
-            if points.is_cuda
-            else sums.index_add_(0, clusters, weighted)
-        )
-        centres = sums / clusters.bincount(weights, minlength=k)[:, None].to(sums)
+        sizes = clusters.bincount(minlength=k) if weights is None else group_sums(clusters, weights, k)
+        centres = group_sums(clusters, weighted, k) / sizes[:, None].to(points)
     return centres, nearest
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cpal.numerics.memory import at_once
 from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
 
@@ -20,9 +21,9 @@ def nearest_neighbours(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor,
     """
     k, offsets = min(k, len(points)), points.norm(dim=1).square_() / -2
     distances, rows = queries.new_empty(len(queries), k), queries.new_empty(len(queries), k, dtype=torch.long)
-    tile = 2**28 if points.is_cuda else 2**23
+    tile = at_once(points.device, 2 * points.element_size(), cpu=2**23, gpu=2**28)
     width = min(len(points), COLUMNS_AT_ONCE)
-    scratch = queries.new_empty(min(tile, len(queries) * width))
+    scratch = queries.new_empty(min(max(tile, width), len(queries) * width))
     for block in progress(row_blocks(len(queries), width, tile), "Neighbours"):
         values, indices, part = [], [], queries[block]
         for columns in row_blocks(len(points), 1, COLUMNS_AT_ONCE):

@@ -44,4 +44,4 @@ def _pursue(gram: Tensor, correlations: Tensor, steps: int) -> Tensor:
     pivots = triangle.diagonal(dim1=1, dim2=2)
     pivots.masked_fill_(pivots == 0, 1)  # a step that added nothing gets the coefficient 0
     coefficients = torch.linalg.solve_triangular(triangle, along[..., None], upper=True)[..., 0]
-    return torch.zeros_like(correlations).scatter_add_(1, support, coefficients)
+    return torch.zeros_like(correlations).index_put_((signal[:, None], support), coefficients, accumulate=True)

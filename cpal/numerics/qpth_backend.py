@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.numerics.qp_methods import Problem
+from cpal.numerics.qp_problem import Problems
 
 
 def require_qpth() -> None:
@@ -38,7 +38,7 @@ def qpth_minimum(hessian: Tensor, linear: Tensor) -> Tensor:
     return solution[0].clamp(0, 1)
 
 
-def solve_with_qpth(problems: Problem) -> Tensor:
+def solve_with_qpth(problems: Problems) -> Tensor:
     """(groups, cells, n), one problem at a time: qpth needs some twenty matrices for each."""
     solutions = [
         qpth_minimum(hessian + diagonal.diag(), linear)

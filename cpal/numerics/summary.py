@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from cpal.numerics.kmeans import best_of_each, lloyd
+from cpal.numerics.sums import group_sums
 from cpal.numerics.views import View
 
 OVERSAMPLING = 20
@@ -32,4 +33,4 @@ def representatives(features: Tensor, weights: Tensor, count: int, rng: torch.Ge
     weights = (weights / weights.max()).clamp(min=1e-9).float()
     centres, clusters = lloyd(points, points[priority_sample(weights, count, rng)[0]], 3, weights)
     middles = best_of_each(clusters, centres[clusters].sub_(points).norm(dim=1).argsort(stable=True))
-    return rows[middles], clusters.bincount(weights)[clusters[middles]]
+    return rows[middles], group_sums(clusters, weights, count)[clusters[middles]]

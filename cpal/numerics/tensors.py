@@ -31,7 +31,11 @@ def as_tensor(values: Array) -> Tensor:
     """
     values = _dense(values)
     if isinstance(values, Tensor):
-        return values.detach()
+        return values.detach().cpu() if values.is_mps else values.detach()  # Apple's GPUs have no float64
+    if isinstance(values, list | tuple) and isinstance(_first_entry(values), Tensor):
+        rows = [as_tensor(row) for row in values]
+        require(all(row.shape == rows[0].shape for row in rows), "Expected rows of equal length. Join batches first.")
+        return torch.stack([row.to(rows[0].device) for row in rows])
     array = _as_array(values)
     require(array.dtype.kind in "biuf", f"Expected numbers, got values of the type {array.dtype}.")
     with warnings.catch_warnings():
@@ -63,6 +67,20 @@ def _as_array(values: Any) -> np.ndarray:
         raise InputError("Expected rows of equal length.") from None
     holds_objects_or_times = array.ndim == 2 and array.dtype.kind in "OMm"
     return frame_values(array) if holds_objects_or_times else array
+
+
+def returned_to(source: Array, result: Tensor) -> Tensor:
+    """A result on the device that an argument came from; on Apple's GPUs, in single precision."""
+    first = _first_entry(source)
+    if not isinstance(first, Tensor):
+        return result.cpu()
+    return (result.float() if first.is_mps and result.is_floating_point() else result).to(first.device)
+
+
+def _first_entry(values: Any) -> Any:
+    while isinstance(values, list | tuple) and values:
+        values = values[0]
+    return values
 
 
 def row_blocks(rows: int, width: int, values: int = BLOCK) -> list[slice]:

@@ -7,7 +7,8 @@ from cpal.errors import require, suggest
 from cpal.strategies.clustering import Cbd, McluEcbd, TypiClust
 from cpal.strategies.covering import CoreSet, MaxHerding, ProbCover, UHerding
 from cpal.strategies.cpal_lr import CpalLr
-from cpal.strategies.dropout import Bald, DropQuery
+from cpal.strategies.dropout import Bald as Bald
+from cpal.strategies.dropout import DropQuery
 from cpal.strategies.gradients import Badge, Bait
 from cpal.strategies.greedy import McluAbd, McluKbd, Sparse
 from cpal.strategies.pool import Pool as Pool

@@ -14,9 +14,11 @@ from torch import Tensor
 from cpal.errors import require, require_positive
 from cpal.numerics.box_qp import Solver, solve_box_qp
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation, squared_distances
-from cpal.numerics.qp_methods import Problem
+from cpal.numerics.memory import at_once
+from cpal.numerics.modes import default_modes
+from cpal.numerics.qp_problem import Problems
 from cpal.numerics.qpth_backend import require_qpth
-from cpal.numerics.tensors import Array, as_finite, rank, row_blocks
+from cpal.numerics.tensors import Array, as_finite, rank, returned_to, row_blocks
 from cpal.progress import progress, say_once
 from cpal.strategies.bounded import PAIRWISE_ITEMS
 from cpal.strategies.neighbourhoods import Neighbourhoods
@@ -25,7 +27,7 @@ from cpal.strategies.pool import DENSE_LIMIT, Pool
 WEIGHT_DECIMALS = 6
 """Weights that agree to this many places tie, so that solver noise does not order a batch."""
 HESSIAN_BYTES = 2**30
-"""The Hessians of a grid are solved together up to this much memory."""
+"""On the CPU, the Hessians of a grid are solved together up to this much memory."""
 
 
 @dataclass(frozen=True)
@@ -117,20 +119,18 @@ def _solve_exactly(distances: Tensor, targets: Tensor, is_copy: Tensor, cells: S
     points = [(cell.width(auto), cell.lam) for cell in cells]
     etas, lams = (sorted(set(axis)) for axis in zip(*points, strict=True))
     penalty = distances.new_tensor(lams)[:, None] * isolation(distances, cells[0].k).square()
-    at_once = max(1, HESSIAN_BYTES // distances.nbytes)
+    # Beside its Hessian, a width needs its kernel and the solver's copy in single precision.
+    together = at_once(distances.device, 3 * distances.nbytes, max(1, HESSIAN_BYTES // distances.nbytes), len(etas))
     solved = {}
-    for first in range(0, len(etas), at_once):
-        widths = etas[first : first + at_once]
+    for first in range(0, len(etas), together):
+        widths = etas[first : first + together]
         hessian, linear = regression_terms(distances, uncertainty, widths)
         weights = solve_box_qp(hessian, linear, diagonal=penalty, solver=cells[0].solver)
-        residuals = Problem(hessian[:, 0], linear, penalty).residual(weights).tolist()
+        residuals = Problems(hessian[:, 0], linear, penalty).residual(weights).tolist()
+        weights = weights.new_zeros(*weights.shape[:2], len(targets)).masked_scatter_(distinct, weights)
         for i, eta in enumerate(widths):
             for j, lam in enumerate(lams):
-                solved[eta, lam] = (
-                    torch.zeros_like(targets).masked_scatter_(distinct, weights[i, j]),
-                    eta,
-                    residuals[i][j],
-                )
+                solved[eta, lam] = weights[i, j], eta, residuals[i][j]
     seconds = (time.perf_counter() - started) / len(cells)
     return [Solution(*solved[point], seconds, is_copy) for point in points]
 
@@ -145,6 +145,7 @@ def _solve_locally(points: Tensor, targets: Tensor, listed: Tensor, cells: Seque
     return [Solution(each, eta, math.nan, seconds, near.is_copy) for each, eta in zip(weights, etas, strict=True)]
 
 
+@default_modes
 def relevance(
     embeddings: Array,
     uncertainty: Array,
@@ -175,10 +176,12 @@ def relevance(
     points = as_finite(embeddings, "embeddings", 2)
     targets = as_finite(uncertainty, "uncertainty", 1).to(points.device, torch.float64)
     require(len(targets) == len(points), f"Got {len(points)} embeddings but {len(targets)} uncertainties.")
+    if not len(points):
+        return returned_to(embeddings, targets)
     if len(points) > setting.exact_up_to:
         listed = targets.argsort(descending=True, stable=True)[: setting.working_set]
-        return _solve_locally((points - points.mean(0)).float(), targets, listed, [setting])[0].weights
-    no_copies = torch.zeros_like(targets, dtype=torch.bool)
-    return (
-        _solve_exactly(squared_distances(points), targets, no_copies, [setting])[0].weights if len(points) else targets
-    )
+        [solution] = _solve_locally((points - points.mean(0)).float(), targets, listed, [setting])
+    else:
+        no_copies = torch.zeros_like(targets, dtype=torch.bool)
+        [solution] = _solve_exactly(squared_distances(points), targets, no_copies, [setting])
+    return returned_to(embeddings, solution.weights)

@@ -32,7 +32,10 @@ class Bald:
             logits = (heads(pool.features[rows]) for rows in row_blocks(len(pool), len(heads.bias)))
             blocks = [information(each.unflatten(1, (self.passes, -1)).transpose(0, 1)) for each in logits]
         else:
-            require((own[0] != own[-1]).any(), "The passes are all alike. Make them with the model's dropout on.")
+            require(
+                any((each != own[0]).any() for each in own[1:]),
+                "The passes are all alike. Make them with the model's dropout on.",
+            )
             blocks = [information(own[:, rows]) for rows in row_blocks(len(pool), own[:, 0].numel())]
         scores = torch.cat(blocks).double()
         if self.power:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from cpal.numerics.kernels import SAMPLED_ROWS, auto_eta, evenly, gaussian_kernel
 from cpal.numerics.neighbours import nearest_neighbours, self_first
-from cpal.numerics.qp_methods import Problem, projected_gradient
+from cpal.numerics.qp_newton import projected_gradient
+from cpal.numerics.qp_problem import Problems
 from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
 
@@ -63,5 +64,5 @@ class Neighbourhoods:
             )
             linear = uncertainty[members][:, None].to(kernels) @ kernels
             penalty = (lam * self.isolation[block, None, None].square()).expand_as(linear)
-            weights[members[:, 0]] = projected_gradient(Problem(kernels @ kernels, linear, penalty), 40)[:, 0, 0]
+            weights[members[:, 0]] = projected_gradient(Problems(kernels @ kernels, linear, penalty), 40)[:, 0, 0]
         return weights.masked_fill_(self.is_copy, 0)

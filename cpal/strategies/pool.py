@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cpal.conformal.calibration import calibrate
-from cpal.conformal.outputs import are_probabilities, fit_temperature
+from cpal.conformal.outputs import Kind, fit_temperature, kind_of
 from cpal.conformal.pvalues import uncertainty
 from cpal.conformal.scores import Score, margin
 from cpal.errors import require
@@ -48,7 +48,13 @@ class Pool:
     normalise: bool = True
     share: float = 1.0
     """Of the whole pool, if this is a subset."""
+    kind: Kind | None = None
+    """Of the outputs, the held-out items' too. By default their values decide."""
     memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.kind is None:
+            object.__setattr__(self, "kind", kind_of(self.outputs))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -85,7 +91,7 @@ class Pool:
         return self.as_probabilities(self.outputs)
 
     def as_probabilities(self, outputs: Tensor) -> Tensor:
-        if are_probabilities(self.outputs).all():
+        if self.kind == "probabilities":
             return outputs.double()
         scale = fit_temperature(self.calibration[0].double(), self.calibration[1]) if self.calibration else 1.0
         return (outputs.double() / scale).softmax(1)
@@ -94,7 +100,7 @@ class Pool:
     def p_values(self) -> Tensor:
         """(m, classes). Without calibration items, each item's top class stands in for its label."""
         outputs, labels = self.calibration or (self.outputs, self.outputs.argmax(1))
-        return calibrate(outputs, labels, self.score).p_values(self.outputs)
+        return calibrate(outputs, labels, self.score, kind=self.kind).p_values(self.outputs, self.kind)
 
     @cached_property
     def uncertainty(self) -> Tensor:

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
+from cpal.numerics.devices import time_to_ask
 from cpal.numerics.kernels import evenly
+from cpal.numerics.sums import running_sums
 from cpal.numerics.tensors import rank, row_blocks
 from cpal.progress import progress
 from cpal.strategies.bounded import Bounded
@@ -40,9 +42,13 @@ class Gbmal(_Dense):
         """Projected gradient ascent from even weights."""
         step = 1 / (self.lam * float(pool.kernel.sum(1).max()))
         w = torch.full_like(pool.entropy, size / len(pool))
-        for _ in progress(range(self.steps), "Choosing"):
-            before, w = w, project_on_budget(w + step * (pool.entropy - self.lam * (pool.kernel @ w)), size)
-            if (w - before).abs().max() < 1e-7:
+        settled = torch.zeros((), dtype=torch.bool, device=w.device)
+        for taken in progress(range(1, self.steps + 1), "Choosing"):
+            ahead = project_on_budget(w + step * (pool.entropy - self.lam * (pool.kernel @ w)), size)
+            ahead = torch.where(settled, w, ahead)
+            settled = (ahead - w).abs().max() < 1e-7
+            w = ahead
+            if time_to_ask(taken, w.device, every=50) and settled:
                 break
         return w
 
@@ -57,8 +63,8 @@ def project_on_budget(values: Tensor, total: int) -> Tensor:
     """
     knots, origin = torch.cat([values, values - 1]).sort(descending=True, stable=True)
     slopes = torch.where(origin < len(values), 1, -1).cumsum(0)[:-1]
-    sums = (slopes * -knots.diff()).cumsum(0)
-    piece = torch.searchsorted(sums, total).clamp(max=len(sums) - 1)
+    sums = running_sums(slopes * -knots.diff())
+    piece = (sums < total).sum(0, keepdim=True).clamp(max=len(sums) - 1)  # a bare number as an index would wait
     level = knots[piece + 1] + (sums[piece] - total) / slopes[piece].clamp(min=1)
     return (values - level).clamp_(0, 1)
 

@@ -53,7 +53,7 @@ def test_networks_match_tables_2_to_4(name, side, kernel, pooled, hidden, classe
     "options, floor", [({}, 0.75), ({"muon_lr": 0.02, "lr": 1e-9}, 0.5)], ids=["adamw", "muon alone"]
 )
 def test_a_network_learns(scans, device, options, floor):
-    learner = Cnn(recipe=Recipe(steps=100, **options), device=device.type)
+    learner = Cnn(recipe=Recipe(steps=100, **options), device=str(device))
     [model] = learner.fit(scans.inputs, 11, [fit_of(scans, 200, 0)])
     prediction = model.predict(scans.inputs[200:])
     assert prediction.outputs.shape == (1597, 11) and prediction.embeddings.shape == (1597, 128)
@@ -61,7 +61,7 @@ def test_a_network_learns(scans, device, options, floor):
 
 
 def test_a_model_does_not_depend_on_its_companions(scans, device):
-    learner, state = Cnn(LeNet(dropout=0.5), STRONG, device.type), torch.get_rng_state()
+    learner, state = Cnn(LeNet(dropout=0.5), STRONG, str(device)), torch.get_rng_state()
     fits = [fit_of(scans, 50, 0), fit_of(scans, 70, 0), fit_of(scans, 50, 1)]
     together = [model.predict(scans.inputs[:99]).outputs for model in learner.fit(scans.inputs, 10, fits)]
     for fit, outputs in zip(fits, together, strict=True):
@@ -71,11 +71,11 @@ def test_a_model_does_not_depend_on_its_companions(scans, device):
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_cuda_graph_takes_the_same_steps_as_eager_code(scans):
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_a_cuda_graph_takes_the_same_steps_as_eager_code(scans, cuda, precision):
     outputs = []
     for graphs in (True, False):
-        learner = Cnn(LeNet(dropout=0.5), STRONG, "cuda", "float32", cuda_graphs=graphs)
+        learner = Cnn(LeNet(dropout=0.5), STRONG, str(cuda), precision, cuda_graphs=graphs)
         [model] = learner.fit(scans.inputs, 10, [fit_of(scans, 50, 0)])
         outputs.append(model.predict(scans.inputs[:99]).outputs)
     torch.testing.assert_close(*outputs, atol=1e-3, rtol=0)

@@ -10,8 +10,11 @@ from cpal.errors import InputError, SolverError
 from cpal.numerics import box_qp
 from cpal.numerics.box_qp import box_qp_residual
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation, squared_distances
-from cpal.numerics.qp_methods import Problem, eliminate_and_solve
+from cpal.numerics.qp_interior import solve_robustly
+from cpal.numerics.qp_problem import Problems
 from cpal.numerics.qpth_backend import qpth_minimum
+from cpal.strategies.cpal_lr import regression_terms
+from tests import pretend
 
 needs_qpth = pytest.mark.skipif(not find_spec("qpth"), reason="needs the qpth extra")
 
@@ -103,13 +106,51 @@ def test_batches_equal_single_problems(hessians, linears):
 @pytest.mark.parametrize("scale", [0.01, 1, 50])
 def test_the_fallback_solves_alone(scale):
     a, t = regression(3, dimensions=2, scale=scale, lam=0, copies=10)
-    problem = Problem(a.T @ a, a.T @ t, torch.zeros(60).double())
-    assert problem.residual(eliminate_and_solve(problem, torch.full((60,), 0.5).double())) <= 1e-9
+    penalties = torch.tensor([0, 0.1, 3]).double()[None, :, None].expand(1, 3, 60)
+    problems = Problems((a.T @ a)[None], (a.T @ t).expand(1, 3, 60), penalties)
+    start = torch.full((1, 3, 60), 0.5).double()
+    w = solve_robustly(problems, start, torch.tensor([[True, False, True]]))
+    assert problems.unsolved(w).tolist() == [[False, True, False]] and torch.equal(w[0, 1], start[0, 1])
+
+
+def grid(side, n, dimensions, widest, device="cpu"):
+    rng = torch.Generator().manual_seed(0)
+    distances = squared_distances(torch.randn(n, dimensions, generator=rng).to(device))
+    etas = auto_eta(distances) * np.geomspace(0.5, widest, side)
+    hessian, linear = regression_terms(distances, torch.rand(n, generator=rng).to(distances), etas.tolist())
+    return hessian, linear, torch.linspace(0, 3, side).to(distances)[:, None] * isolation(distances, 10).square()
+
+
+GRIDS = {"factorised": (100, 10, 8), "iterative": (400, 30, 3), "cycling": (100, 2, 300)}
+
+
+@pytest.mark.parametrize("case", GRIDS)
+def test_a_grid_equals_its_cells(case, device):
+    hessian, linear, penalty = grid(3, *GRIDS[case], device)
+    w = cpal.solve_box_qp(hessian, linear, diagonal=penalty)
+    for i, j in np.ndindex(3, 3):
+        whole = hessian[i, 0] + penalty[j].diag()
+        assert box_qp_residual(whole, linear[i, 0], w[i, j]) <= 1e-9 * linear[i].max()
+        if j:  # without a penalty, a wide kernel has many optima
+            torch.testing.assert_close(w[i, j], cpal.solve_box_qp(whole, linear[i, 0]), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("case", GRIDS)
+def test_the_waits_for_a_gpu_do_not_grow_with_the_grid(case):
+    """Each cell of the small grid is there sixteen times in the large one, so that neither is harder."""
+    waits = []
+    for copies in (1, 4):
+        with pretend.machine("cuda:1") as device:
+            hessian, linear, penalty = (each.repeat_interleave(copies, 0) for each in grid(2, *GRIDS[case], device))
+            pretend.state.waits = 0
+            cpal.solve_box_qp(hessian, linear, diagonal=penalty)
+            waits.append(pretend.state.waits)
+    assert waits[1] <= waits[0] + 2  # rounding may add a step
 
 
 def test_an_unconverged_solve_is_an_error(monkeypatch):
     monkeypatch.setattr(box_qp, "newton", lambda problem, w: w)
-    monkeypatch.setattr(box_qp, "eliminate_and_solve", lambda problem, w: w)
+    monkeypatch.setattr(box_qp, "solve_robustly", lambda problems, w, wanted: w)
     a, t = regression(0, scale=100)
     with pytest.raises(SolverError, match="did not converge"):
         cpal.solve_box_qp(a.T @ a, a.T @ t)

@@ -1,0 +1,35 @@
+"""Share the processor's cores among whole tasks."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@contextmanager
+def one_thread_each() -> Iterator[int]:
+    """Give each torch operation one thread, so that whole tasks can share the cores. Yields their number."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield threads
+    finally:
+        torch.set_num_threads(threads)
+
+
+def across_cores(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+    """`map`, with one task on each core and few results waiting."""
+    with one_thread_each() as threads, ThreadPoolExecutor(threads) as workers:
+        running: deque[Future[R]] = deque()
+        for task in tasks:
+            running.append(workers.submit(work, task))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
