@@ -3,28 +3,36 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.trainer.states import RunningStage
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from cpal.conformal.calibration import Calibration, calibrate
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import InputError, require
+from cpal.learners.checkpoints import callback_states
+from cpal.learners.weights import WeightsDigest, wearing
+from cpal.numerics.modes import eval_mode, exact_convolutions, full_precision
 from cpal.store import digest
 
-FORMAT = 1
+FORMAT = 2
+"""Version 1 has no checksum, and its scores never passed through a data module's hooks."""
+BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+NO_LOADER = "Give ConformalCallback a calibration loader."
 
 
 class ConformalCallback(Callback):
     """Keeps calibration scores that belong to a module's present weights, and puts them in its checkpoints.
 
-    Scores come from softmax outputs in eval mode. They are made whenever a checkpoint is written or
-    sets are asked for, and only if the weights have changed. Under DDP each process scores the whole
+    Scores come from softmax outputs in eval mode and full precision. They are made whenever a checkpoint is
+    written or sets are asked for, and only if the weights have changed. Under DDP each process scores the whole
     loader, so no item is padded in or left out.
 
     Args:
@@ -33,6 +41,8 @@ class ConformalCallback(Callback):
         logits: `(module, batch) -> (n, classes)`; by default `module(batch[0])`. One logit counts as binary.
         labels: `batch -> (n,)` class indices; by default `batch[1]`.
         gamma, score: see `cpal.prediction_sets`.
+        name: tells apart two callbacks with the same score in one Trainer and its checkpoints.
+        datamodule: the one whose batch hooks prepare the batches; by default the Trainer's.
     """
 
     def __init__(
@@ -42,6 +52,9 @@ class ConformalCallback(Callback):
         labels: Callable[[Any], Tensor] | None = None,
         gamma: float = 0.5,
         score: ScoreName = "margin",
+        *,
+        name: str = "",
+        datamodule: LightningDataModule | None = None,
     ) -> None:
         require(
             not isinstance(loader, Iterator), "The calibration loader is read many times: pass a DataLoader or a list."
@@ -50,84 +63,172 @@ class ConformalCallback(Callback):
             not isinstance(getattr(loader, "sampler", None), torch.utils.data.DistributedSampler),
             "Every process needs the whole calibration set: pass a loader without a DistributedSampler.",
         )
-        self.loader, self.score = loader, Score(score, gamma)
-        self.logits, self.labels = logits or _logits_of_pair, labels or _labels_of_pair
+        self.loader = loader
+        self.logits = logits or _logits_of_pair
+        self.labels = labels or _labels_of_pair
+        self.score = Score(score, gamma)
+        self.name = name
+        self.datamodule = self._own_datamodule = datamodule
         self._calibration: Calibration | None = None
         self._weights = ""
+        self._hooks: list[str] = []
+        """The data module's hooks that the scores passed through."""
+        self._digest_of = WeightsDigest()
+        self._step_batch: Any = None
+
+    @property
+    def state_key(self) -> str:
+        """The class's name, and the settings that are not the defaults."""
+        defaults = {"score": Score.name, "gamma": Score.gamma, "name": ""}
+        settings = {"score": self.score.name, "gamma": float(self.score.gamma), "name": self.name}
+        own = {key: value for key, value in settings.items() if value != defaults[key]}
+        return f"{type(self).__qualname__}{own or ''}"
 
     def calibration(self, module: LightningModule) -> Calibration:
         """The scores of the module's weights as they are now."""
-        weights = _weights_digest(module)
-        known = self._calibration
-        if known is None or weights != self._weights or (self.loader is not None and known.score != self.score):
-            if self.loader is None:
-                raise InputError(
-                    "No stored scores belong to these weights. Give ConformalCallback a calibration loader."
-                )
-            outputs, labels = [], []
-            with _evaluating(module):
-                for batch in self.loader:
-                    batch = _transfer(module, batch)
-                    outputs.append(self._probabilities(module, batch))
-                    labels.append(self.labels(batch).flatten().cpu())
-            require(outputs, "The calibration loader is empty.")
-            known = calibrate(torch.cat(outputs), torch.cat(labels), self.score)
-            self._calibration, self._weights = known, weights
+        weights = self._digest_of(module)
+        hooks = self._data_hooks()
+        known = self._calibration if weights == self._weights else None
+        require(
+            not self._hooks or self.datamodule is not None,
+            f"The stored scores passed through a data module's {', '.join(self._hooks)}. Pass it as datamodule=.",
+        )
+        if self.loader is None:
+            if known is None:
+                raise InputError(f"No stored scores belong to these weights. {NO_LOADER}")
+            require(hooks == self._hooks, f"The stored scores did not pass through these batch hooks. {NO_LOADER}")
+        elif known is None or known.score != self.score or hooks != self._hooks:
+            known = self._calibrate(module, self.loader)
+            self._calibration = known
+            self._weights = weights
+            self._hooks = hooks
         return known
 
     def prediction_sets(self, module: LightningModule, batch: Any, epsilon: float = 0.1, plain: bool = False) -> Tensor:
-        """(n, classes) bool for a batch shaped like the loader's; see `cpal.prediction_sets`."""
+        """(n, classes) bool on the CPU; see `cpal.prediction_sets`.
+
+        Args:
+            module: whose weights the scores belong to.
+            batch: as the loader would give it, or the one that Lightning has just given to a validation, test or
+                prediction step.
+            epsilon: the error rate.
+            plain: whether a set may lack the top class.
+        """
         calibration = self.calibration(module)
-        with _evaluating(module):
-            return calibration.sets(self._probabilities(module, _transfer(module, batch)), epsilon, plain=plain)
+        with eval_mode(module):
+            logits = self._logits(module, batch if self._is_step_batch(batch) else self._transfer(module, batch))
+        return calibration.sets(logits.softmax(1), epsilon, "probabilities", plain=plain)
 
     def load_checkpoint(self, path: str | Path) -> "ConformalCallback":
-        """Take the scores from a checkpoint, for use without a Trainer."""
-        callbacks = torch.load(path, map_location="cpu", weights_only=True).get("callbacks", {})
+        """Take the scores from a checkpoint, for use without a Trainer: this callback's own, or the only ones."""
+        states = callback_states(Path(path).expanduser())
+        keys = self._keys_among(states)
+        require(keys, f"{path} holds no calibration scores. Save it with save_weights_only=False.")
         require(
-            self.state_key in callbacks, f"{path} holds no calibration scores. Save it with save_weights_only=False."
+            self.state_key in keys or len(keys) == 1,
+            f"{path} holds the scores of {' and '.join(keys)}. Give this callback the settings of one.",
         )
-        self.load_state_dict(callbacks[self.state_key])
+        self.load_state_dict(states.get(self.state_key) or states[keys[0]])
         return self
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        require(stage != "fit" or self.loader is not None, f"Training changes the weights. {NO_LOADER}")
+        if self._own_datamodule is None:
+            self.datamodule = trainer.datamodule  # type: ignore[attr-defined]
+        if stage == "fit":
+            self._calibration = None
+            self._hooks = []
         # Go last, to see the checkpoint's weights after a callback such as WeightAveraging has replaced them.
         trainer.callbacks = sorted(trainer.callbacks, key=lambda each: each is self)  # type: ignore[attr-defined]
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Try one batch, so that a loader that cannot be scored fails now and not after an epoch."""
+        with _validating(trainer), eval_mode(pl_module):
+            self._calibrate(pl_module, islice(self.loader or (), 1))
+
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._refresh(trainer, pl_module)
+        with _validating(trainer):
+            self.calibration(pl_module)
+
+    def on_predict_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        self._step_batch = batch
+
+    on_validation_batch_start = on_test_batch_start = on_predict_batch_start
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._step_batch = None
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         # Lightning has already asked for state_dict(), when the scores could still be an earlier step's.
-        with _wearing(pl_module, checkpoint["state_dict"]):
-            self._refresh(trainer, pl_module)
+        with wearing(pl_module, checkpoint["state_dict"]), _validating(trainer):
+            self.calibration(pl_module)
         checkpoint["callbacks"][self.state_key] = self.state_dict()
 
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Lightning passes on only a state of the same key. The only one in a checkpoint serves too."""
+        states = checkpoint["callbacks"]
+        if len(keys := self._keys_among(states)) == 1:
+            self.load_state_dict(states[keys[0]])
+
     def state_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "weights": self._weights, **asdict(self._calibration)} if self._calibration else {}
+        if self._calibration is None:
+            return {}
+        state = {"format": FORMAT, "weights": self._weights, "hooks": self._hooks, **asdict(self._calibration)}
+        return state | {"checksum": _checksum(state)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        require(state_dict.get("format") == FORMAT, "These calibration scores come from a newer cpal. Upgrade it.")
+        version = state_dict.get("format")
+        require(version in (1, FORMAT), "These calibration scores come from a newer cpal. Upgrade it.")
+        is_whole = version == 1 or state_dict.get("checksum") == _checksum(state_dict)
+        require(is_whole, "The checkpoint's calibration scores are damaged. Restore it from a copy.")
         self._calibration = Calibration.restore(state_dict)
         self._weights = state_dict["weights"]
+        self._hooks = state_dict.get("hooks", [])
 
-    def _refresh(self, trainer: Trainer, module: LightningModule) -> None:
-        # Modules that augment in their batch hooks do so while the trainer says that it is training.
-        stage, trainer.state.stage = trainer.state.stage, RunningStage.VALIDATING
-        try:
-            self.calibration(module)
-        finally:
-            trainer.state.stage = stage
+    def _keys_among(self, states: dict[str, Any]) -> list[str]:
+        return [key for key in states if str(key).partition("{")[0] == type(self).__qualname__]
 
-    def _probabilities(self, module: LightningModule, batch: Any) -> Tensor:
-        logits = self.logits(module, batch)
+    def _calibrate(self, module: LightningModule, batches: Iterable[Any]) -> Calibration:
+        logits, labels = [], []
+        with eval_mode(module):
+            for batch in batches:
+                batch = self._transfer(module, batch)
+                logits.append(self._logits(module, batch))
+                labels.append(self.labels(batch).flatten().cpu())
+        require(logits, "The calibration loader is empty.")
+        p = torch.cat(logits).softmax(1)
+        return calibrate(p, torch.cat(labels), self.score, kind="probabilities")
+
+    def _logits(self, module: LightningModule, batch: Any) -> Tensor:
+        """(n, classes) float64 on the CPU."""
+        with full_precision(), exact_convolutions():
+            logits = self.logits(module, batch)
         require(
             isinstance(logits, Tensor), f"Expected logits, got {type(logits).__name__}. Pass logits=... to get them."
         )
         logits = logits.cpu().double()
         if logits.numel() == len(logits):
-            logits = torch.nn.functional.pad(logits.reshape(-1, 1), (1, 0))
-        return logits.softmax(1)
+            return torch.nn.functional.pad(logits.reshape(-1, 1), (1, 0))
+        return logits
+
+    def _data_hooks(self) -> list[str]:
+        return [name for name in BATCH_HOOKS if is_overridden(name, self.datamodule)]
+
+    def _transfer(self, module: LightningModule, batch: Any) -> Any:
+        """To the module's device and precision. As in Lightning, a data module's hook takes the module's place."""
+        hooks = self._data_hooks()
+        before, transfer, after = (getattr(self.datamodule if name in hooks else module, name) for name in BATCH_HOOKS)
+        # Copies, since a hook may work in place and the batch may be read again.
+        batch = apply_to_collection(batch, Tensor, lambda x: x.to(_dtype_for(x, module), copy=True), allow_frozen=True)
+        with full_precision():
+            return after(transfer(before(batch, 0), module.device, 0), 0)
+
+    def _is_step_batch(self, batch: Any) -> bool:
+        """Whether Lightning has already passed it through the hooks, which must not prepare it twice."""
+        given = _tensor_ids(batch)
+        return bool(given) and given <= _tensor_ids(self._step_batch)
 
 
 def _logits_of_pair(module: LightningModule, batch: Any) -> Tensor:
@@ -140,43 +241,31 @@ def _labels_of_pair(batch: Any) -> Tensor:
     return batch[1]
 
 
-def _transfer(module: LightningModule, batch: Any) -> Any:
-    """Move a batch to the module's device and precision, through the module's own hooks."""
-    if module.dtype != torch.float32:
-        batch = apply_to_collection(batch, Tensor, lambda x: x.to(module.dtype) if x.is_floating_point() else x)
-    batch = module.transfer_batch_to_device(module.on_before_batch_transfer(batch, 0), module.device, 0)
-    return module.on_after_batch_transfer(batch, 0)
+def _dtype_for(values: Tensor, module: LightningModule) -> Any:
+    return module.dtype if values.is_floating_point() and module.dtype != torch.float32 else values.dtype
 
 
-def _weights_digest(module: LightningModule) -> str:
-    return digest(*(value for value in module.state_dict().values() if isinstance(value, Tensor)))
+def _tensor_ids(batch: Any) -> set[int]:
+    ids: set[int] = set()
+
+    def note(tensor: Tensor) -> Tensor:
+        ids.add(id(tensor))
+        return tensor
+
+    apply_to_collection(batch, Tensor, note, allow_frozen=True)
+    return ids
+
+
+def _checksum(state: dict[str, Any]) -> str:
+    return digest(*(state[key] for key in sorted(state) if key != "checksum"))
 
 
 @contextmanager
-def _wearing(module: LightningModule, weights: dict[str, Any]) -> Iterator[None]:
-    """Lend the module those of the weights that are not already its own."""
-    own = {name: value for name, value in module.state_dict().items() if isinstance(value, Tensor)}
-    others = {
-        name: weights[name] for name in own if name in weights and weights[name].data_ptr() != own[name].data_ptr()
-    }
-    kept = {name: own[name].clone() for name in others}
+def _validating(trainer: Trainer) -> Iterator[None]:
+    """Batch hooks that augment do so while the trainer says that it is training."""
+    stage = trainer.state.stage
+    trainer.state.stage = RunningStage.VALIDATING
     try:
-        for name, value in others.items():
-            own[name].copy_(value)
         yield
     finally:
-        for name, value in kept.items():
-            own[name].copy_(value)
-
-
-@contextmanager
-def _evaluating(module: LightningModule) -> Iterator[None]:
-    """Eval mode, leaving each sub-module's mode and the random stream of training as they were."""
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        for part, training in modes:
-            part.training = training
+        trainer.state.stage = stage

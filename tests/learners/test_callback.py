@@ -1,14 +1,19 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import lightning
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import EMAWeightAveraging
+from omegaconf import OmegaConf
+from torch.utils.data import DataLoader, TensorDataset
 
 import cpal
 from cpal.errors import InputError
+from tests import pretend
 from tests.learners import stranger
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -78,3 +83,158 @@ def test_pairs_and_one_logit_need_no_functions():
     logits = torch.tensor([[2.0], [-1.0]])
     scores = cpal.ConformalCallback([(logits, torch.tensor([1, 1]))]).calibration(Binary()).scores
     torch.testing.assert_close(scores, 0.5 - logits[:, 0].double().sigmoid())
+
+
+RAW = 100 + 10 * torch.randn(120, 3, generator=torch.Generator().manual_seed(0))
+PAIRS = DataLoader(TensorDataset(RAW, RAW.argmax(1)), batch_size=40)
+
+
+class Plain(lightning.LightningModule):
+    def __init__(self, option=None):
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.layer = torch.nn.Linear(3, 3)
+        self.layer.load_state_dict({"weight": 5 * torch.eye(3), "bias": torch.zeros(3)})
+        self.steps = 0
+
+    def forward(self, x):
+        return self.layer(x)
+
+    def training_step(self, batch):
+        self.steps += 1
+        return torch.nn.functional.cross_entropy(self(batch[0]), batch[1])
+
+    def predict_step(self, batch):
+        return self.trainer.callbacks[-1].prediction_sets(self, batch, plain=True)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+
+
+class Normalising(lightning.LightningDataModule):
+    def train_dataloader(self):
+        return PAIRS
+
+    predict_dataloader = train_dataloader
+
+    def on_before_batch_transfer(self, batch, index):
+        batch[0].sub_(100)
+        return batch
+
+    def on_after_batch_transfer(self, batch, index):
+        return [batch[0] / 10, batch[1]]
+
+
+def fit(callbacks, folder, module=None, data=PAIRS, **options):
+    module = module or Plain()
+    trainer = lightning.Trainer(
+        max_epochs=1, callbacks=callbacks, enable_checkpointing=False, **stranger.QUIET | options
+    )
+    trainer.fit(module, data)
+    trainer.save_checkpoint(folder / "last.ckpt")
+    return trainer, module
+
+
+def test_a_data_modules_batch_hooks_apply_once(tmp_path):
+    batches = list(PAIRS)
+    conformal = cpal.ConformalCallback(batches)
+    trainer, module = fit([conformal], tmp_path, data=Normalising())
+    p = module((RAW - 100) / 10).double().softmax(1)
+    expected = cpal.prediction_sets(p, RAW.argmax(1), p, plain=True)
+    assert torch.equal(torch.cat([conformal.prediction_sets(module, each, plain=True) for each in batches]), expected)
+    assert torch.equal(torch.cat(trainer.predict(module, datamodule=Normalising())), expected)
+
+    with pytest.raises(InputError, match="datamodule="):
+        cpal.ConformalCallback().load_checkpoint(tmp_path / "last.ckpt").prediction_sets(module, batches[0])
+    loaded = cpal.ConformalCallback(datamodule=Normalising()).load_checkpoint(tmp_path / "last.ckpt")
+    assert torch.equal(loaded.prediction_sets(module, batches[0], plain=True), expected[:40])
+
+
+def test_callbacks_share_a_trainer_and_its_checkpoints(tmp_path):
+    settings = [{}, {"score": "aps"}, {"gamma": 1}, {"name": "few"}]
+    callbacks = [cpal.ConformalCallback(list(PAIRS)[: 1 if "name" in each else 3], **each) for each in settings]
+    module = fit(callbacks, tmp_path, data=Normalising())[1]
+    for callback, each in zip(callbacks, settings, strict=True):
+        loaded = cpal.ConformalCallback(datamodule=Normalising(), **each).load_checkpoint(tmp_path / "last.ckpt")
+        assert torch.equal(loaded.calibration(module).scores, callback.calibration(module).scores)
+    assert len({each.calibration(module).scores.sum().item() for each in callbacks}) == 4
+    with pytest.raises(InputError, match="settings of one"):
+        cpal.ConformalCallback(score="lac").load_checkpoint(tmp_path / "last.ckpt")
+
+
+def test_the_only_scores_of_a_checkpoint_serve_any_callback(tmp_path):
+    conformal = cpal.ConformalCallback(PAIRS, score="lac")
+    module = fit([conformal], tmp_path)[1]
+    trainer = lightning.Trainer(callbacks=[cpal.ConformalCallback()], enable_checkpointing=False, **stranger.QUIET)
+    sets = trainer.predict(Plain(), PAIRS, ckpt_path=tmp_path / "last.ckpt")
+    assert torch.equal(sets[0], conformal.prediction_sets(module, next(iter(PAIRS)), plain=True))
+
+
+@pytest.mark.parametrize("option", [Path("data"), np.float32(0.5), np.eye(2), OmegaConf.create({"a": [1]}), Plain])
+def test_any_hyperparameter_may_be_in_the_checkpoint(tmp_path, option):
+    conformal = cpal.ConformalCallback(PAIRS)
+    module = fit([conformal], tmp_path, Plain(option))[1]
+    loaded = cpal.ConformalCallback().load_checkpoint(tmp_path / "last.ckpt")
+    assert torch.equal(loaded.calibration(module).scores, conformal.calibration(module).scores)
+
+
+def test_loading_a_checkpoint_runs_none_of_its_code(tmp_path):
+    class Touching:
+        def __reduce__(self):
+            return open, (str(tmp_path / "touched"), "w")
+
+    fit([cpal.ConformalCallback(PAIRS)], tmp_path, Plain(Touching()))
+    (tmp_path / "touched").unlink(missing_ok=True)  # Lightning copies hyperparameters
+    assert cpal.ConformalCallback().load_checkpoint(tmp_path / "last.ckpt").state_dict()
+    assert not (tmp_path / "touched").exists()
+
+
+def test_damaged_scores_are_refused(tmp_path):
+    conformal = cpal.ConformalCallback(PAIRS)
+    fit([conformal], tmp_path)
+    path, scores = tmp_path / "last.ckpt", conformal.state_dict()["scores"].numpy().tobytes()
+    for content in (path.read_bytes().replace(scores, bytes(len(scores))), path.read_bytes()[:999]):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="damaged"):
+            cpal.ConformalCallback().load_checkpoint(path)
+
+
+@pytest.mark.parametrize("loader, message", [(None, "calibration loader"), ([], "empty"), ([{"x": RAW}], "logits=")])
+def test_a_callback_that_cannot_work_fails_before_the_first_step(tmp_path, loader, message):
+    module = Plain()
+    with pytest.raises(InputError, match=message):
+        fit([cpal.ConformalCallback(loader)], tmp_path, module)
+    assert module.steps == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda w: w.neg_(), lambda w: w.copy_(w.flip(0)), lambda w: w.copy_(w.flip(1)), lambda w: w[0, 0].add_(1e-6)],
+    ids=["negated", "rows swapped", "columns swapped", "one entry"],
+)
+def test_any_change_of_the_weights_is_seen(change):
+    module, conformal = Plain(), cpal.ConformalCallback(PAIRS)
+    before = conformal.calibration(module)
+    assert conformal.calibration(module) is before
+    change(module.layer.weight.data)
+    assert conformal.calibration(module) is not before
+
+
+def test_it_works_on_any_gpu_and_under_autocast(gpu, tmp_path):
+    conformal, batch = cpal.ConformalCallback(PAIRS), next(iter(PAIRS))
+    devices = [gpu.index] if gpu.type == "cuda" else 1
+    module = fit([conformal], tmp_path, data=Normalising(), accelerator=gpu.type, devices=devices)[1]
+    expected = conformal.prediction_sets(module, batch)
+    loaded = cpal.ConformalCallback(datamodule=Normalising()).load_checkpoint(tmp_path / "last.ckpt")
+    with torch.autocast(gpu.type, torch.float16):
+        assert torch.equal(loaded.prediction_sets(module.to(gpu), batch), expected)
+
+
+def test_unchanged_weights_stay_on_the_gpu():
+    module, conformal, batch = Plain(), cpal.ConformalCallback(PAIRS), next(iter(PAIRS))
+    module.unused = torch.nn.Linear(1000, 1000)
+    with pretend.machine("cuda:0") as device:
+        conformal.prediction_sets(module.to(device), batch)
+        pretend.state.operations.clear()
+        conformal.prediction_sets(module, batch)
+    assert 0 < pretend.state.operations[device, "bytes moved"] < module.unused.weight.nbytes / 100
