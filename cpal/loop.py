@@ -53,7 +53,7 @@ def train(learner: Learner, inputs: Tensor, classes: int, fits: Sequence[Fit]) -
     taught = [each for each in fits if len(each.ids)]
     models = iter(learner.fit(inputs, classes, taught) if taught else ())
     for each in fits:
-        model = next(models, None) if len(each.ids) else Untaught(classes)
+        model = next(models, None) if len(each.ids) else Untaught.of(learner, inputs, classes, each)
         if model is None:
             raise InputError(f"{type(learner).__name__}.fit must give one model for each fit.")
         yield model

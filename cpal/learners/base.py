@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from cpal.conformal.outputs import Kind
+from cpal.numerics.kernels import evenly
+from cpal.numerics.scaling import SAMPLE, Scaling, scalings
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +57,29 @@ class Untaught:
     """The model of no labels: every class is as likely as any other."""
 
     classes: int
+    scaling: Scaling | None = None
+    """Gives a table's embeddings, so that its widest column does not choose the first batch alone."""
+
+    @staticmethod
+    def of(learner: "Learner", inputs: Tensor, classes: int, fit: Fit) -> "Untaught":
+        """It sees the inputs as the learner will."""
+        if not getattr(learner, "scales_columns", False) or not len(fit.known):
+            return Untaught(classes)
+        sample = fit.known[evenly(len(fit.known), SAMPLE, fit.known.device)]
+        return Untaught(classes, scalings(as_vectors(inputs[sample]))[0])
 
     def predict(self, inputs: Tensor) -> Prediction:
-        return Prediction(
-            torch.full((len(inputs), self.classes), 1 / self.classes, dtype=torch.float64), kind="probabilities"
-        )
+        outputs = torch.full((len(inputs), self.classes), 1 / self.classes, dtype=torch.float64)
+        embeddings = self.scaling(as_vectors(inputs).to(self.scaling.centre.device)) if self.scaling else None
+        return Prediction(outputs, embeddings, "probabilities")
 
 
 class Learner(Protocol):
     """Its constructor's arguments are its settings.
 
     Every fit has at least one label. A learner may also have `check(inputs)`, which runs before any
-    training and raises `InputError`.
+    training and raises `InputError`, and `scales_columns = True` if strategies should see a table scaled
+    before the first label too.
     """
 
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterable[Model]:
@@ -75,6 +88,8 @@ class Learner(Protocol):
 
 
 def as_vectors(inputs: Tensor) -> Tensor:
-    """(m, d) floats: features as they are, and pixels in [0, 1]."""
+    """(m, d) floats of at least single precision: features as they are, and pixels in [0, 1]."""
     vectors = inputs.reshape(len(inputs), inputs.shape[1:].numel())
-    return vectors / 255 if inputs.dtype == torch.uint8 else vectors.float()
+    if inputs.dtype == torch.uint8:
+        return vectors / 255
+    return vectors if inputs.dtype == torch.float64 else vectors.float()

@@ -10,7 +10,14 @@ from torch.nn import functional
 from cpal.conformal.scores import margin
 from cpal.errors import require
 from cpal.learners.base import Fit, Prediction, as_vectors
-from cpal.learners.mixture import left_out_scores, mixture_weights, ridge_factor, softmax_scale
+from cpal.learners.mixture import (
+    JUDGING_LABELS,
+    RIVAL_HANDICAP,
+    left_out_scores,
+    mixture_weights,
+    ridge_factor,
+    softmax_scale,
+)
 from cpal.learners.spaces import Geometry, Space
 from cpal.numerics.devices import check_device, float64_device
 from cpal.numerics.discriminant import discriminant
@@ -27,8 +34,6 @@ SHARES = (0.0, 0.1, 0.5)
 """The graph's share of the kernel. At 0 the graph is turned down."""
 LOG_PRIOR = ((0, 0, 2), (0, 0, 2), (0, 0, 0))
 """For each view and share. It decides while there are too few labels to tell them apart."""
-JUDGING_LABELS = 1000
-"""The kernels are weighed on at most so many labels, and then fitted to all."""
 MOST_LABELS = 10_000
 SELF_TAUGHT = 0.2
 """The weight of a discriminant that is fitted to the model's own predictions for the pool."""
@@ -95,19 +100,20 @@ class GraphModel:
 
     @staticmethod
     def restore(state: Record) -> "GraphModel":
-        spaces = [Space(**part["space"] | {"view": View(**part["space"]["view"])}) for part in state["parts"]]
+        spaces = [Space(**part["space"] | {"view": View.restore(part["space"]["view"])}) for part in state["parts"]]
         parts = [Part(**part | {"space": space}) for part, space in zip(state["parts"], spaces, strict=True)]
         return GraphModel(parts, state["seen"], state["graph_share"], state["linear"])
 
 
 @dataclass(frozen=True)
 class GraphLearner:
-    """Mixes a Gaussian kernel and a graph's in three views of the features, as far as left-out labels support each."""
+    """Mixes a Gaussian kernel and a graph's in each view of the features, as far as left-out labels support it."""
 
     working_set: int = 5000
     """The most nodes in the graph: a sample of a larger pool, or k-means centres of a much larger one."""
     device: str = "auto"
     _geometries: dict[str, Geometry] = field(default_factory=dict, init=False, repr=False, compare=False)
+    scales_columns = True
 
     def __post_init__(self) -> None:
         require(2 <= self.working_set <= 20_000, f"working_set must be from 2 to 20000, got {self.working_set}.")
@@ -150,7 +156,9 @@ def _fit(geometry: Geometry, features: Tensor, labels: Tensor, classes: int) -> 
 
     pairs = [kernels(view, judges) for view in range(len(placed))]
     left_out = torch.stack([left_out_scores(near.lerp(far, s), targets[judges]) for near, far in pairs for s in SHARES])
-    weights = mixture_weights(left_out, labels[judges], targets.new_tensor(LOG_PRIOR).flatten())
+    usual = targets.new_tensor(LOG_PRIOR)
+    rivals = (usual[0] - RIVAL_HANDICAP).repeat(len(placed) - len(usual))
+    weights = mixture_weights(left_out, labels[judges], torch.cat([usual.flatten(), rivals]))
     scale = softmax_scale(torch.einsum("k,knc->nc", weights, left_out), labels[judges])
     weights, parts = weights.view(len(placed), -1), []
     for view in weights.sum(1).argsort(descending=True, stable=True)[: int(weights.any(1).sum())].tolist():

@@ -1,7 +1,7 @@
 """A logistic head on fixed features."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import torch
 from torch import Tensor
@@ -9,10 +9,13 @@ from torch.nn import functional
 
 from cpal.errors import require_positive
 from cpal.learners.base import Fit, Prediction, as_vectors
+from cpal.learners.mixture import JUDGING_LABELS, RIVAL_HANDICAP, left_out_scores, mixture_weights
 from cpal.numerics.devices import check_device, float64_device
+from cpal.numerics.kernels import evenly
 from cpal.numerics.modes import default_modes
+from cpal.numerics.scaling import scalings
 from cpal.numerics.views import View
-from cpal.store import Record
+from cpal.store import Record, digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +37,18 @@ class LogisticModel:
 
     @staticmethod
     def restore(state: Record) -> "LogisticModel":
-        return LogisticModel(View(**state["view"]), state["weight"], state["bias"])
+        return LogisticModel(View.restore(state["view"]), state["weight"], state["bias"])
 
 
 @dataclass(frozen=True)
 class Logistic:
-    """Multinomial logistic regression on features that are centred on the pool and of unit length."""
+    """Multinomial logistic regression on features that are scaled and centred on the pool, and of unit length."""
 
     c: float = 100.0
     """The inverse of the L2 penalty, as in scikit-learn."""
     device: str = "auto"
+    _views: dict[str, list[View]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    scales_columns = True
 
     def __post_init__(self) -> None:
         require_positive(self, "c")
@@ -53,11 +58,18 @@ class Logistic:
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[LogisticModel]:
         device = float64_device(self.device, inputs)
         for fit in fits:
-            view = View.of(as_vectors(inputs[fit.known]).to(device))
+            features = as_vectors(inputs[fit.ids]).to(device)
             seen, labels = fit.labels.to(device).unique(return_inverse=True)
-            weight, bias = self._solve(view(as_vectors(inputs[fit.ids]).to(device)).double(), labels, len(seen))
+            view = _best_view(self._views_of(as_vectors(inputs[fit.known]).to(device)), features, labels)
+            weight, bias = self._solve(view(features).double(), labels, len(seen))
             weight = weight.new_zeros(classes, weight.shape[1]).index_copy_(0, seen, weight)
             yield LogisticModel(view, weight, bias.new_full((classes,), -torch.inf).index_copy_(0, seen, bias))
+
+    def _views_of(self, pool: Tensor) -> list[View]:
+        """One for each scaling, found once for all the rounds on a pool."""
+        if (key := digest(pool, pool.device)) not in self._views:
+            self._views[key] = [View.of(pool, scaling) for scaling in scalings(pool)]
+        return self._views[key]
 
     def _solve(self, points: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
         weight = points.new_zeros(classes, points.shape[1], requires_grad=True)
@@ -75,3 +87,16 @@ class Logistic:
 
         solver.step(loss)
         return weight.detach(), bias.detach()
+
+
+def _best_view(views: list[View], features: Tensor, labels: Tensor) -> View:
+    """The view in which linear ridge regression best predicts a left-out label; in doubt, the first."""
+    if len(views) == 1:
+        return views[0]
+    judges = evenly(len(labels), JUDGING_LABELS, features.device)
+    labels = labels[judges]
+    targets = functional.one_hot(labels).double()
+    points = [view(features[judges]).double() for view in views]
+    left_out = torch.stack([left_out_scores(each @ each.T + 1, targets) for each in points])
+    log_prior = targets.new_tensor([0] + [-RIVAL_HANDICAP] * (len(views) - 1))
+    return views[int(mixture_weights(left_out, labels, log_prior).argmax())]

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from cpal.numerics.graph import Graph, Links, link
 from cpal.numerics.kmeans import lloyd
+from cpal.numerics.scaling import scalings
 from cpal.numerics.sums import group_sums
 from cpal.numerics.views import View
 from cpal.progress import progress
@@ -39,7 +40,7 @@ class Space:
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """A space for each view, the plain one first."""
+    """A space for each view: the plain one, its whitened forms and, for a table, its other scalings."""
 
     spaces: list[Space]
     graphs: list[Graph]
@@ -47,13 +48,15 @@ class Geometry:
     @staticmethod
     def of(features: Tensor, most_nodes: int) -> "Geometry":
         """More items than that, which must come in random order, are merged into so many k-means centres."""
-        sample, geometry = features[:most_nodes], Geometry([], [])
-        plain = View.of(sample)
-        if len(features) > most_nodes:
-            clusters = lloyd(plain(features), plain(sample), 3)[1]
-            features = group_sums(clusters, features, len(sample)) / clusters.bincount()[:, None]
-        for view in progress([plain, *plain.whitened(sample, FLOORS)], "Building graphs"):
-            graph = Graph.of(view(features))
+        sample = features[:most_nodes]
+        geometry = Geometry([], [])
+        plain, *rivals = (View.of(sample, scaling) for scaling in scalings(features))
+        clusters = lloyd(plain(features), plain(sample), 3)[1] if len(features) > most_nodes else None
+        for view in progress([plain, *plain.whitened(sample, FLOORS), *rivals], "Building graphs"):
+            scaled = view.scaled(features)
+            if clusters is not None:
+                scaled = group_sums(clusters, scaled, most_nodes) / clusters.bincount()[:, None]
+            graph = Graph.of(view.project(scaled))
             geometry.spaces.append(Space(view, graph.nodes, 2 * graph.width))
             geometry.graphs.append(graph)
             _ = graph.far_kernel  # the slow part, while the bar shows

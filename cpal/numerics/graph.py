@@ -62,14 +62,17 @@ class Graph:
         """From (n, d) points of unit length."""
         distances, rows = _nearest_others(points, max(LARGEST_BURST + 1, NEIGHBOURS))
         radius = burst_radius(distances[:, : len(points) // 2], BURST_GAP) + SAME
-        leaders = torch.arange(len(points), device=points.device)
-        leaders = torch.cat([leaders[:, None], torch.where(distances <= radius, rows, leaders[:, None])], 1).amin(1)
-        while not torch.equal(leaders[leaders], leaders):
-            leaders = leaders[leaders]
-        kept, node_of = leaders.unique(return_inverse=True)
-        if len(kept) < len(points):
-            distances, rows = _nearest_others(points[kept], NEIGHBOURS)
-        return Graph(points[kept], node_of, rows[:, :NEIGHBOURS].clone(), distances[:, :NEIGHBOURS].clone())
+        node_of = torch.arange(len(points), device=points.device)
+        # A row with more copies than a list of neighbours holds needs several passes.
+        while (is_close := distances <= radius).any():
+            kept, merged = _leaders(rows, is_close).unique(return_inverse=True)
+            if len(kept) == len(points):
+                break
+            points = points[kept]
+            node_of = merged[node_of]
+            distances, rows = _nearest_others(points, NEIGHBOURS)
+            radius = distances.new_tensor(SAME)
+        return Graph(points, node_of, rows[:, :NEIGHBOURS].clone(), distances[:, :NEIGHBOURS].clone())
 
     @cached_property
     def width(self) -> float:
@@ -113,6 +116,15 @@ def similarity(rows: Tensor, columns: Tensor, width: float) -> Tensor:
     """(m, n) `exp(-squared distance / width)` in single precision."""
     exponent = torch.addmm(columns.square().sum(1), rows, columns.T, beta=-1 / width, alpha=2 / width)
     return exponent.sub_(rows.square().sum(1, keepdim=True) / width).clamp_(-20, 0).exp_()
+
+
+def _leaders(rows: Tensor, is_close: Tensor) -> Tensor:
+    """(n,) for each point, the first one that a chain of close neighbours leads to."""
+    own = torch.arange(len(rows), device=rows.device)[:, None]
+    leaders = torch.cat([own, torch.where(is_close, rows, own)], 1).amin(1)
+    while not torch.equal(leaders[leaders], leaders):
+        leaders = leaders[leaders]
+    return leaders
 
 
 def _edge_weights(distances: Tensor) -> Tensor:

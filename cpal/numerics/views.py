@@ -1,20 +1,22 @@
 """Ways to see fixed features, found without labels: as they are, or with their largest variations damped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from cpal.numerics.kernels import evenly
+from cpal.numerics.scaling import Scaling, scalings
 
 MOST_AXES = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Centres features, damps some axes, and puts the result on the unit sphere."""
+    """Scales and centres features, damps some axes, and puts the result on the unit sphere."""
 
     mean: Tensor
     lift: Tensor
@@ -23,17 +25,37 @@ class View:
     """(d + 1, k) orthonormal."""
     damping: Tensor | None = None
     """(k,) the share of each axis that is taken away."""
+    scaling: Scaling | None = None
 
     @staticmethod
-    def of(features: Tensor) -> "View":
-        """The plain view of (n, d) features."""
+    def of(features: Tensor, scaling: Scaling | None = None) -> "View":
+        """The plain view of (n, d) features, by default in their likeliest scaling."""
+        scaling = scaling or scalings(features)[0]
+        features = scaling(features)
         mean = features.mean(0, dtype=torch.float64).to(features)
-        radius = (features - mean).norm(dim=1).median().clamp(min=1e-30)
-        return View(mean, radius * 2 / features.shape[1])
+        radii = (features - mean).norm(dim=1)
+        if (radii == radii.median()).float().mean() > 0.25:  # copies of one row, which must not set the scale alone
+            radii = radii.unique()
+        radius = radii.median().clamp(min=1e-30)
+        return View(mean, radius * 2 / features.shape[1], scaling=scaling)
+
+    @staticmethod
+    def restore(state: dict[str, Any]) -> "View":
+        """From what `dataclasses.asdict` made of one."""
+        scaling = Scaling(**state["scaling"]) if state.get("scaling") else None
+        return replace(View(**state), scaling=scaling)
 
     def __call__(self, features: Tensor) -> Tensor:
-        """(m, d + 1) float32."""
-        lifted = torch.cat([features - self.mean, self.lift.expand(len(features), 1)], dim=1)
+        """(m, d + 1) float32, with a further column for each one that has sentinels."""
+        return self.project(self.scaled(features))
+
+    def scaled(self, features: Tensor) -> Tensor:
+        """The first step alone. Only after it can rows be averaged."""
+        return self.scaling(features) if self.scaling else features.float()
+
+    def project(self, scaled: Tensor) -> Tensor:
+        """The other steps."""
+        lifted = torch.cat([scaled - self.mean, self.lift.expand(len(scaled), 1)], dim=1)
         points = functional.normalize(lifted, eps=1e-30).float()
         if self.axes is None or self.damping is None:
             return points
@@ -46,7 +68,7 @@ class View:
         variances, axes = principal_axes(points, MOST_AXES)
         mean = 1 / min(points.shape[1], MOST_AXES)
         axes, variances = functional.pad(axes, (0, 0, 0, 1)), variances / len(points)
-        return [View(self.mean, self.lift, axes, 1 - (1 + variances / (floor * mean)).rsqrt()) for floor in floors]
+        return [replace(self, axes=axes, damping=1 - (1 + variances / (floor * mean)).rsqrt()) for floor in floors]
 
 
 def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,145 @@
+"""Put the columns of a table on one scale. Pixels and embeddings are left as they are."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from cpal.numerics.columns import (
+    SENTINEL_GAP,
+    WIDE,
+    Columns,
+    are_normalised,
+    fall_steadily,
+    share_a_scale,
+    slack,
+    without_outsized,
+)
+from cpal.numerics.kernels import evenly
+from cpal.numerics.tensors import least_precision
+
+GLANCE = 1000
+"""So many rows tell a table from pixels and embeddings."""
+SAMPLE = 5000
+"""So many rows give a table's statistics."""
+KNEE = 3.0
+"""Beyond about so many typical deviations, a standardised column grows only as a logarithm."""
+TALLEST_FLAG = 3.0
+"""A rare flag has a small standard deviation, and dividing by that would make its rows outliers."""
+SENTINEL_FLAG = 2.0
+"""As tall as a standardised flag that half the rows have."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Replaces sentinels by their column's centre and, if it has weights, centres and rescales the columns."""
+
+    centre: Tensor
+    """(d,) like all the others."""
+    limit: Tensor
+    """A cell that is farther than this from the centre is a sentinel."""
+    weights: Tensor | None = None
+    """What each column is multiplied by."""
+    knee: Tensor | None = None
+    """The distance from the centre beyond which a heavy tail is drawn in."""
+    flags: Tensor | None = None
+    """Above 0 for a column that gets a second one, which has this value where the first had a sentinel."""
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """(m, d or more) float32."""
+        if self.weights is None:
+            return self._without_sentinels(features).float()
+        offsets = features.double() - self.centre
+        is_sentinel = offsets.abs() > self.limit
+        offsets.masked_fill_(is_sentinel, 0)
+        if self.knee is not None:
+            offsets.div_(self.knee).asinh_().mul_(self.knee)
+        scaled = offsets.mul_(self.weights).float()
+        if self.flags is None:
+            return scaled
+        flagged = self.flags > 0
+        return torch.cat([scaled, is_sentinel[:, flagged] * self.flags[flagged].float()], dim=1)
+
+    def _without_sentinels(self, features: Tensor) -> Tensor:
+        # Most features have none, which their extremes show without a copy.
+        if not len(features) or not self._is_sentinel(torch.stack([features.amin(0), features.amax(0)])).any():
+            return features
+        return torch.where(self._is_sentinel(features), self.centre, features)
+
+    def _is_sentinel(self, features: Tensor) -> Tensor:
+        return (features - self.centre).abs() > self.limit
+
+
+def scalings(features: Tensor) -> list[Scaling]:
+    """The scalings of (n, d) features for labels to choose from, the likeliest first.
+
+    Features that already share a scale get a single one, which changes nothing but sentinels.
+    """
+    glance = features[evenly(len(features), GLANCE, features.device)]
+    if _need_no_scaling(glance):
+        glance = glance.float()
+        widest = (glance.amax(0) - glance.amin(0)).max()
+        limit = SENTINEL_GAP * slack(glance) * torch.where(widest > 0, widest, torch.inf)
+        return [Scaling(glance.mean(0), limit.repeat(features.shape[1]))]
+    sample = _sample(features).double()
+    columns = Columns.of(sample)
+    spreads = _spreads(columns, sample)
+    standard = _standardised(columns, sample)
+    as_given = _with_spreads(spreads, spreads, columns)
+    capped = without_outsized(spreads)
+    kept = [as_given] if torch.equal(capped, spreads) else [_with_spreads(capped, spreads, columns), as_given]
+    if fall_steadily(spreads):
+        return [*reversed(kept), standard]
+    like_pixels = features.shape[1] >= WIDE and share_a_scale(kept[0](sample), most_drowned=0.25)
+    return [*kept, standard] if like_pixels else [standard, *kept]
+
+
+def _need_no_scaling(features: Tensor) -> bool:
+    if least_precision(features) != torch.float32:
+        return False
+    if are_normalised(features):
+        return True
+    if not share_a_scale(features):
+        return False
+    # Sentinels in all columns alike leave the spreads even. Any that matter make their columns the widest.
+    ranges = features.amax(0) - features.amin(0)
+    widest = features[:, ranges.topk(min(8, len(ranges))).indices].double()
+    columns = Columns.of(widest)
+    return bool((widest - columns.median).abs().max() <= columns.limit.max())
+
+
+def _sample(features: Tensor) -> Tensor:
+    """Evenly spaced rows, and others where those would miss a rare flag."""
+    if len(features) <= SAMPLE:
+        return features
+    sample = features[evenly(len(features), SAMPLE, features.device)]
+    differs = features != sample[0]
+    missed = differs.any(0) & (sample == sample[0]).all(0)
+    return torch.cat([sample, features[differs[:, missed].byte().argmax(0).unique()]])
+
+
+def _spreads(columns: Columns, sample: Tensor) -> Tensor:
+    """Standard deviations without the sentinels, taken in units in which squares cannot overflow."""
+    bounded = Scaling(columns.median, columns.limit, _ratio(1, columns.limit))(sample)
+    return bounded.std(0, correction=0) * columns.limit * (columns.deviation > 0)
+
+
+def _standardised(columns: Columns, sample: Tensor) -> Scaling:
+    """Every column at a standard deviation of about 1, with its tails drawn in."""
+    knee = KNEE * torch.where(columns.deviation > 0, columns.deviation, 1)
+    softened = Scaling(columns.median, columns.limit, _ratio(1, columns.deviation), knee)
+    spreads = softened(sample).clamp_(-3 * KNEE, 3 * KNEE).std(0, correction=0).clamp_(min=1 / TALLEST_FLAG)
+    weights = _ratio(1, spreads * columns.deviation)
+    return replace(softened, weights=weights, flags=SENTINEL_FLAG * columns.has_sentinels)
+
+
+def _with_spreads(wanted: Tensor, spreads: Tensor, columns: Columns) -> Scaling:
+    """The columns' spreads in the wanted proportions, the widest at 1."""
+    wanted = _ratio(wanted, wanted.max())
+    flags = SENTINEL_FLAG * wanted * columns.has_sentinels
+    return Scaling(columns.median, columns.limit, _ratio(wanted, spreads), flags=flags)
+
+
+def _ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:
+    """0 where the denominator is: a constant column says nothing."""
+    return torch.where(denominator > 0, numerator / denominator, 0)
