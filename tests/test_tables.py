@@ -123,6 +123,11 @@ def test_principal_components_keep_their_scales():
     torch.testing.assert_close(ratios, ratios.mean().expand(30), rtol=1e-4, atol=0)
 
 
+def test_a_table_that_is_sorted_by_width_is_not_taken_for_principal_components():
+    table = torch.tensor(np.c_[BLOBS, BLOBS] * np.geomspace(100, 1, 12))
+    torch.testing.assert_close(scalings(table)[0](table).std(0, correction=0), torch.ones(12))
+
+
 @pytest.mark.parametrize("rows", [3, 10, 40, ROWS])
 def test_pixels_and_embeddings_pass_unchanged(rows):
     centred = PIXELS - PIXELS.mean(0)

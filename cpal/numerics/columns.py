@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cpal.numerics.kernels import evenly
 from cpal.numerics.tensors import row_blocks
 
 SENTINEL_GAP = 10.0
@@ -117,9 +116,13 @@ def without_outsized(spreads: Tensor) -> Tensor:
     return spreads.clamp(max=ordered[jumps[-1] + 1]) if len(jumps) else spreads
 
 
-def fall_steadily(spreads: Tensor) -> bool:
-    """Whether (d,) spreads fall from the first column to the last, as those of principal components do."""
-    spreads = spreads[evenly(len(spreads), 100, spreads.device)]
-    later_is_narrower = (spreads[:, None] > spreads).triu()
+def are_components(features: Tensor) -> bool:
+    """Whether (n, d) features look like PCA scores: uncorrelated, with spreads that fall gently from first to last."""
+    leading = features[:, :100]
+    spreads = leading.std(0, correction=0)
+    if len(spreads) < 8 or not 0 < spreads[0] <= 30 * spreads.median():
+        return False
     pairs = len(spreads) * (len(spreads) - 1) / 2
-    return len(spreads) >= 8 and bool(later_is_narrower.sum() >= 0.9 * pairs)
+    falling = (spreads[:, None] > spreads).triu().sum() / pairs
+    correlation = leading.T.corrcoef().nan_to_num().triu(1).square().sum() / pairs
+    return bool(falling >= 0.9 and correlation <= 0.005 + 2 / len(features))

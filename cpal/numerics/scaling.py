@@ -9,8 +9,8 @@ from cpal.numerics.columns import (
     SENTINEL_GAP,
     WIDE,
     Columns,
+    are_components,
     are_normalised,
-    fall_steadily,
     share_a_scale,
     slack,
     without_outsized,
@@ -88,7 +88,7 @@ def scalings(features: Tensor) -> list[Scaling]:
     as_given = _with_spreads(spreads, spreads, columns)
     capped = without_outsized(spreads)
     kept = [as_given] if torch.equal(capped, spreads) else [_with_spreads(capped, spreads, columns), as_given]
-    if fall_steadily(spreads):
+    if are_components(as_given(sample)):
         return [*reversed(kept), standard]
     like_pixels = features.shape[1] >= WIDE and share_a_scale(kept[0](sample), most_drowned=0.25)
     return [*kept, standard] if like_pixels else [standard, *kept]
