@@ -20,6 +20,8 @@ WIDTH, CLASSES, LABELLED = 384, 100, 300
 
 def write_items(folder: Path, count: int) -> None:
     """Unit-length features of overlapping classes with a falling spectrum, and a linear head's logits."""
+    if (folder / f"{count}.npy").exists():
+        return
     rng = np.random.default_rng(0)
     spectrum, labels = np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.5, np.arange(count + LABELLED) % CLASSES
     means = (0.45 * rng.normal(size=(CLASSES, WIDTH)) * spectrum).astype(np.float32)
@@ -83,15 +85,21 @@ def peer_select(folder: Path, count: int, name: str, size: int) -> Call:
     return lambda: getattr(pool, kind)(random_state=0, **settings).query(points, partly, batch_size=size, **model)
 
 
-def active_round(folder: Path, count: int, known: int, first: bool) -> Call:
+def active_round(folder: Path, count: int, known: int, first: bool, device: str = "cpu") -> Call:
     """The first query, or a later `teach` and `query` of 20."""
     points, labels = items(folder, count)
-    learner = cpal.ActiveLearner(points[:count], CLASSES)
+    learner = cpal.ActiveLearner(points[:count], CLASSES, device=device)
     learner.teach(np.arange(known), labels[:known])
     if first:
-        return lambda: cpal.ActiveLearner(points[:count], CLASSES).query(20)
+        return lambda: cpal.ActiveLearner(points[:count], CLASSES, device=device).query(20)
     asked = [learner.query(20)]
-    return lambda: (learner.teach(asked[-1], labels[asked[-1]]), asked.append(learner.query(20)))
+
+    def one_round() -> np.ndarray:
+        learner.teach(asked[-1], labels[asked[-1]])
+        asked.append(learner.query(20))
+        return asked[-1]
+
+    return one_round
 
 
 def learner_fit(folder: Path, count: int, name: str) -> Call:
@@ -100,12 +108,16 @@ def learner_fit(folder: Path, count: int, name: str) -> Call:
     from omegaconf import OmegaConf
 
     from cpal import loop
+    from cpal.numerics.devices import on_device
     from cpal.train import CONFIGS
 
     points, labels = map(torch.tensor, items(folder, count))
     fit = Fit(torch.arange(LABELLED), labels[:LABELLED], 0, torch.arange(len(points)))
     config = OmegaConf.load(CONFIGS / "learner" / f"{name}.yaml")
-    return lambda: [loop.predict(m, points, CLASSES) for m in loop.train(instantiate(config), points, CLASSES, [fit])]
+    return lambda: [
+        loop.predict(m, points, CLASSES)
+        for m in loop.train(on_device(instantiate(config), "cpu"), points, CLASSES, [fit])
+    ]
 
 
 def conformal(folder: Path, count: int, what: str) -> Call:
@@ -148,7 +160,7 @@ def embed_folder(folder: Path, name: str) -> Call:
     from cpal.data.images import ImageFormat
     from cpal.labelling.scanning import embed_files, list_files
 
-    backbone = Backbone(name)
+    backbone = Backbone(name, device="cpu")
     _ = backbone.network
     return lambda: torch.stack(
         [

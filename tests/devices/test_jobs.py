@@ -12,6 +12,7 @@ from cpal.data import digits
 from cpal.experiment.tables import read_csv
 from cpal.learners import Fit
 from cpal.learners.cnn import Cnn
+from cpal.learners.lenet import LeNet
 from cpal.learners.recipe import Recipe
 from cpal.train import CONFIGS
 from tests import pretend
@@ -80,6 +81,16 @@ def test_a_sweep_spreads_its_jobs_over_the_gpus(command):
     done = command("cuda:0", "cpal.train", *sweep, module="tests.pretend")
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.endswith("Worked on: cuda:0 cuda:1\n")
+
+
+def test_more_graphs_than_streams_train_as_eager_code_does(cuda):
+    """Two groups, so that the first one's graphs are gone when the second is captured."""
+    fits = [Fit(torch.arange(40), SCANS.labels[:40], seed) for seed in range(18)]
+    outputs = []
+    for graphs in (True, False):
+        learner = Cnn(LeNet(3, (2, 2), 4, 0.5), Recipe(steps=5, batch_size=4), str(cuda), "float32", graphs)
+        outputs.append([model.predict(SCANS.inputs[:9]).outputs for model in learner.fit(SCANS.inputs, 10, fits)])
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
 
 
 def test_graphs_are_off_unless_asked_for():
