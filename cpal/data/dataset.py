@@ -69,7 +69,7 @@ def from_dataset(train: Any, test: Any = None, size: Size = 32, grey: bool = Fal
         test: the data set's own test split.
         size, grey: apply to Pillow images.
     """
-    wanted = ImageFormat.of(size, grey)
+    wanted = replace(ImageFormat.of(size, grey), full_depth=False)  # the Dataset has read its files with Pillow
     inputs, labels, ids = [], [], []
     for part, dataset in {"train": train, "test": test}.items():
         indexed = hasattr(dataset, "__len__") and not isinstance(dataset, torch.utils.data.IterableDataset)

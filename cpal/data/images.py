@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
+from cpal.data.decoding import Picture, read_picture
+from cpal.data.deep import Planes, as_planes
 from cpal.errors import InputError, require
 
 Size = int | tuple[int, int]
@@ -37,6 +39,8 @@ SUFFIXES = frozenset(
 )
 DEEP_MODES = ("I", "F")
 """The first letter of Pillow's grey modes with more than 8 bits."""
+LUMA = (0.299, 0.587, 0.114)
+"""The weights of red, green and blue in Pillow's grey."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class ImageFormat:
     grey: bool
     deep_range: tuple[float, float] | None = None
     """The values of 16-bit and float images that become black and white: one range for the data set."""
+    full_depth: bool = True
+    """Whether colour keeps more than 8 bits. A model that was trained on what Pillow reads goes on getting that."""
 
     @staticmethod
     def of(size: Size, grey: bool) -> "ImageFormat":
@@ -57,18 +63,11 @@ class ImageFormat:
 
 
 @contextmanager
-def _opened(content: bytes, name: str, side: int) -> Iterator[Image.Image]:
-    """Upright, and at least `side` pixels wide and high if it was. Any failure names the file."""
+def _opened(content: bytes, name: str, side: int, full_depth: bool) -> Iterator[Picture]:
+    """See `read_picture`. Any failure names the file."""
     is_heic = name.lower().endswith((".heic", ".heif")) or content[4:10] in (b"ftyphe", b"ftypmi")
     try:
-        if is_heic:
-            import pillow_heif
-
-            pillow_heif.register_heif_opener()
-        with Image.open(io.BytesIO(content), formats=_formats(is_heic)) as image:
-            image.draft(None, (side, side))  # a large JPEG decodes several times faster at reduced scale
-            ImageOps.exif_transpose(image, in_place=True)
-            yield image
+        yield read_picture(content, is_heic, side, full_depth)
     except ImportError:
         raise InputError(f"{name} is a HEIC image. To read those, pip install 'cpal[heic]'.") from None
     except Image.DecompressionBombError:
@@ -80,51 +79,67 @@ def _opened(content: bytes, name: str, side: int) -> Iterator[Image.Image]:
         ) from None
 
 
-def _formats(is_heic: bool) -> list[str]:
-    """Only these, whatever a file is called: Pillow would hand PostScript to an outside program."""
-    Image.init()
-    wanted = ["JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", *["HEIF"] * is_heic]
-    return [name for name in wanted if name in Image.OPEN]
-
-
 def decode(content: bytes, name: str, wanted: ImageFormat) -> Tensor:
     """One file, upright and resized; see `fit_image`."""
     side = max(wanted.height, wanted.width)
     # Tiny pictures gain from a finer filter than the decoder's.
-    with _opened(content, name, max(side, min(4 * side, 256))) as image:
-        return fit_image(image, wanted)
+    with _opened(content, name, max(side, min(4 * side, 256)), wanted.full_depth) as picture:
+        return fit_image(picture, wanted)
 
 
 def thumbnail(content: bytes, name: str, side: int, deep_range: tuple[float, float] | None) -> bytes:
     """A JPEG within a square of that side, made from the pixels alone, so that no EXIF data goes with it."""
-    with _opened(content, name, side * 3 // 4) as image:
-        height, width = (max(1, round(each * min(1, side / max(image.size)))) for each in image.size[::-1])
+    with _opened(content, name, side * 3 // 4, full_depth=True) as picture:
+        size = picture[0].size if isinstance(picture, list) else picture.size
+        width, height = (max(1, round(each * min(1, side / max(size)))) for each in size)
         wanted = ImageFormat(height, width, grey=False, deep_range=deep_range)
-        pixels = stack_images([fit_image(image, wanted)], wanted)[0][0]
+        pixels = stack_images([fit_image(picture, wanted)], wanted)[0][0]
     jpeg = io.BytesIO()
     Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(jpeg, "JPEG", quality=85)
     return jpeg.getvalue()
 
 
-def fit_image(image: Image.Image, wanted: ImageFormat) -> Tensor:
-    """(channels, height, width) uint8; deep images stay float until the data set's range is known."""
-    if image.mode.startswith(DEEP_MODES):
-        values = np.asarray(image, dtype=np.float32)
-        require(np.isfinite(values).all(), "it holds NaN or infinity")
-        image = Image.fromarray(values)
-    else:
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("L" if wanted.grey else "RGB")
+def fit_image(picture: Picture, wanted: ImageFormat) -> Tensor:
+    """(channels, height, width) uint8.
+
+    Deep images stay float until the data set's range, and so its white, is known. Until then a transparent one
+    has its alpha as one more channel.
+    """
+    if isinstance(picture, list):
+        return _fit_planes(picture, wanted)
+    if picture.mode.startswith(DEEP_MODES):
+        return _fit_planes(as_planes(np.asarray(picture)), wanted)
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return _resized(picture.convert("L" if wanted.grey else "RGB"), wanted, Image.Resampling.BICUBIC)
+
+
+def _resized(image: Image.Image, wanted: ImageFormat, resample: Image.Resampling) -> Tensor:
+    pixels = np.array(image.resize((wanted.width, wanted.height), resample))
+    return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)
+
+
+def _fit_planes(planes: Planes, wanted: ImageFormat) -> Tensor:
     # Bicubic ringing would push a deep image past its own range.
-    resample = Image.Resampling.BILINEAR if image.mode == "F" else Image.Resampling.BICUBIC
-    pixels = torch.from_numpy(np.atleast_3d(np.array(image.resize((wanted.width, wanted.height), resample))))
-    return pixels.permute(2, 0, 1).expand(1 if wanted.grey else 3, -1, -1)
+    resized = torch.cat([_resized(plane, wanted, Image.Resampling.BILINEAR) for plane in planes])
+    colour, alpha = _colour_and_alpha(resized)
+    if wanted.grey and len(colour) == 3:
+        colour = (colour * torch.tensor(LUMA)[:, None, None]).sum(0, keepdim=True)
+    colour = colour.expand(1 if wanted.grey else 3, -1, -1)
+    if alpha is None:
+        return colour
+    return torch.cat([torch.where(alpha > 0, colour / alpha, 0), alpha])
+
+
+def _colour_and_alpha(deep: Tensor) -> tuple[Tensor, Tensor | None]:
+    return (deep[:-1], deep[-1:]) if len(deep) in (2, 4) else (deep, None)
 
 
 def value_range(deep: Sequence[Tensor]) -> tuple[float, float]:
     """From 0, or a negative value, to the largest."""
-    low, high = min(0.0, *(float(image.min()) for image in deep)), max(float(image.max()) for image in deep)
+    colours = [_colour_and_alpha(image)[0] for image in deep]
+    low = min(0.0, *(float(colour.min()) for colour in colours))
+    high = max(float(colour.max()) for colour in colours)
     return low, high if high > low else low + 1
 
 
@@ -136,6 +151,9 @@ def stack_images(images: Sequence[Tensor], wanted: ImageFormat) -> tuple[Tensor,
     low, high = wanted.deep_range or (0, 1)
 
     def to_bytes(image: Tensor) -> Tensor:
-        return ((image - low) * (255 / (high - low))).round().clamp(0, 255).byte()
+        colour, alpha = _colour_and_alpha(image)
+        scaled = ((colour - low) * (255 / (high - low))).clamp(0, 255)
+        on_white = scaled if alpha is None else scaled * alpha + 255 * (1 - alpha)
+        return on_white.round().byte()
 
     return torch.stack([to_bytes(image) if image.is_floating_point() else image for image in images]), wanted

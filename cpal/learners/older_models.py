@@ -5,6 +5,8 @@ from cpal.store import Record
 
 def add_missing_settings(record: Record) -> None:
     """Give the settings that a `model.pt` predates the values that it was trained with."""
+    if record["image_format"]:
+        record["image_format"].setdefault("full_depth", False)
     if record["features"] and record["features"]["kind"] == "backbone":
         record["features"]["settings"].setdefault("whole_picture", False)
     if record["model"].get("timm"):
