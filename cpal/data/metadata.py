@@ -80,7 +80,7 @@ def pillow_orientation(image: Image.Image) -> int | None:
     """The EXIF orientation in the metadata that Pillow has read so far."""
     with suppress(Exception):  # damaged metadata can fail anywhere in its parser
         # A PNG's own method would decode the pixels.
-        if (orientation := Image.Image.getexif(image).get(Tag.Orientation)) in range(1, 9):
+        if (orientation := Image.Image.getexif(image).get(Tag.Orientation, 0)) in range(1, 9):
             return int(orientation)
     return find_orientation(block for key in ("exif", "xmp") if isinstance(block := image.info.get(key), bytes))
 

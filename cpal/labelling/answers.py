@@ -41,8 +41,8 @@ class _Finder:
 
     def __init__(self, project: Project, state: State) -> None:
         self.code, [(self.last,)] = state.code, project.rows("SELECT max(id) FROM items")
-        self.roots = [_plain_path(str(each)) + "/" for each in (project.find_images(), *project.setting("images"))]
-        self.files = {_plain_path(path): item for path, item in state.files.items()}
+        self.roots = [plain_path(str(each)) + "/" for each in (project.find_images(), *project.setting("images"))]
+        self.files = {plain_path(path): item for path, item in state.files.items()}
         self.present = state.paths
         self.loosely: dict[str, set[int]] = defaultdict(set)
         for path, item in self.files.items():
@@ -55,7 +55,7 @@ class _Finder:
             item = int(match[2])
             require(0 < item <= self.last, f"{row.place} has the id {row.id}, which no image has. Restore it.")
             # A path may have passed to another picture since, so only a picture that still has a file is compared.
-            beside = self.files.get(_plain_path(unescape(row.path)), item) if item in self.present else item
+            beside = self.files.get(plain_path(unescape(row.path)), item) if item in self.present else item
             require(
                 beside == item or not _is_answer(row),
                 f"{row.place} has the id of one image and the path of another. Was one column sorted alone? "
@@ -65,7 +65,7 @@ class _Finder:
         if not _is_answer(row):
             return None
         require(row.path, f"{row.place} has a label, but {row.id!r} is not an id of this project and it has no path.")
-        paths = [_plain_path(each) for each in (unescape(row.path), row.path)]
+        paths = [plain_path(each) for each in (unescape(row.path), row.path)]
         paths += [paths[0].removeprefix(root) for root in self.roots]
         exact = [{self.files[path]} for path in paths if path in self.files]
         found = next(iter(exact or [each for path in paths if (each := self.loosely.get(path.casefold()))]), set())
@@ -81,7 +81,7 @@ class _Finder:
         return min(found)
 
 
-def _plain_path(path: str) -> str:
+def plain_path(path: str) -> str:
     return unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./")
 
 

@@ -7,13 +7,14 @@ import secrets
 import shlex
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from cpal.errors import CpalError, InputError, require
+from cpal.labelling.checksums import CheckedConnection, DamagedTable, error_code, is_damage
 
-FORMAT = 1
+FORMAT = 2
 STORE = "project.sqlite"
 ID = re.compile(r"([bcdfghjklmnpqrstvwxz]{6})-(\d{1,9})")
 """Consonants and a number, which no spreadsheet takes for a date or a figure."""
@@ -54,19 +55,12 @@ CREATE TABLE predictions (item INTEGER PRIMARY KEY REFERENCES items, class INTEG
 class Project:
     """An open store. Every change is one transaction, which is on the disk before it is acknowledged."""
 
-    def __init__(self, folder: Path, connection: sqlite3.Connection, device: str) -> None:
+    def __init__(self, folder: Path, connection: CheckedConnection, device: str) -> None:
         self.folder, self.db = folder, connection
         self.device = device  # where this command computes; it is not stored
 
-    @contextmanager
-    def transaction(self, write: bool = True) -> Iterator[None]:
-        """A writer waits for any other before it reads, so what it checks is what it changes."""
-        if self.db.in_transaction:
-            yield
-            return
-        with self.db:
-            self.db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield
+    def transaction(self, write: bool = True) -> AbstractContextManager[None]:
+        return self.db.transaction(write)
 
     def rows(self, query: str, *values: Any) -> list[Any]:
         return self.db.execute(query, values).fetchall()
@@ -103,30 +97,69 @@ def open_project(folder: Path, create: bool = False, device: str = "auto") -> It
     folder = folder.expanduser()
     require(create or (folder / STORE).is_file(), f"{folder} is not a cpal project. Make one with cpal init.")
     folder.mkdir(parents=True, exist_ok=True)
-    connection = None
     try:
-        connection = sqlite3.connect(folder / STORE, timeout=WAIT_SECONDS, isolation_level=None)
-        connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON")
-        project = Project(folder, connection, device)
-        with project.transaction(write=create):
-            [(version,)] = project.rows("PRAGMA user_version")
-            require(version or create, f"{folder} is not a whole cpal project. Run cpal init again.")
-            require(version <= FORMAT, f"{folder} was made by a newer cpal. Upgrade cpal.")
-            if not version:
-                for statement in [*SCHEMA.split(";\n"), f"PRAGMA user_version = {FORMAT}"]:
-                    connection.execute(statement)
-                project.set(code="".join(secrets.choice("bcdfghjklmnpqrstvwxz") for _ in range(6)))
-        yield project
+        store = sqlite3.connect(folder / STORE, timeout=WAIT_SECONDS, isolation_level=None, factory=CheckedConnection)
+        with closing(store):
+            project = Project(folder, store, device)
+            _prepare(project, create)
+            yield project
     except sqlite3.DatabaseError as error:
-        remedy = {
-            sqlite3.SQLITE_BUSY: "Wait for the other cpal command to end",
-            sqlite3.SQLITE_CORRUPT: "Restore it from a copy",
-            sqlite3.SQLITE_NOTADB: "Restore it from a copy",
-        }.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "Check that the disk has room and can be written")
-        raise CpalError(f"{folder / STORE}: {error}. {remedy}, and run the command again.") from None
-    finally:
-        if connection:
-            connection.close()
+        raise CpalError(f"{folder / STORE}: {error}. {_remedy(folder, error)}") from None
+
+
+def _prepare(project: Project, create: bool) -> None:
+    """Make the store, or migrate it, or find it to be of today's format."""
+    try:
+        project.db.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON")
+    except UnicodeDecodeError:  # SQLite's complaint quotes the damaged bytes
+        raise DamagedTable("sqlite_master") from None
+    version = _version(project)
+    require(version or create, f"{project.folder} is not a whole cpal project. Run cpal init again.")
+    if version < FORMAT:
+        try:
+            _make_current(project)
+        except sqlite3.DatabaseError as error:
+            if not version or is_damage(error) or error_code(error) == sqlite3.SQLITE_BUSY:
+                raise
+            project.rows("PRAGMA query_only = ON")  # on a full or read-only disk, format 1 is read as it is
+            return
+    project.db.guard()
+
+
+def _version(project: Project) -> int:
+    """0 for an empty store."""
+    with project.transaction(write=False):
+        [(version,)] = project.rows("PRAGMA user_version")
+        tables = {name for (name,) in project.rows("SELECT name FROM sqlite_master")}
+    newer = f"{project.folder} was made by a newer cpal. Upgrade cpal; if there is none newer, restore it from a copy."
+    require(version <= FORMAT, newer)
+    version_of_tables = FORMAT if "checksums" in tables else 1 if tables else 0
+    if version != version_of_tables:
+        raise sqlite3.DatabaseError("its header is damaged")
+    return int(version)
+
+
+def _make_current(project: Project) -> None:
+    """Format 2 adds checksums. Its new reading of images waits for `cpal init`; see `rereading`."""
+    with project.transaction():
+        version = _version(project)  # another command may have come first
+        if not version:
+            for statement in SCHEMA.split(";\n"):
+                project.rows(statement)
+            project.set(code="".join(secrets.choice("bcdfghjklmnpqrstvwxz") for _ in range(6)), whole_pictures=True)
+        if version < FORMAT:
+            project.db.add_checksums()
+            project.rows(f"PRAGMA user_version = {FORMAT}")
+
+
+def _remedy(folder: Path, error: sqlite3.DatabaseError) -> str:
+    if isinstance(error, DamagedTable) and error.table == "features":
+        return f"Embed the images again: {shlex.join(['cpal', 'init', str(folder)])}"
+    if is_damage(error):
+        return "Restore it from a copy, or start a new project from your last export with cpal init --labels."
+    if error_code(error) == sqlite3.SQLITE_BUSY:
+        return "Wait for the other cpal command to end, and run the command again."
+    return "Check that the disk has room and can be written, and run the command again."
 
 
 def item_id(code: str, item: int) -> str:

@@ -66,7 +66,7 @@ def embed_files(root: Path, files: list[File], backbone: Backbone, wanted: Image
     """Each core decodes and embeds a batch of its own. Deep images get no features until `wanted` has their range."""
 
     def work(batch: list[File]) -> list[File]:
-        read = [_read(root, file, wanted) for file in batch]
+        read = [read_file(root, file, wanted) for file in batch]
         ready = {
             i: image
             for i, (file, image) in enumerate(read)
@@ -83,7 +83,7 @@ def embed_files(root: Path, files: list[File], backbone: Backbone, wanted: Image
             yield from batch
 
 
-def _read(root: Path, file: File, wanted: ImageFormat) -> tuple[File, Tensor | None]:
+def read_file(root: Path, file: File, wanted: ImageFormat) -> tuple[File, Tensor | None]:
     try:
         image = decode((root / file.path).read_bytes(), file.path, wanted)
     except (InputError, OSError) as error:
@@ -99,13 +99,16 @@ def _chunks(files: Iterable[File], size: int) -> Iterator[list[File]]:
 
 
 def project_format(project: Project) -> ImageFormat:
+    """That of the stored features. A project from format 1 keeps the old reading until its next `cpal init`."""
     size, deep_range = project.setting("image_size"), project.setting("deep_range")
-    return ImageFormat(size, size, grey=False, deep_range=deep_range and tuple(deep_range))
+    full_depth = bool(project.setting("whole_pictures"))
+    return ImageFormat(size, size, grey=False, deep_range=deep_range and tuple(deep_range), full_depth=full_depth)
 
 
 def project_backbone(project: Project) -> Backbone:
     """Loaded, and with the weights that made the stored features."""
     backbone = Backbone(project.setting("backbone"), project.setting("image_size"), project.device)
+    backbone = replace(backbone, whole_picture=bool(project.setting("whole_pictures")))
     require(
         backbone.fingerprint == project.setting("weights"),
         f"The backbone's weights have changed. Embed again: {project.command('init', '--backbone', backbone.name)}",
@@ -155,10 +158,7 @@ def _save(project: Project, files: list[File]) -> None:
         for file in files:
             known = project.rows("SELECT item FROM contents WHERE sha256 = ?", file.sha256)
             if not known:
-                project.rows(
-                    "INSERT OR IGNORE INTO items (pixels, deep) VALUES (?, ?)", file.pixels, bool(file.extremes)
-                )
-                known = project.rows("SELECT id FROM items WHERE pixels = ?", file.pixels)
+                known = [(item_with_pixels(project, file),)]
                 project.rows("INSERT INTO contents VALUES (?, ?)", file.sha256, *known[0])
             assert file.features is not None
             vector = file.features.numpy().astype("<f4").tobytes()
@@ -166,6 +166,13 @@ def _save(project: Project, files: list[File]) -> None:
             project.rows(
                 "UPDATE OR IGNORE items SET pixels = ? WHERE id = ?", file.pixels, *known[0]
             )  # after a new size
+
+
+def item_with_pixels(project: Project, file: File) -> int:
+    """The item of the file's picture, which is made if it is new."""
+    project.rows("INSERT OR IGNORE INTO items (pixels, deep) VALUES (?, ?)", file.pixels, bool(file.extremes))
+    [(item,)] = project.rows("SELECT id FROM items WHERE pixels = ?", file.pixels)
+    return int(item)
 
 
 def _widen_range(project: Project, extremes: list[tuple[float, float]]) -> None:

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from cpal.data.backbone import DEFAULT_BACKBONE, Backbone
 from cpal.errors import require
+from cpal.labelling.checksums import DamagedTable
 from cpal.labelling.classes import Classes, add_classes, checked_name, fold
 from cpal.labelling.project import STORE, Project, open_project, require_outside
+from cpal.labelling.rereading import reread, take_in
 from cpal.labelling.scanning import known_files, list_files, scan
 from cpal.labelling.state import State
 
@@ -41,10 +43,14 @@ def initialise(
         root = images or project.images()
         require_outside(folder, root)
         files = files or list_files(root, known_files(project))
-        if not network and (backbone or image_size or not project.setting("backbone")):
+        lines = _verify(project)
+        is_settled = project.setting("backbone") and project.setting("whole_pictures")
+        if not network and (backbone or image_size or not is_settled):
             name = backbone or project.setting("backbone") or DEFAULT_BACKBONE
             network = _load(name, image_size or project.setting("image_size") or Backbone.size, device)
+        read_again = reread(project, root, files)
         with project.transaction():
+            lines += _parted_words(take_in(project, read_again))
             added = add_classes(project, names)
             require(len(Classes.of(project).names) >= 2, "A project needs at least two classes: --classes cat,dog.")
             if project.setting("seed") is None:
@@ -53,7 +59,7 @@ def initialise(
             if network:
                 _adopt(project, network)
         changes, problems = scan(project, root, files, network)
-        lines = [f"Left out: {problem}" for problem in problems[:SHOWN_PROBLEMS]]
+        lines += [f"Left out: {problem}" for problem in problems[:SHOWN_PROBLEMS]]
         lines += [f"Left out: {len(problems) - SHOWN_PROBLEMS} more files."] * (len(problems) > SHOWN_PROBLEMS)
         if calibrate:
             _reserve(project, calibrate)
@@ -62,6 +68,26 @@ def initialise(
     lines.append(f"{len(state.paths)} distinct images in {len(state.files)} files ({counts}).")
     lines += ["A changed file counts as a new image, without its old label."] * bool(changes["changed"])
     return "\n".join([*lines, f"{len(state.classes.names)} classes ({len(added)} new)."])
+
+
+def _verify(project: Project) -> list[str]:
+    """Check the whole store. Only the features can be made again."""
+    project.db.verify(*project.db.unverified - {"features"})
+    try:
+        project.db.verify("features")
+    except DamagedTable:
+        project.db.empty_damaged("features")
+        return ["The stored features were damaged, so every image was embedded again."]
+    return []
+
+
+def _parted_words(paths: list[str]) -> list[str]:
+    if not paths:
+        return []
+    return [
+        f"{len(paths)} files, such as {paths[0]}, had been taken for copies of other pictures, and now count apart. "
+        "A label stays with the file that its batch showed, or else with the first by name."
+    ]
 
 
 def _class_names(listed: str) -> list[str]:

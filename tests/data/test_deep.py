@@ -21,6 +21,7 @@ PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3))
 PIXELS[0, 0] = 255
 OWN_SIZE = ImageFormat(6, 8, grey=False)
 ALPHA = np.resize([0, 0.2, 1, 1], (6, 8, 1))[:, ::-1]
+ONE_TILE = {256: [8], 257: [6], 273: [], 279: [], 322: [16], 323: [16], 324: [8], 325: [16 * 16 * 6]}
 
 
 def chunk(kind, data):
@@ -50,6 +51,7 @@ def tiff(values, dtype, planar=False, more=None):
         284: [1 + planar],
         339: ["uif".index(dtype[1]) + 1] * samples,
     } | (more or {})
+    tags = {tag: numbers for tag, numbers in tags.items() if numbers}
     entries = b""
     for tag, numbers in sorted(tags.items()):
         field = struct.pack(f"{order}{len(numbers)}H", *numbers)
@@ -82,9 +84,7 @@ WRITERS = {
     "float tiff": lambda values: tiff(values / 1000, ">f4"),
     "planar double tiff": lambda values: tiff(values / 1000, "<f8", planar=True),
     "five bands": lambda values: tiff(np.dstack([values, values[..., :2] * 9]), "<u2", more={262: [1], 338: [0] * 4}),
-    "tiled big tiff": lambda values: imagecodecs.tiff_encode(
-        values.astype("u2"), bigtiff=True, photometric="rgb", tile=(16, 16), compression="lzw", predictor=True
-    ),
+    "tiled tiff": lambda values: tiff(np.pad(values, [(0, 10), (0, 8), (0, 0)]), "<u2", more=ONE_TILE),
     "ppm": lambda values: b"P6 8 6\n# a comment\n4095\n" + values.astype(">u2").tobytes(),
     "plain ppm": lambda values: b"P3 8 6 65535\n# 7\n" + " ".join(map(str, values.ravel())).encode(),
     "avif": lambda values: imagecodecs.avif_encode(values.astype("u2"), 100, bitspersample=12, speed=10),

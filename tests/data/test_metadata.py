@@ -103,6 +103,10 @@ def test_a_damaged_tiff_tag_costs_no_other(tag, capfd):
     assert not capfd.readouterr().err
 
 
+def test_a_bigtiff_is_turned():
+    assert_reads_as(saved("TIFF", big_tiff=True, tiffinfo={274: 6}), saved("PNG"), turned=True)
+
+
 def test_an_avif_keeps_its_rotation_without_its_exif():
     content = saved("AVIF", exif=exif(struct.pack("<HHI4s", 271, 2, 3, b"me"), TURNED))
     damaged = content.replace(b"II*\0", b"????").replace(b"MM\0*", b"????")

@@ -124,7 +124,7 @@ def test_bad_input_leaves_no_project(desk, backbone):
 
 def test_a_newer_or_damaged_store_is_refused(desk):
     with sqlite3.connect(desk.project / "project.sqlite") as store:
-        store.execute("PRAGMA user_version = 2")
+        store.execute("PRAGMA user_version = 3")
     with pytest.raises(InputError, match="newer cpal"):
         desk("status")
     (desk.project / "project.sqlite").write_bytes(b"junk" * 2000)

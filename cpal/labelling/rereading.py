@@ -1,0 +1,101 @@
+"""Bring a project from format 1 to today's reading of images, keeping every id and label.
+
+Format 1 cut deep colour to 8 bits. That left some pictures nearly black, and made one item of different ones.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cpal.errors import InputError
+from cpal.labelling.answers import plain_path
+from cpal.labelling.label_files import read_rows
+from cpal.labelling.project import Project, item_id
+from cpal.labelling.scanning import File, item_with_pixels, project_format, read_file
+from cpal.numerics.cores import across_cores
+from cpal.progress import progress
+from cpal.writing import unescape
+
+Waiting = dict[str, bool]
+"""The checksums of files that are still to be read again, and whether each is the one that keeps its item."""
+
+
+def reread(project: Project, root: Path, files: list[File]) -> list[File]:
+    """Those of the files that were last read the old way, as they read today."""
+    waiting = _waiting(project)
+    due = {file.sha256: file for file in files if file.sha256 in waiting and not file.problem}
+    if not due:
+        return []
+    wanted = replace(project_format(project), full_depth=True)
+    read = across_cores(lambda file: read_file(root, file, wanted)[0], due.values())
+    return [file for file in progress(read, "Reading again", total=len(due), unit=" images") if not file.problem]
+
+
+def take_in(project: Project, files: list[File]) -> list[str]:
+    """Drop the features of what now reads differently. Returns the files that have become items of their own."""
+    waiting = _waiting(project)
+    parted = []
+    kept_pixels: dict[int, str] = {}
+    due = [file for file in files if file.sha256 in waiting]
+    for file in sorted(due, key=lambda file: not waiting[file.sha256]):
+        query = "SELECT id, pixels, deep FROM contents JOIN items ON id = item WHERE sha256 = ?"
+        [(item, pixels, is_deep)] = project.rows(query, file.sha256)
+        keeps_item = waiting.pop(file.sha256)
+        if file.pixels == kept_pixels.get(item, pixels):
+            continue
+        if keeps_item:
+            kept_pixels[item] = file.pixels
+            project.rows("UPDATE OR IGNORE items SET pixels = ? WHERE id = ?", file.pixels, item)
+            project.rows("UPDATE items SET deep = ? WHERE id = ?", bool(file.extremes), item)
+            project.rows("DELETE FROM features WHERE item = ?", item)
+        elif is_deep or file.extremes:  # copies in 8 bits are still copies, though a newer Pillow may differ a little
+            parted.append((file, item))
+    _part(project, parted)
+    project.set(whole_pictures=True, to_reread=waiting)
+    return [file.path for file, _ in parted]
+
+
+def _part(project: Project, parted: list[tuple[File, int]]) -> None:
+    """Give each file an item of its own in place of that one."""
+    moves = {}
+    for file, old in parted:
+        new = item_with_pixels(project, file)
+        project.rows("UPDATE contents SET item = ? WHERE sha256 = ?", new, file.sha256)
+        moves[file.sha256] = old, new
+    if not moves:
+        return
+    paths = {}
+    for path, sha256 in project.rows("SELECT path, sha256 FROM files"):
+        if sha256 in moves:
+            old, new = moves[sha256]
+            project.rows("UPDATE files SET item = ? WHERE path = ?", new, path)
+            paths[old, plain_path(path)] = new
+    # Where a table labelled the supposed copies differently, each answer was recorded under its file's path.
+    root = plain_path(project.setting("images")[0]) + "/"
+    for answer, item, person in project.rows("SELECT id, item, person FROM answers WHERE person != ''"):
+        path = plain_path(unescape(person)).removeprefix(root)
+        if (item, path) in paths:
+            project.rows("UPDATE answers SET item = ? WHERE id = ?", paths[item, path], answer)
+
+
+def _waiting(project: Project) -> Waiting:
+    if project.setting("whole_pictures"):
+        return project.setting("to_reread") or {}
+    contents = project.rows("SELECT item, sha256 FROM contents ORDER BY rowid DESC")
+    files = project.rows("SELECT item, path, sha256 FROM files WHERE item IS NOT NULL ORDER BY path DESC")
+    shown = _shown_paths(project)
+    code = project.setting("code")
+    # The file that a batch showed; or else the first by name, which a batch would show; or else the oldest.
+    keepers = dict(contents)
+    keepers |= {item: sha256 for item, _, sha256 in files}
+    keepers |= {item: sha256 for item, path, sha256 in files if shown.get(item_id(code, item)) == path}
+    return {sha256: keepers[item] == sha256 for item, sha256 in contents}
+
+
+def _shown_paths(project: Project) -> dict[str, str]:
+    """For each id, its file in the last batch that held it."""
+    shown: dict[str, str] = {}
+    for table in sorted(project.folder.glob("batches/**/labels.csv")):
+        with suppress(InputError, OSError):  # people edit these
+            shown |= {row.id: unescape(row.path) for row in read_rows(table)}
+    return shown

@@ -1,0 +1,124 @@
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from cpal.errors import CpalError
+from cpal.labelling.project import open_project
+
+PAGE = 4096
+
+
+def outside(desk, script):
+    """Run statements as another program would."""
+    with closing(sqlite3.connect(desk.project / "project.sqlite")) as store:
+        store.executescript(script)
+
+
+def everything(desk):
+    with open_project(desk.project) as project:
+        tables = project.rows("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")
+        return {table: project.rows(f"SELECT * FROM {table}") for (table,) in tables}
+
+
+def place_of(desk, name):
+    """Where the first page of a table or an index starts."""
+    with open_project(desk.project) as project:
+        [(page,)] = project.rows("SELECT rootpage FROM sqlite_master WHERE name = ?", name)
+    return (page - 1) * PAGE
+
+
+def overwrite(desk, place, content):
+    with (desk.project / "project.sqlite").open("r+b") as file:
+        file.seek(place)
+        file.write(content)
+
+
+def test_damage_anywhere_is_harmless_or_named(desk, ids):
+    desk.answer()
+    desk("audit", "--size", 5)
+    path = desk.project / "project.sqlite"
+    expected, sound = everything(desk), path.read_bytes()
+    rng = random.Random(0)
+    places = [*range(16, 64, 3), *rng.sample(range(PAGE), 20), *rng.sample(range(len(sound)), 80)]
+    damages = [(place, bytes([sound[place] ^ 1 << rng.randrange(8)])) for place in places]
+    damages += [(place, bytes(1024)) for place in rng.sample(range(len(sound) - 1024), 40)]
+    for place, content in damages:
+        overwrite(desk, place, content)
+        try:
+            assert everything(desk) == expected
+        except CpalError as error:
+            assert "from a copy" in str(error) or "Embed the images again" in str(error)
+        path.write_bytes(sound)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE answers SET class = class % 3 + 1 WHERE id = 1",
+        "DELETE FROM answers WHERE id = 6",
+        "UPDATE files SET item = 3 - item WHERE item < 3",
+        "UPDATE questions SET batch = 2 WHERE position = 0",
+        "PRAGMA user_version = 1",
+        "PRAGMA user_version = 0",
+        "ALTER TABLE answers RENAME COLUMN source TO sauce",
+    ],
+)
+def test_a_change_that_sqlite_accepts_is_refused(desk, ids, change):
+    desk.answer()
+    outside(desk, change)
+    for command in ("status", "init"):
+        with pytest.raises(CpalError, match=r"damaged\. Restore"):
+            desk(command)
+
+
+def test_a_damaged_index_cannot_give_a_file_another_item(desk):
+    start = place_of(desk, "sqlite_autoindex_files_1")
+    content = (desk.project / "project.sqlite").read_bytes()
+    overwrite(desk, content.index(b".png", start, start + PAGE) - 3, b"999")
+    with pytest.raises(CpalError, match="files is damaged"):
+        desk("status")
+
+
+def test_a_write_does_not_make_damage_right(desk):
+    with open_project(desk.project) as project:
+        project.db.verify("files")
+        outside(desk, "UPDATE files SET item = 2 WHERE item = 1")
+        project.rows("UPDATE files SET stamp = ''")
+    with pytest.raises(CpalError, match="files is damaged"):
+        desk("status")
+
+
+@pytest.mark.parametrize("damage", ["a value", "a page", "a link to the labels"])
+def test_damaged_features_are_embedded_again(desk, ids, damage):
+    desk.answer()
+    before, root = everything(desk), place_of(desk, "features")
+    if damage == "a value":
+        overwrite(desk, (desk.project / "project.sqlite").read_bytes().index(before["features"][7][1]), b"\0\0")
+    elif damage == "a page":
+        overwrite(desk, root, bytes(PAGE))
+    else:
+        overwrite(desk, root + 8, (place_of(desk, "answers") // PAGE + 1).to_bytes(4))
+    assert "6 labelled" in desk("status")
+    with pytest.raises(CpalError, match="Embed the images again: cpal init"):
+        desk("next")
+    assert "embedded again" in desk("init") and "Batch 002" in desk("next")
+    assert everything(desk)["answers"] == before["answers"] and len(everything(desk)["features"]) == 300
+    with open_project(desk.project) as project:
+        assert project.rows("PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.parametrize("can_be_written", [True, False])
+def test_format_1_gets_checksums_if_it_can_be_written(desk, ids, monkeypatch, can_be_written):
+    desk.answer()
+    before = everything(desk)
+    outside(desk, "DROP TABLE checksums; PRAGMA user_version = 1")
+    if can_be_written:
+        assert everything(desk) == before
+        return
+    connect = sqlite3.connect  # file modes would not stop a test that runs as root
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **more: connect(f"{path.as_uri()}?mode=ro", uri=True, **more))
+    assert "6 labelled" in desk("status") and "checksums" not in everything(desk)
+    with pytest.raises(CpalError, match="can be written"):
+        desk.say([(ids[0], "?")])
