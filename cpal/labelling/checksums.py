@@ -39,6 +39,7 @@ class CheckedConnection(sqlite3.Connection):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.unverified: set[str] = set()
+        self.verified: set[str] = set()
         self.create_function("row_checksum", -1, row_checksum, deterministic=True)
 
     def execute(self, query: str, values: Any = ()) -> sqlite3.Cursor:
@@ -86,6 +87,7 @@ class CheckedConnection(sqlite3.Connection):
         for table in sorted(self.unverified.intersection(names)):
             self._require_sound(table)
             self.unverified.remove(table)
+            self.verified.add(table)
 
     def empty_damaged(self, table: str) -> None:
         """For a table without indexes. DELETE would follow its damaged links, and might free another's pages."""
@@ -101,13 +103,22 @@ class CheckedConnection(sqlite3.Connection):
                 f"INSERT INTO checksums VALUES ('{table}', 0)",
             ]:
                 super().execute(statement)
-        super().execute("VACUUM")  # takes back the abandoned pages
+
+    def mend_free_pages(self) -> None:
+        """Once all tables are sound, a fault can only lie in the list of unused pages, which VACUUM makes anew."""
+        if super().execute("PRAGMA quick_check").fetchall() != [("ok",)]:
+            super().execute("VACUUM")
+
+    def verify_again(self) -> None:
+        """A write that follows a damaged list of unused pages can spoil a table that has been verified."""
+        for table in sorted(self.verified):
+            self._require_sound(table)
 
     def _require_sound(self, table: str) -> None:
         """The sum covers the rows, and SQLite's own check the links and indexes that lead to them."""
         with self.transaction(write=False):
             try:
-                # Of the schema it would check the list of free pages, on which no result depends.
+                # The schema's own check is of the unused pages, so the table of sums takes its turn.
                 checked = "checksums" if table == SCHEMA else table
                 is_sound = super().execute(f"PRAGMA integrity_check({checked})").fetchall() == [("ok",)]
                 stored = super().execute("SELECT total FROM checksums WHERE name = ?", (table,)).fetchall()

@@ -102,7 +102,11 @@ def open_project(folder: Path, create: bool = False, device: str = "auto") -> It
         with closing(store):
             project = Project(folder, store, device)
             _prepare(project, create)
-            yield project
+            try:
+                yield project
+            except (TypeError, LookupError):
+                store.verify_again()  # before the fault is taken for cpal's own
+                raise
     except sqlite3.DatabaseError as error:
         raise CpalError(f"{folder / STORE}: {error}. {_remedy(folder, error)}") from None
 
@@ -153,10 +157,14 @@ def _make_current(project: Project) -> None:
 
 
 def _remedy(folder: Path, error: sqlite3.DatabaseError) -> str:
+    init = shlex.join(["cpal", "init", str(folder)])
+    restore = "Restore it from a copy, or start a new project from your last export with cpal init --labels."
     if isinstance(error, DamagedTable) and error.table == "features":
-        return f"Embed the images again: {shlex.join(['cpal', 'init', str(folder)])}"
+        return f"Embed the images again: {init}"
+    if error_code(error) == sqlite3.SQLITE_CORRUPT:
+        return f"{restore} But first try: {init}"
     if is_damage(error):
-        return "Restore it from a copy, or start a new project from your last export with cpal init --labels."
+        return restore
     if error_code(error) == sqlite3.SQLITE_BUSY:
         return "Wait for the other cpal command to end, and run the command again."
     return "Check that the disk has room and can be written, and run the command again."

@@ -73,12 +73,14 @@ def initialise(
 def _verify(project: Project) -> list[str]:
     """Check the whole store. Only the features can be made again."""
     project.db.verify(*project.db.unverified - {"features"})
+    lines = []
     try:
         project.db.verify("features")
     except DamagedTable:
         project.db.empty_damaged("features")
-        return ["The stored features were damaged, so every image was embedded again."]
-    return []
+        lines.append("The stored features were damaged, so every image was embedded again.")
+    project.db.mend_free_pages()
+    return lines
 
 
 def _parted_words(paths: list[str]) -> list[str]:
