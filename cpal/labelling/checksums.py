@@ -22,6 +22,10 @@ class DamagedTable(sqlite3.DatabaseError):
         self.table = table
 
 
+class DamagedPageList(sqlite3.DatabaseError):
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+
+
 def row_checksum(*values: Any) -> int:
     """Part of the stored format.
 
@@ -40,6 +44,7 @@ class CheckedConnection(sqlite3.Connection):
         super().__init__(*arguments, **options)
         self.unverified: set[str] = set()
         self.verified: set[str] = set()
+        self.trusts_unused_pages = False
         self.create_function("row_checksum", -1, row_checksum, deterministic=True)
 
     def execute(self, query: str, values: Any = ()) -> sqlite3.Cursor:
@@ -58,7 +63,12 @@ class CheckedConnection(sqlite3.Connection):
             return
         with self:
             super().execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield
+            unused = self._unused_pages()
+            try:
+                yield
+            finally:
+                if not self.trusts_unused_pages and self._unused_pages() < unused:
+                    self._require_nothing_overwritten()
 
     def add_checksums(self) -> None:
         """Take the rows as they are to be right."""
@@ -104,15 +114,23 @@ class CheckedConnection(sqlite3.Connection):
             ]:
                 super().execute(statement)
 
-    def mend_free_pages(self) -> None:
+    def mend_unused_pages(self) -> None:
         """Once all tables are sound, a fault can only lie in the list of unused pages, which VACUUM makes anew."""
         if super().execute("PRAGMA quick_check").fetchall() != [("ok",)]:
             super().execute("VACUUM")
+        self.trusts_unused_pages = True
 
-    def verify_again(self) -> None:
-        """A write that follows a damaged list of unused pages can spoil a table that has been verified."""
-        for table in sorted(self.verified):
-            self._require_sound(table)
+    def _unused_pages(self) -> int:
+        [(count,)] = super().execute("PRAGMA freelist_count")
+        return int(count)
+
+    def _require_nothing_overwritten(self) -> None:
+        """A damaged list of unused pages hands out pages that are in use. Until the commit, that can be undone."""
+        try:
+            for table in sorted(self.verified):
+                self._require_sound(table)
+        except DamagedTable:
+            raise DamagedPageList("its list of unused pages is damaged") from None
 
     def _require_sound(self, table: str) -> None:
         """The sum covers the rows, and SQLite's own check the links and indexes that lead to them."""

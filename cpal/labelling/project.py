@@ -102,11 +102,7 @@ def open_project(folder: Path, create: bool = False, device: str = "auto") -> It
         with closing(store):
             project = Project(folder, store, device)
             _prepare(project, create)
-            try:
-                yield project
-            except (TypeError, LookupError):
-                store.verify_again()  # before the fault is taken for cpal's own
-                raise
+            yield project
     except sqlite3.DatabaseError as error:
         raise CpalError(f"{folder / STORE}: {error}. {_remedy(folder, error)}") from None
 
@@ -162,7 +158,7 @@ def _remedy(folder: Path, error: sqlite3.DatabaseError) -> str:
     if isinstance(error, DamagedTable) and error.table == "features":
         return f"Embed the images again: {init}"
     if error_code(error) == sqlite3.SQLITE_CORRUPT:
-        return f"{restore} But first try: {init}"
+        return f"Try `{init}`. If that fails too: {restore}"
     if is_damage(error):
         return restore
     if error_code(error) == sqlite3.SQLITE_BUSY:

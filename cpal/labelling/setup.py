@@ -79,7 +79,7 @@ def _verify(project: Project) -> list[str]:
     except DamagedTable:
         project.db.empty_damaged("features")
         lines.append("The stored features were damaged, so every image was embedded again.")
-    project.db.mend_free_pages()
+    project.db.mend_unused_pages()
     return lines
 
 

@@ -109,17 +109,19 @@ def test_damaged_features_are_embedded_again(desk, ids, damage):
         assert project.rows("PRAGMA integrity_check") == [("ok",)]
 
 
-def test_init_mends_the_list_of_unused_pages(desk, ids):
+def test_a_damaged_list_of_unused_pages_costs_no_label(desk, ids):
     desk.answer()
     with open_project(desk.project) as project:
         project.db.executemany("INSERT INTO outputs VALUES (?)", [(f"{i:064}",) for i in range(200)])
         project.rows("DELETE FROM outputs")
     labels = desk.labels()
     first_unused = int.from_bytes((desk.project / "project.sqlite").read_bytes()[32:36])
-    overwrite(desk, (first_unused - 1) * PAGE + 8, (place_of(desk, "answers") // PAGE + 1).to_bytes(4))
+    overwrite(desk, (first_unused - 1) * PAGE + 8, (place_of(desk, "classes") // PAGE + 1).to_bytes(4))
+    every = [(desk.state().id(item), "?") for item in desk.state().left]
+    with pytest.raises(CpalError, match="Try `cpal init"):
+        desk.say(every)
     desk("init")
-    desk("next", "--size", 294)
-    assert desk.labels() == labels and everything(desk)
+    assert "294 can't tell" in desk.say(every) and desk.labels() == labels
 
 
 @pytest.mark.parametrize("can_be_written", [True, False])
