@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import re
+import sys
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -65,8 +66,23 @@ def digest(*parts: Any) -> str:
 @cache
 def code_digest() -> str:
     """Changes whenever a numerical library does, or code of cpal's that a job's results depend on."""
-    paths = sorted(path for path in PACKAGE.rglob("*.py") if shapes_results(path))
-    return digest([version(name) for name in LIBRARIES], *(syntax_digest(path.read_bytes()) for path in paths))
+    sources = [path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")) if shapes_results(path)]
+    return digest([version(name) for name in LIBRARIES], _remembered_syntax(sources))
+
+
+def _remembered_syntax(sources: list[bytes]) -> str:
+    """Parsing them takes a fifth of a second, so the cache keeps the last answer."""
+    question = digest(sys.version, *sources)
+    memo = cache_folder() / "syntax.txt"
+    with suppress(OSError, ValueError):
+        asked, answer = memo.read_text(encoding="ascii").split()
+        if asked == question:
+            return answer
+    answer = digest([syntax_digest(source) for source in sources])
+    if _caching.get():
+        with suppress(OSError), atomic(memo) as scratch:
+            scratch.write_text(f"{question} {answer}", encoding="ascii")
+    return answer
 
 
 def shapes_results(path: Path) -> bool:

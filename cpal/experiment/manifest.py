@@ -63,7 +63,7 @@ def read_manifest(folder: Path) -> Manifest:
         if manifest["format"] == 1:
             manifest = _from_format_1(manifest)
         if not newer:
-            Schema.model_validate_json(json.dumps(manifest), strict=True)
+            Schema.model_validate_json(json.dumps(manifest, ensure_ascii=False).encode(errors="replace"), strict=True)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or is not cpal's. Restore it, or move its folder away.") from None
     require(not newer, f"{path} has format {manifest['format']}, from a newer cpal. Upgrade cpal.")

@@ -69,10 +69,11 @@ def _last_line(content: bytes) -> str:
 def _read(path: Path, manifest: Manifest) -> pd.DataFrame:
     table = read_csv(path)
     content = path.read_bytes()
-    found = _last_line(content)
-    written = manifest["last_lines"].get(path.name, found)
-    cut = found != written and written.startswith(found) and not content.endswith(b"\n")
-    require(not cut, f"{path} is cut off in its last row.")
+    if not content.endswith((b"\n", b"\r")):  # some spreadsheets leave out the last line break
+        found = _last_line(content)
+        written = manifest["last_lines"].get(path.name)
+        whole = written and (found == written or not written.startswith(found))
+        require(whole, f"{path} seems cut off in its last row. If that row is whole, add a line break after it.")
     return table.assign(arm=arm_names(table)) if "strategy" in table else table
 
 

@@ -77,15 +77,16 @@ def _cells(path: Path, columns: Sequence[str]) -> pd.DataFrame:
 
 
 def _parsed(cells: pd.Series, path: Path) -> pd.Series:
+    if cells.name not in ("id", "label"):  # whose spaces are the user's own
+        cells = cells.str.strip()
     if cells.name in TEXT_COLUMNS:
         return cells.str.replace(f"^'({FORMULA_START})", r"\1", regex=True)
-    cells = cells.str.strip()
     if cells.name == "in_grid":
         _require_all(cells.str.lower().isin(TRUTH), cells, path, "True or False")
         return cells.str.lower().map(TRUTH)
     if cells.name in WHOLE_NUMBERS:
-        _require_all(cells.str.fullmatch(r"-?[0-9]{1,18}"), cells, path, "a whole number")
-        return cells.astype("int64")
+        _require_all(cells.str.fullmatch(r"-?[0-9]{1,18}([.,]0*)?"), cells, path, "a whole number")
+        return cells.str.replace("[.,]0*", "", regex=True).astype("int64")
     numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")  # some spreadsheets write 0,5
     blank = cells.eq("") & (cells.name not in NEVER_BLANK)
     _require_all(numbers.notna() | blank, cells, path, "a number")

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,8 @@ def log_to_wandb(plan: Plan, folder: RunFolder, files: RunFiles, sweep: str | No
     mode = mode_of(settings)
     if mode == "disabled":
         return
-    group = settings.group or (sweep or plan.title)[:LONGEST_NAME]
+    sys.argv[1:] = map(_encodable, sys.argv[1:])  # W&B reads them, even where it does not keep them
+    group = settings.group or _encodable(sweep or plan.title)[:LONGEST_NAME]
     picks = files.tables["picks.csv"].query("seed == seed.min() and acquired == acquired.max()")
     for arm, rows in files.tables["results.csv"].groupby("arm", sort=False):
         run_id = digest(folder.manifest["token"], arm)[:16]
@@ -111,7 +113,7 @@ def log_to_wandb(plan: Plan, folder: RunFolder, files: RunFiles, sweep: str | No
 def _open_run(plan: Plan, path: Path, rows: pd.DataFrame, run_id: str, group: str) -> Any:
     wandb, settings, first = import_wandb(), plan.settings.wandb, rows.iloc[0]
     config = _without_paths(plan.settings.model_dump(exclude={"strategy", "baselines", "grid", *OPERATIONAL}))
-    config |= {"study": plan.title, "strategy": first["strategy"], "setting": first["setting"]}
+    config |= {"study": _encodable(plan.title), "strategy": first["strategy"], "setting": first["setting"]}
     config |= rows[["eta", "eta_scale", "lam"]].median().dropna().to_dict()
     mode = mode_of(settings)
     if mode == "offline":  # which cannot be resumed, so a half-written run is replaced
@@ -121,7 +123,7 @@ def _open_run(plan: Plan, path: Path, rows: pd.DataFrame, run_id: str, group: st
         project=settings.project,
         entity=settings.entity,
         group=group,
-        name=f"{plan.title}, {first['strategy']} {first['setting']}".strip(),
+        name=_encodable(f"{plan.title}, {first['arm']}"),
         id=run_id,
         resume="allow" if mode == "online" else None,
         mode=mode,
@@ -147,9 +149,14 @@ def _picks_table(plan: Plan, picks: pd.DataFrame) -> Any:
     wandb = import_wandb()
     table = wandb.Table(dataframe=picks[["rank", "id", "label"]])
     if plan.settings.wandb.images and plan.data.image_format:
-        row_of = {item: row for row, item in enumerate(plan.data.ids)}
+        row_of = {_encodable(item): row for row, item in enumerate(plan.data.ids)}
         table.add_column("image", [wandb.Image(plan.data.inputs[row_of[item]]) for item in picks["id"]])
     return table
+
+
+def _encodable(name: str) -> str:
+    """A file's name may hold bytes that are no text. They are spelt as in the CSV files."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _without_paths(value: Any) -> Any:

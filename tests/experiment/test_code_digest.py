@@ -47,7 +47,10 @@ def test_code_that_only_presents_keeps_the_cache(tmp_path, monkeypatch, file, sa
     before = store.code_digest.__wrapped__()
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text("x = 1")
-    assert (store.code_digest.__wrapped__() == before) == same
+    after = store.code_digest.__wrapped__()
+    assert (after == before) == same and store.code_digest.__wrapped__() == after
+    (tmp_path / file).write_text("x = 1  # one")
+    assert store.code_digest.__wrapped__() == after
 
 
 def test_nothing_that_shapes_results_imports_what_is_left_out():

@@ -73,9 +73,12 @@ def test_the_report_names_any_damaged_file(folder, name, old):
     assert f"{name} is missing" in problems(folder) or (old and name == "points.csv")
 
 
-def test_a_cut_within_the_last_cell_is_seen(folder):
+@pytest.mark.parametrize("old", [False, True])
+def test_a_cut_within_the_last_cell_is_seen(folder, old):
+    if old:
+        to_format_1(folder)
     (folder / "picks.csv").write_bytes((folder / "picks.csv").read_bytes().rstrip()[:-1])
-    assert "picks.csv is cut off" in problems(folder)
+    assert "picks.csv seems cut off" in problems(folder)
 
 
 @pytest.mark.parametrize("key", ["sizes", "settings", "finished", "study", "logged"])

@@ -66,9 +66,9 @@ def collect(root: Path) -> tuple[list[Study], list[str]]:
                 continue
             files = read_run(folder, manifest)
         except InputError as error:
-            damage.append(f"{error} Its job is left out.")
+            damage.append(f"Left out: {error}")
             continue
-        damage += [f"{fault} The report does without it." for fault in files.faults]
+        damage += [f"Not used: {fault}" for fault in files.faults]
         jobs[manifest["study"]][folder] = files
         manifests.setdefault(manifest["study"], manifest)
     problems = [*damage, *(f"{folder.relative_to(root)}: {cause}" for folder, cause in failures.items())]
