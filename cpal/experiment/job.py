@@ -65,7 +65,7 @@ def _compute(plan: Plan, folder: RunFolder) -> None:
             outputs = snapshot.outputs(split.test)
             labels = plan.data.labels[split.test]
             accuracy = accuracies(outputs, labels)
-            correct |= dict.fromkeys(steps, np.packbits((outputs.argmax(1) == labels).numpy()))
+            correct |= dict.fromkeys(steps, np.packbits((outputs.argmax(1) == labels).cpu().numpy()))
             sets = []
             if steps[0].arm.name != RANDOM_ALL:  # which has trained on every label, and has none held out
                 accuracy["validation_accuracy"] = validation_accuracy(plan, split, snapshot)

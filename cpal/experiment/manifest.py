@@ -86,7 +86,7 @@ def shares_test_items(manifest: Manifest) -> bool:
 
 def _identity(settings: dict[str, Any]) -> dict[str, Any]:
     learner = {key: value for key, value in settings["learner"].items() if key != "cuda_graphs"}
-    whole = {"device": "auto", **settings, "learner": learner}
+    whole = settings | {"learner": learner}
     return {key: value for key, value in whole.items() if key not in OPERATIONAL}
 
 
