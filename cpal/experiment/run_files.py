@@ -22,7 +22,7 @@ KEYS = ["arm", "seed", "acquired"]
 
 @dataclass(frozen=True, eq=False)
 class RunFiles:
-    """A job's tables by file name, in the order of their writing, and what is wrong with each file left out.
+    """A job's tables by file name, in the order of their writing, and what is wrong with any of its files.
 
     Each table but the points gains the column `arm`. The results gain `correct`: which test items the row's model
     got right, or None if that is not known.
@@ -33,11 +33,16 @@ class RunFiles:
 
 
 def read_run(folder: Path, manifest: Manifest) -> RunFiles:
-    """Raises `InputError` if `results.csv` is not whole, since nothing can be shown without it."""
-    results = _read(folder / "results.csv", manifest)
+    """Raises `InputError` if `results.csv` cannot be read. One that lacks whole rows is used, and named."""
+    path = folder / "results.csv"
+    results = _read(path, manifest)
+    require(not results["in_grid"].all(), f"{path} has only the grid's rows left. Run its job again.")
     keys = _all_keys(folder, manifest, results)
-    results = _in_order(results, keys, folder / "results.csv")
+    written = _places(results, keys, path)
+    results = results.iloc[written.argsort()].reset_index(drop=True)
     run = RunFiles({"results.csv": results.assign(correct=None)})
+    if len(results) < len(keys):
+        run.faults.append(f"{path} has only {len(results)} of its {len(keys)} rows: it is cut off, or was edited.")
     for name, expected in _other_keys(folder, manifest, results).items():
         try:
             run.tables[name] = _in_order(_read(folder / name, manifest), expected, folder / name)
@@ -45,7 +50,8 @@ def read_run(folder: Path, manifest: Manifest) -> RunFiles:
             run.faults.append(str(error))
     if manifest["arms"]:  # format 1 has no such file
         try:
-            run.tables["results.csv"]["correct"] = _read_correct(folder / CORRECT, results, manifest["sizes"]["test"])
+            correct = _read_correct(folder / CORRECT, np.sort(written), results, manifest["sizes"]["test"])
+            run.tables["results.csv"]["correct"] = correct
         except InputError as error:
             run.faults.append(str(error))
     return run
@@ -110,26 +116,31 @@ def _other_keys(folder: Path, manifest: Manifest, results: pd.DataFrame) -> dict
 
 def _in_order(table: pd.DataFrame, keys: pd.DataFrame, path: Path) -> pd.DataFrame:
     """The table with one row for each row of keys, however a spreadsheet has sorted it."""
-    cause = "It is cut off, or rows were deleted." if len(table) < len(keys) else "Rows were added."
-    require(len(table) == len(keys), f"{path} has {len(table)} rows, but its job wrote {len(keys)}. {cause}")
-    if "arm" not in keys:
-        return table
+    if "arm" in keys:
+        # The rows of results that someone has deleted are not needed.
+        table = table.merge(keys[KEYS].drop_duplicates(), on=KEYS)
+        table = table.iloc[_places(table, keys, path).argsort()].reset_index(drop=True)
+    require(len(table) == len(keys), f"{path} has {len(table)} rows instead of {len(keys)}: it is cut off, or edited.")
+    return table
+
+
+def _places(table: pd.DataFrame, keys: pd.DataFrame, path: Path) -> NDArray[np.intp]:
+    """Which row of the keys each row of the table has."""
     # A spreadsheet keeps 15 digits of a gamma such as 1/3.
     found = pd.MultiIndex.from_frame(table[keys.columns].round(12))
     places = pd.MultiIndex.from_frame(keys.round(12)).get_indexer(found)
-    lacking = np.setdiff1d(np.arange(len(keys)), places)
-    if len(lacking):
-        row = ", ".join(f"{name} {value}" for name, value in keys.iloc[lacking[0]].items())
-        raise InputError(f"{path} lacks the row for {row}.")
-    return table.iloc[places.argsort()].reset_index(drop=True)
+    if len(added := np.flatnonzero((places < 0) | found.duplicated())):
+        row = ", ".join(f"{name} {value}" for name, value in table[keys.columns].iloc[added[0]].items())
+        raise InputError(f"{path} has a row for {row} that its job did not write. Delete it.")
+    return places
 
 
-def _read_correct(path: Path, results: pd.DataFrame, test_size: int) -> pd.Series:
+def _read_correct(path: Path, rows: NDArray[np.intp], results: pd.DataFrame, test_size: int) -> pd.Series:
     """None for a row whose accuracy someone has edited."""
     try:
         with np.load(path, allow_pickle=False) as archive:  # which checks the content's checksum
-            correct = np.unpackbits(archive["correct"], axis=1, count=test_size).astype(bool)
+            correct = np.unpackbits(archive["correct"][rows], axis=1, count=test_size).astype(bool)
         agrees = correct.sum(1) == (results["accuracy"] * test_size).round()
-    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is missing or damaged.") from None
     return pd.Series([row if fits else None for row, fits in zip(correct, agrees, strict=True)], dtype=object)

@@ -96,6 +96,19 @@ def test_the_report_goes_on_with_what_is_whole(folder, finished, tmp_path, caplo
         assert all(each in text for each in ("results.csv is empty", "picks.csv is missing", "correct.npz is missing"))
 
 
+@pytest.mark.parametrize("old", [False, True])
+def test_deleted_results_are_left_out_and_counted(folder, tmp_path, old):
+    if old:
+        to_format_1(folder)
+    [whole], _ = collect(folder)
+    table = pd.read_csv(folder / "results.csv")
+    table.query("strategy == 'random' or seed == 1").to_csv(folder / "results.csv", index=False)
+    [study], [problem] = collect(folder)
+    assert "only 9 of its 12 rows" in problem
+    pd.testing.assert_frame_equal(study.results, whole.results.iloc[3:].reset_index(drop=True))
+    assert "only 9 of its 12 rows" in write_report(folder, tmp_path / "report").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize("name", ["results.csv", "sets.csv", "correct.npz"])
 def test_a_job_computes_a_damaged_file_again_and_keeps_it(run, small, folder, name):
     before = read_run(folder, read_manifest(folder)).tables["results.csv"]
@@ -125,7 +138,7 @@ def test_what_a_spreadsheet_saves_again_reads_the_same(folder):
         ("accuracy", "95", "between 0 and 1"),
         ("accuracy", "", "must be a number"),
         ("in_grid", "FALSCH", "True or False"),
-        ("seed", "7", "lacks the row for arm cpal_lr lam=2, seed 0, acquired 0"),
+        ("seed", "7", "a row for arm cpal_lr lam=2, seed 7, acquired 0 that its job did not write"),
     ],
 )
 def test_an_unreadable_cell_is_named(folder, column, value, message):

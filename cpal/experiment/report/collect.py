@@ -68,7 +68,7 @@ def collect(root: Path) -> tuple[list[Study], list[str]]:
         except InputError as error:
             damage.append(f"Left out: {error}")
             continue
-        damage += [f"Not used: {fault}" for fault in files.faults]
+        damage += files.faults
         jobs[manifest["study"]][folder] = files
         manifests.setdefault(manifest["study"], manifest)
     problems = [*damage, *(f"{folder.relative_to(root)}: {cause}" for folder, cause in failures.items())]
