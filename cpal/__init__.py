@@ -34,7 +34,10 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_load(_HOMES[name]), name) if name in _HOMES else _submodule("cpal", name)
+    if name not in _HOMES:
+        return _submodule("cpal", name)
+    globals()[name] = getattr(_load(_HOMES[name]), name)  # so that later uses cost nothing
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -11,4 +11,4 @@ hydra:
         include_dashboard: false
       remote:
         num_cpus: ${threads}
-        num_gpus: ${cpal_gpus:1}  # one if this machine has any; 0.5 lets two jobs share it
+        num_gpus: ${cpal_gpus:1,${device}}  # one if this machine has any; 0.5 lets two jobs share it

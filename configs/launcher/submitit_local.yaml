@@ -7,4 +7,4 @@ threads: 1
 hydra:
   launcher:
     timeout_min: 1440
-    gpus_per_node: ${cpal_gpus:}  # every job sees them all, and takes one by its number
+    gpus_per_node: ${cpal_gpus:null,${device}}  # every job sees them all, and takes one by its number

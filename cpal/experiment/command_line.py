@@ -25,10 +25,10 @@ def register_resolvers() -> None:
     OmegaConf.register_new_resolver("cpal_sweep", _sweep_name, replace=True, use_cache=True)
 
 
-def _gpus(most: int = sys.maxsize) -> int:
+def _gpus(most: int | None = None, device: str = "auto") -> int:
     import torch
 
-    return min(torch.cuda.device_count(), int(most))
+    return 0 if device == "cpu" else min(torch.cuda.device_count(), int(most or sys.maxsize))
 
 
 def _job_name(*, _root_: DictConfig) -> str:

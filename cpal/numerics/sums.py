@@ -6,6 +6,7 @@ from torch import Tensor
 def group_sums(groups: Tensor, values: Tensor, count: int) -> Tensor:
     """(count, ...) the sum of the (n, ...) values in each group.
 
+    >>> import torch
     >>> group_sums(torch.tensor([2, 0, 2]), torch.tensor([1.0, 2.0, 4.0]), 3).tolist()
     [2.0, 0.0, 5.0]
     """
@@ -17,6 +18,7 @@ def group_sums(groups: Tensor, values: Tensor, count: int) -> Tensor:
 def running_sums(values: Tensor) -> Tensor:
     """`cumsum` of finite values along the last dimension.
 
+    >>> import torch
     >>> running_sums(torch.tensor([1.0, 0.0, 2.5])).tolist()
     [1.0, 1.0, 3.5]
     """

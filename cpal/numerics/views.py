@@ -67,7 +67,8 @@ class View:
         points = points[evenly(len(points), 2 * MOST_AXES, points.device)] if points.shape[1] > 2048 else points
         variances, axes = principal_axes(points, MOST_AXES)
         mean = 1 / min(points.shape[1], MOST_AXES)
-        axes, variances = functional.pad(axes, (0, 0, 0, 1)), variances / len(points)
+        axes = torch.cat([axes, axes.new_zeros(1, axes.shape[1])])
+        variances = variances / len(points)
         return [replace(self, axes=axes, damping=1 - (1 + variances / (floor * mean)).rsqrt()) for floor in floors]
 
 

@@ -5,6 +5,7 @@ import gc
 import pandas as pd
 import pytest
 import torch
+from omegaconf import OmegaConf
 from torch import nn
 
 import cpal
@@ -91,6 +92,13 @@ def test_more_graphs_than_streams_train_as_eager_code_does(cuda):
         learner = Cnn(LeNet(3, (2, 2), 4, 0.5), Recipe(steps=5, batch_size=4), str(cuda), "float32", graphs)
         outputs.append([model.predict(SCANS.inputs[:9]).outputs for model in learner.fit(SCANS.inputs, 10, fits)])
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("setting, gpus", [("auto", 2), ("cpu", 0)])
+def test_a_launcher_asks_for_no_gpu_that_its_jobs_would_not_use(setting, gpus):
+    launcher = OmegaConf.merge(OmegaConf.load(CONFIGS / "launcher" / "submitit_local.yaml"), {"device": setting})
+    with pretend.machine("cuda:0"):
+        assert launcher.hydra.launcher.gpus_per_node == gpus
 
 
 def test_graphs_are_off_unless_asked_for():
