@@ -302,6 +302,8 @@ def _labels_of(ids: list[int], labels: Any, ids_have_order: bool) -> list[Any]:
     is_ordered = ids_have_order and not isinstance(labels, set | frozenset)
     require(is_ordered or len(ids) < 2, "A set has no order. Pass ids and labels as lists, or a dict from id to label.")
     if hasattr(labels, "iloc"):  # pandas
+        labels = labels.squeeze(axis=1) if labels.ndim == 2 else labels
+        require(labels.ndim == 1, "labels must be a single column.")
         index = labels.index.tolist()
         require(
             index == ids or set(index) != set(ids),

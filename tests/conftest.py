@@ -44,6 +44,16 @@ def private_home(tmp_path_factory, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def no_real_gpu(request, monkeypatch):
+    """Only the tests marked `gpu` find one, so that all others give the same results on any machine."""
+    if any(REAL.values()) and not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # for the commands that a test starts
+
+
 @pytest.fixture(params=["cpu", "pretend cuda:1", _real("cuda")])
 def device(request):
     """Each kind of device that has float64."""

@@ -204,6 +204,7 @@ def test_it_goes_on_alike_after_saving(tmp_path):
         ({5: 7, 2: 8}.keys(), {5: 7, 2: 8}.values()),
         ([5, 2], pd.Series([7, 8], index=[5, 2])),
         ([5, 2], pd.Series([7, 8])),
+        ([5, 2], pd.DataFrame([7, 8])),
     ],
 )
 def test_labels_reach_their_own_ids(ids, labels):
@@ -218,6 +219,7 @@ def test_labels_reach_their_own_ids(ids, labels):
         ([5, 2], {0: 7, 1: 8}, "every id"),
         ({5, 2}, [7, 8], "no order"),
         ([5, 2], {7, 8}, "no order"),
+        ([5, 2], pd.DataFrame([[7, 8], [7, 8]]), "single column"),
         ([5, 2], pd.Series([8, 7], index=[2, 5]), "another order"),
     ],
 )

@@ -115,6 +115,8 @@ def _decide(matrices: dict[str, Tensor], as_they_are: bool) -> Kind:
                 f"{name} has one value for each item, and all lie from 0 to 1. "
                 'Say kind="logits" or kind="probabilities", or pass [1 - p, p] as two columns.',
             )
+        elif are_probabilities(matrix).all():
+            names["probabilities"] = name
         elif not as_they_are:
             row = int((~are_probabilities(matrix)).nonzero()[0])
             raise InputError(
@@ -128,7 +130,9 @@ def _shown_kind(outputs: Tensor) -> Kind | None:
     """The kind that some outputs show by themselves, if any."""
     if outputs.shape[1] == 1:
         return None if _within_unit_range(outputs) else "logits"
-    if are_probabilities(outputs).all():
+    # A few logits sum to about 1 by chance. Only in half precision do probabilities miss it by as much.
+    is_half = len(outputs) < MANY and any((outputs.to(each) == outputs).all() for each in (torch.half, torch.bfloat16))
+    if are_probabilities(outputs, SUM_TOLERANCE if is_half or len(outputs) >= MANY else 1e-5).all():
         return "probabilities"
     # Whole-number logits often sum to 1 by chance; others do not.
     nearly = are_probabilities(outputs, NEARLY) & (outputs.amax(1) != 1)

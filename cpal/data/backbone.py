@@ -14,7 +14,7 @@ from torch.nn import functional
 from cpal.data.input_size import adapt_to_size
 from cpal.errors import InputError, require
 from cpal.numerics.cores import across_cores
-from cpal.numerics.devices import CPU, as_current, autocast, check_device, fast_dtype, image_layout, resolve_device
+from cpal.numerics.devices import CPU, autocast, check_device, fast_dtype, image_layout, resolve_device
 from cpal.numerics.memory import inference_batch
 from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.progress import progress
@@ -103,7 +103,7 @@ class Backbone:
         network = self.network
         if self._device == CPU:
             return max(1, PIXELS_IN_CACHE // self.size**2)
-        example = self._pixels(torch.zeros(1, 3, self.size, self.size, dtype=torch.uint8))
+        example = self._pixels(torch.zeros(2, 3, self.size, self.size, dtype=torch.uint8))
         return inference_batch(network, example, PIXELS_ON_A_GPU // self.size**2)
 
     @default_modes
@@ -111,7 +111,7 @@ class Backbone:
         """(m, d) features of one batch of images: uint8, or floats in [0, 1]."""
         if self._device == CPU:
             return self._features(images, fast_dtype(CPU))
-        with _gpu_turn, as_current(self._device), exact_convolutions():
+        with _gpu_turn, exact_convolutions(self._device):
             features = self._features(images, fast_dtype(self._device))
             overflowed = not features.isfinite().all()  # some networks do in float16
             return self._features(images, torch.float32) if overflowed else features

@@ -23,7 +23,7 @@ from cpal.learners.cnn import Cnn
 from cpal.learners.lenet import LeNet
 from cpal.learners.pretrained import Timm
 from cpal.loop import check_size
-from cpal.numerics.devices import CPU, check_device, fast_dtype, float64_device, on_device, resolve_device
+from cpal.numerics.devices import check_device, device_setting, fast_dtype, float64_device, on_device, resolve_device
 from cpal.store import Record, code_digest, digest, user_cache
 
 
@@ -50,8 +50,8 @@ class Plan:
 
     @property
     def device(self) -> torch.device:
-        """Where the learner trains. One without such a setting gets its inputs on the CPU."""
-        setting = getattr(self.learner, "device", CPU)
+        """Where the learner trains."""
+        setting = device_setting(self.learner)
         return resolve_device(setting) if isinstance(self.learner, Cnn) else float64_device(setting)
 
     @property
@@ -108,7 +108,7 @@ def _rebuilt(node: Node, shape: tuple[int, ...], classes: int) -> Any:
 
 def _extract(node: Node, data: Data, device: str) -> tuple[Tensor, Record]:
     extractor = on_device(build(node, "features"), device)
-    precision = fast_dtype(resolve_device(getattr(extractor, "device", CPU)))
+    precision = fast_dtype(resolve_device(device_setting(extractor)))
     key = digest("features", data.fingerprint, node, source_digest(node), code_digest(), precision)
     record = user_cache().remember(
         key, lambda: dict(zip(("features", "fitted"), extractor.fit(data.inputs), strict=True)), "the features"

@@ -5,6 +5,8 @@ from typing import Literal
 
 import torch
 
+from cpal.numerics.devices import resolve_device
+
 
 def claim_resources(threads: int | Literal["auto"], device: str, job_number: int) -> None:
     """Limit the threads, and spread a sweep's jobs over the GPUs that they can all see."""
@@ -17,3 +19,5 @@ def claim_resources(threads: int | Literal["auto"], device: str, job_number: int
     gpus = torch.cuda.device_count() if device in ("auto", "cuda") else 0
     if gpus > 1:  # Ray and Slurm show each job only its own
         torch.cuda.set_device(job_number % gpus)
+    elif device.startswith("cuda:"):  # or the job would also take memory on the first card
+        torch.cuda.set_device(resolve_device(device))

@@ -10,13 +10,12 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.trainer.states import RunningStage
-from lightning.pytorch.utilities.model_helpers import is_overridden
-from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from cpal.conformal.calibration import Calibration, calibrate
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import InputError, require
+from cpal.learners.batch_hooks import own_hooks, prepared, tensor_ids
 from cpal.learners.checkpoints import callback_states
 from cpal.learners.weights import WeightsDigest, wearing
 from cpal.numerics.modes import eval_mode, exact_convolutions, full_precision
@@ -24,7 +23,6 @@ from cpal.store import digest
 
 FORMAT = 2
 """Version 1 has no checksum, and its scores never passed through a data module's hooks."""
-BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 NO_LOADER = "Give ConformalCallback a calibration loader."
 
 
@@ -87,7 +85,7 @@ class ConformalCallback(Callback):
     def calibration(self, module: LightningModule) -> Calibration:
         """The scores of the module's weights as they are now."""
         weights = self._digest_of(module)
-        hooks = self._data_hooks()
+        hooks = own_hooks(self.datamodule)
         known = self._calibration if weights == self._weights else None
         require(
             not self._hooks or self.datamodule is not None,
@@ -116,11 +114,13 @@ class ConformalCallback(Callback):
         """
         calibration = self.calibration(module)
         with eval_mode(module):
-            logits = self._logits(module, batch if self._is_step_batch(batch) else self._transfer(module, batch))
+            if not self._is_step_batch(batch):
+                batch = prepared(self._as_in_the_loader(batch), module, self.datamodule)
+            logits = self._logits(module, batch)
         return calibration.sets(logits.softmax(1), epsilon, "probabilities", plain=plain)
 
     def load_checkpoint(self, path: str | Path) -> "ConformalCallback":
-        """Take the scores from a checkpoint, for use without a Trainer: this callback's own, or the only ones."""
+        """Take the scores from a checkpoint, for use without a Trainer: this callback's own, or else the only ones."""
         states = callback_states(Path(path).expanduser())
         keys = self._keys_among(states)
         require(keys, f"{path} holds no calibration scores. Save it with save_weights_only=False.")
@@ -128,7 +128,8 @@ class ConformalCallback(Callback):
             self.state_key in keys or len(keys) == 1,
             f"{path} holds the scores of {' and '.join(keys)}. Give this callback the settings of one.",
         )
-        self.load_state_dict(states.get(self.state_key) or states[keys[0]])
+        if self.state_key in keys or self.loader is None:  # with a loader, it makes its own
+            self.load_state_dict(states.get(self.state_key) or states[keys[0]])
         return self
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -143,8 +144,9 @@ class ConformalCallback(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Try one batch, so that a loader that cannot be scored fails now and not after an epoch."""
+        assert self.loader is not None
         with _validating(trainer), eval_mode(pl_module):
-            self._calibrate(pl_module, islice(self.loader or (), 1))
+            self._calibrate(pl_module, islice(self.loader, 1))
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         with _validating(trainer):
@@ -167,9 +169,9 @@ class ConformalCallback(Callback):
         checkpoint["callbacks"][self.state_key] = self.state_dict()
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        """Lightning passes on only a state of the same key. The only one in a checkpoint serves too."""
+        """Lightning passes on only a state of the same key. Without a loader, the only one serves too."""
         states = checkpoint["callbacks"]
-        if len(keys := self._keys_among(states)) == 1:
+        if self.loader is None and len(keys := self._keys_among(states)) == 1:
             self.load_state_dict(states[keys[0]])
 
     def state_dict(self) -> dict[str, Any]:
@@ -194,7 +196,7 @@ class ConformalCallback(Callback):
         logits, labels = [], []
         with eval_mode(module):
             for batch in batches:
-                batch = self._transfer(module, batch)
+                batch = prepared(batch, module, self.datamodule)
                 logits.append(self._logits(module, batch))
                 labels.append(self.labels(batch).flatten().cpu())
         require(logits, "The calibration loader is empty.")
@@ -203,7 +205,7 @@ class ConformalCallback(Callback):
 
     def _logits(self, module: LightningModule, batch: Any) -> Tensor:
         """(n, classes) float64 on the CPU."""
-        with full_precision(), exact_convolutions():
+        with full_precision(), exact_convolutions(module.device):
             logits = self.logits(module, batch)
         require(
             isinstance(logits, Tensor), f"Expected logits, got {type(logits).__name__}. Pass logits=... to get them."
@@ -213,22 +215,17 @@ class ConformalCallback(Callback):
             return torch.nn.functional.pad(logits.reshape(-1, 1), (1, 0))
         return logits
 
-    def _data_hooks(self) -> list[str]:
-        return [name for name in BATCH_HOOKS if is_overridden(name, self.datamodule)]
-
-    def _transfer(self, module: LightningModule, batch: Any) -> Any:
-        """To the module's device and precision. As in Lightning, a data module's hook takes the module's place."""
-        hooks = self._data_hooks()
-        before, transfer, after = (getattr(self.datamodule if name in hooks else module, name) for name in BATCH_HOOKS)
-        # Copies, since a hook may work in place and the batch may be read again.
-        batch = apply_to_collection(batch, Tensor, lambda x: x.to(_dtype_for(x, module), copy=True), allow_frozen=True)
-        with full_precision():
-            return after(transfer(before(batch, 0), module.device, 0), 0)
+    def _as_in_the_loader(self, batch: Any) -> Any:
+        """Inputs alone get blank labels, since the batch hooks were written for pairs."""
+        takes_pairs = self.logits is _logits_of_pair and self.labels is _labels_of_pair
+        if takes_pairs and isinstance(batch, Tensor):
+            return [batch, torch.zeros(len(batch), dtype=torch.long, device=batch.device)]
+        return batch
 
     def _is_step_batch(self, batch: Any) -> bool:
         """Whether Lightning has already passed it through the hooks, which must not prepare it twice."""
-        given = _tensor_ids(batch)
-        return bool(given) and given <= _tensor_ids(self._step_batch)
+        given = tensor_ids(batch)
+        return bool(given) and given <= tensor_ids(self._step_batch)
 
 
 def _logits_of_pair(module: LightningModule, batch: Any) -> Tensor:
@@ -239,21 +236,6 @@ def _logits_of_pair(module: LightningModule, batch: Any) -> Tensor:
 def _labels_of_pair(batch: Any) -> Tensor:
     require(isinstance(batch, tuple | list), "For batches other than (inputs, labels), pass labels=lambda batch: ...")
     return batch[1]
-
-
-def _dtype_for(values: Tensor, module: LightningModule) -> Any:
-    return module.dtype if values.is_floating_point() and module.dtype != torch.float32 else values.dtype
-
-
-def _tensor_ids(batch: Any) -> set[int]:
-    ids: set[int] = set()
-
-    def note(tensor: Tensor) -> Tensor:
-        ids.add(id(tensor))
-        return tensor
-
-    apply_to_collection(batch, Tensor, note, allow_frozen=True)
-    return ids
 
 
 def _checksum(state: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Read the callbacks' states from a Lightning checkpoint, without running any code from it."""
 
 import pickle
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,19 @@ class Skipped:
         pass
 
 
+class SkippedDict:
+    """The same for a kind of dict, which torch fills only if it is a plain one."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return OrderedDict()
+
+
 def callback_states(path: Path) -> dict[str, Any]:
     """By each callback's `state_key`."""
     require(path.is_file(), f"There is no checkpoint {path}. Check the path.")
     try:
-        stand_ins: Any = [(Skipped, name) for name in torch.serialization.get_unsafe_globals_in_checkpoint(path)]
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        stand_ins: Any = [(SkippedDict if name.lower().endswith("dict") else Skipped, name) for name in names]
         with torch.serialization.safe_globals(stand_ins):
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:

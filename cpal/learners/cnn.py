@@ -48,8 +48,8 @@ class CnnModel:
         self.network.to(device, memory_format=image_layout(device)).eval()
         most = max(16, PIXELS_IN_CACHE // inputs.shape[2:].numel()) if device == CPU else IMAGES_ON_A_GPU
         logits, embeddings = [], []
-        with exact_convolutions():
-            example = next(self._views(inputs[:1]))
+        with exact_convolutions(device):
+            example = next(self._views(inputs[:2]))
             for block in inputs.split(inference_batch(self.network, example, most)):
                 hidden = [self.network.body(view) for view in self._views(block)]
                 logits.append(torch.stack([self.network.head(each) for each in hidden]).mean(0).cpu())
@@ -151,10 +151,10 @@ class Cnn:
     def _bytes_to_train(self, inputs: Tensor, classes: int, items: int) -> int:
         """A generous estimate for one network."""
         network = self._fresh_network(inputs, classes, seed=0)
-        image = torch.zeros(1, *inputs.shape[1:])
+        sizes = layer_outputs(network, torch.zeros(2, *inputs.shape[1:]))
         weights = 5 * sum(weight.nbytes for weight in network.parameters())  # with gradients and optimisers' state
-        activations = 2 * self.recipe.batch_size * sum(layer_outputs(network, image))  # with their gradients
-        images = (items + 3 * STEPS_AT_ONCE * self.recipe.batch_size) * image.nbytes  # augmenting makes copies
+        activations = 2 * self.recipe.batch_size * sum(sizes)  # with their gradients
+        images = (items + 3 * STEPS_AT_ONCE * self.recipe.batch_size) * sizes[0]  # augmenting makes copies
         return weights + activations + images
 
 

@@ -73,14 +73,14 @@ class GraphModel:
 
     @default_modes
     def predict(self, inputs: Tensor) -> Prediction:
-        """Probabilities, and the weightiest view's points."""
+        """Probabilities, and the weightiest view's points. They stay with the inputs, since a GPU may lack the room."""
         blocks = row_blocks(len(inputs), 1, 2**13)
         # A GPU places items sooner than their digest could be taken.
         place = Space.place_again if len(blocks) == 1 and not self.seen.is_cuda else Space.place
-        outputs = self.seen.new_empty(len(inputs), len(self.seen), dtype=torch.float64)
-        points = self.parts[0].anchors.new_empty(len(inputs), self.parts[0].anchors.shape[1])
+        outputs = inputs.new_empty(len(inputs), len(self.seen), dtype=torch.float64)
+        points = inputs.new_empty(len(inputs), self.parts[0].anchors.shape[1], dtype=torch.float32)
         for rows in progress(blocks, "Predicting"):
-            placed = [place(part.space, as_vectors(inputs[rows]).to(points.device)) for part in self.parts]
+            placed = [place(part.space, as_vectors(inputs[rows]).to(self.seen.device)) for part in self.parts]
             logits = torch.stack([part.scores(*each) for part, each in zip(self.parts, placed, strict=True)]).sum(0)
             if self.linear:
                 weights, biases, factor = self.linear

@@ -10,10 +10,11 @@ from torch.nn import functional
 from cpal.errors import require_positive
 from cpal.learners.base import Fit, Prediction, as_vectors
 from cpal.learners.mixture import JUDGING_LABELS, RIVAL_HANDICAP, left_out_scores, mixture_weights
-from cpal.numerics.devices import check_device, float64_device
+from cpal.numerics.devices import check_device, float64_device, moved
 from cpal.numerics.kernels import evenly
 from cpal.numerics.modes import default_modes
 from cpal.numerics.scaling import scalings
+from cpal.numerics.tensors import row_blocks
 from cpal.numerics.views import View
 from cpal.store import Record, digest
 
@@ -28,9 +29,13 @@ class LogisticModel:
 
     @default_modes
     def predict(self, inputs: Tensor) -> Prediction:
-        points = self.view(as_vectors(inputs).to(self.weight.device))
-        logits = functional.linear(points.double(), self.weight, self.bias)
-        return Prediction(logits.softmax(1), points, "probabilities")
+        """In blocks, and onto the inputs' device, since a GPU may lack the room."""
+        outputs = inputs.new_empty(len(inputs), len(self.bias), dtype=torch.float64)
+        embeddings = inputs.new_empty(len(inputs), self.weight.shape[1], dtype=torch.float32)
+        for rows in row_blocks(*embeddings.shape):
+            embeddings[rows] = points = self.view(as_vectors(inputs[rows]).to(self.weight.device))
+            outputs[rows] = functional.linear(points.double(), self.weight, self.bias).softmax(1)
+        return Prediction(outputs, embeddings, "probabilities")
 
     def state(self) -> Record:
         return {"kind": "logistic", **asdict(self)}
@@ -60,15 +65,16 @@ class Logistic:
         for fit in fits:
             features = as_vectors(inputs[fit.ids]).to(device)
             seen, labels = fit.labels.to(device).unique(return_inverse=True)
-            view = _best_view(self._views_of(as_vectors(inputs[fit.known]).to(device)), features, labels)
+            view = _best_view(self._views_of(as_vectors(inputs[fit.known]), device), features, labels)
             weight, bias = self._solve(view(features).double(), labels, len(seen))
             weight = weight.new_zeros(classes, weight.shape[1]).index_copy_(0, seen, weight)
             yield LogisticModel(view, weight, bias.new_full((classes,), -torch.inf).index_copy_(0, seen, bias))
 
-    def _views_of(self, pool: Tensor) -> list[View]:
-        """One for each scaling, found once for all the rounds on a pool."""
-        if (key := digest(pool, pool.device)) not in self._views:
-            self._views[key] = [View.of(pool, scaling) for scaling in scalings(pool)]
+    def _views_of(self, pool: Tensor, device: torch.device) -> list[View]:
+        """One for each scaling, found once for all the rounds on a pool, which stays where it is."""
+        if (key := digest(pool, device)) not in self._views:
+            views = [View.of(pool, scaling) for scaling in scalings(pool)]
+            self._views[key] = [View.restore(moved(asdict(view), device)) for view in views]
         return self._views[key]
 
     def _solve(self, points: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:

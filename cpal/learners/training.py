@@ -51,7 +51,7 @@ def train_together(trainees: Sequence[Trainee], steps: int) -> None:
     device = trainees[0].images.device
     spans = [(first, min(first + STEPS_AT_ONCE, steps)) for first in range(0, steps, STEPS_AT_ONCE)]
     try:
-        with _quiet_lightning(), _reproducible(), as_current(device), ThreadPoolExecutor(len(trainees)) as workers:
+        with _quiet_lightning(), _reproducible(device), ThreadPoolExecutor(len(trainees)) as workers:
             _fit(Cohort(trainees, workers), spans, device)
     finally:
         for trainee in trainees:
@@ -80,8 +80,8 @@ def _fit(cohort: Cohort, spans: list[tuple[int, int]], device: torch.device) -> 
 
 
 @contextmanager
-def _reproducible() -> Iterator[None]:
-    with one_thread_each(), exact_convolutions(), torch.random.fork_rng(devices=[]):
+def _reproducible(device: torch.device) -> Iterator[None]:
+    with one_thread_each(), as_current(device), exact_convolutions(device), torch.random.fork_rng(devices=[]):
         yield
 
 

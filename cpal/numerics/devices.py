@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ Device = str | torch.device
 """ "auto", "cpu", "cuda", "cuda:N" or "mps"."""
 
 CPU = torch.device("cpu")
+NAME = re.compile(r"auto|cpu|cuda(:\d+)?|mps(:0)?")
 
 
 def resolve_device(setting: Device, inputs: Tensor | None = None) -> torch.device:
@@ -29,8 +30,7 @@ def resolve_device(setting: Device, inputs: Tensor | None = None) -> torch.devic
     device(type='cpu')
     """
     name = str(setting).strip().lower()
-    known = re.fullmatch(r"auto|cpu|cuda(:\d+)?|mps(:0)?", name)
-    require(known, f"There is no device {setting}. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    require(NAME.fullmatch(name), f"There is no device {setting}. Choose from: auto, cpu, cuda, cuda:N, mps.")
     if name == "cpu":
         return CPU
     if name == "auto":
@@ -56,6 +56,12 @@ def check_device(setting: Device) -> None:
         resolve_device(setting)
 
 
+def device_setting(part: object) -> Device:
+    """That of a learner or a feature extractor. One without such a setting gets its inputs on the CPU."""
+    setting = str(getattr(part, "device", CPU))
+    return setting if NAME.fullmatch(setting) else CPU
+
+
 def on_device(part: T, setting: Device) -> T:
     """A learner or a feature extractor with its `device` set, if it has that setting and has left it open."""
     is_open = is_dataclass(part) and getattr(part, "device", None) == "auto"
@@ -73,7 +79,8 @@ def as_current(device: torch.device) -> Iterator[None]:
     try:
         yield
     finally:
-        torch.cuda.set_device(before)
+        with suppress(RuntimeError):  # that one may be full, or taken
+            torch.cuda.set_device(before)
 
 
 def moved(value: Any, device: torch.device) -> Any:
@@ -120,7 +127,9 @@ def hardware(device: torch.device) -> str:
 def _gpus() -> list[torch.device]:
     """All that torch finds, the current one first."""
     if torch.cuda.is_available():
-        indices = dict.fromkeys([torch.cuda.current_device(), *range(torch.cuda.device_count())])
+        indices = list(range(torch.cuda.device_count()))
+        with suppress(RuntimeError):  # CUDA cannot start, as after a fork; the test kernel will say so
+            indices.insert(0, indices.pop(torch.cuda.current_device()))
         return [torch.device("cuda", index) for index in indices]
     return [torch.device("mps", 0)] if torch.backends.mps.is_available() else []
 

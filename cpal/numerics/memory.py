@@ -37,7 +37,7 @@ def at_once(device: torch.device, bytes_each: int, cpu: int, gpu: int) -> int:
 
 
 def layer_outputs(network: nn.Module, example: Tensor) -> list[int]:
-    """The bytes of a batch, and of what each layer makes of it."""
+    """The bytes of an item, and of what each layer makes of it. Give two, since some networks cannot take one."""
     sizes = [example.nbytes]
 
     def note(_layer: nn.Module, _inputs: object, output: object) -> None:
@@ -50,9 +50,9 @@ def layer_outputs(network: nn.Module, example: Tensor) -> list[int]:
     finally:
         for hook in hooks:
             hook.remove()
-    return sizes
+    return [size // max(1, len(example)) for size in sizes]
 
 
 def inference_batch(network: nn.Module, example: Tensor, most: int) -> int:
-    """How many items like a batch of one the network can take at a time, on that batch's device."""
+    """How many items like the example's the network can take at a time, on their device."""
     return how_many_fit(example.device, LAYERS_ALIVE * max(layer_outputs(network, example)), most)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -53,16 +53,19 @@ def full_precision() -> Iterator[None]:
 
 
 @contextmanager
-def exact_convolutions() -> Iterator[None]:
-    """cuDNN's deterministic kernels, without the TF32 that it uses by default."""
+def exact_convolutions(device: torch.device) -> Iterator[None]:
+    """On CUDA, cuDNN's deterministic kernels, without the TF32 that it uses by default."""
     cudnn: Any = torch.backends.cudnn
     with ExitStack() as stack:
-        for name, value in {"benchmark": False, "deterministic": True}.items():
-            stack.callback(setattr, cudnn, name, getattr(cudnn, name))
-            setattr(cudnn, name, value)
-        stack.enter_context(_unrounded(cudnn))
-        if cudnn.conv.fp32_precision not in EXACT:  # left alone if it inherits, since its default cannot be set again
-            stack.enter_context(_unrounded(cudnn.conv))
+        if device.type == "cuda":
+            stack.enter_context(_set(cudnn, "benchmark", False))
+            stack.enter_context(_set(cudnn, "deterministic", True))
+            # A network may read this older switch, which raises unless it agrees with the newer ones.
+            with suppress(RuntimeError):  # the caller has already made them disagree
+                stack.enter_context(_set(cudnn, "allow_tf32", False))
+            stack.enter_context(_unrounded(cudnn))
+            if cudnn.conv.fp32_precision not in EXACT:
+                stack.enter_context(_unrounded(cudnn.conv))
         yield
 
 
@@ -77,6 +80,16 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
     finally:
         for part, training in modes:
             part.training = training
+
+
+@contextmanager
+def _set(owner: Any, name: str, value: bool) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def test_sets_take_every_row_as_the_same_kind(score):
 
 
 def test_a_few_unclear_rows_follow_the_other_side():
-    for logits, new in [(LOGITS, [[0.5, 0.3, 0.3]]), (LOGITS[:, 1] - 1, [0.3])]:
+    for logits, new in [(LOGITS, [[0.5, 0.3, 0.3]]), (LOGITS, [[0.497, 0.3, 0.2]]), (LOGITS[:, 1] - 1, [0.3])]:
         arguments = logits, LABELS % 2, new
         said = cpal.prediction_sets(*arguments, score="lac", kind="logits")
         assert torch.equal(cpal.prediction_sets(*arguments, score="lac"), said)

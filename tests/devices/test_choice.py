@@ -2,6 +2,7 @@
 
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from cpal.errors import InputError
 from cpal.learners import Fit, training
 from cpal.learners.cnn import Cnn
 from cpal.learners.recipe import Recipe
-from cpal.numerics.devices import fast_dtype, float64_device, resolve_device
+from cpal.numerics.devices import device_setting, fast_dtype, float64_device, resolve_device
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.sums import group_sums, running_sums
 from cpal.strategies import STRATEGIES
@@ -42,6 +43,29 @@ def test_auto_passes_over_a_card_that_torch_has_no_kernels_for():
         assert resolve_device("auto").type == "cpu"
         with pytest.raises(InputError, match=r"cuda:0 does not work.*no kernel image.*cpu"):
             resolve_device("cuda")
+
+
+def test_auto_takes_the_cpu_where_cuda_cannot_start(monkeypatch):
+    def after_a_fork():
+        raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
+
+    with pretend.machine("cuda:0"), monkeypatch.context() as patches:
+        state.broken = {torch.device("cuda", index) for index in (0, 1)}
+        patches.setattr(torch.cuda, "current_device", after_a_fork)
+        assert resolve_device("auto").type == "cpu"
+
+
+def test_a_users_own_device_attribute_is_left_alone():
+    parts = [SimpleNamespace(device=each) for each in (None, "gpu", "cuda:1")]
+    assert [str(device_setting(part)) for part in parts] == ["cpu", "cpu", "cuda:1"]
+
+
+@pytest.mark.parametrize("learner", ["graph", "logistic"])
+def test_predictions_for_a_pool_do_not_stay_on_the_gpu(learner):
+    with pretend.machine("cuda:0"):
+        active = cpal.ActiveLearner(IMAGES.flatten(1)[:, :60], 2, learner=learner)
+        active.teach([0, 1], [0, 1])
+        assert active.own_prediction().embeddings.device.type == "cpu" and state.count("softmax")
 
 
 @pytest.mark.parametrize("name, message", [("gpu", "Choose from"), ("cuda:2", "cuda:0, cuda:1"), ("mps", "finds cuda")])

@@ -84,8 +84,8 @@ def test_a_sweep_spreads_its_jobs_over_the_gpus(command):
     assert done.stdout.endswith("Worked on: cuda:0 cuda:1\n")
 
 
-def test_more_graphs_than_streams_train_as_eager_code_does(cuda):
-    """Two groups, so that the first one's graphs are gone when the second is captured."""
+def test_two_groups_of_graphs_train_as_eager_code_does(cuda):
+    """The first one's graphs are gone when the second is captured."""
     fits = [Fit(torch.arange(40), SCANS.labels[:40], seed) for seed in range(18)]
     outputs = []
     for graphs in (True, False):
@@ -146,8 +146,8 @@ def test_a_users_module_may_be_on_a_gpu_and_keep_state_in_python(gpu):
         [model] = learner.fit(SCANS.inputs, 10, FITS[:1])
         outputs.append(model.predict(SCANS.inputs[:9]).outputs)
         assert model.network.body.steps == 12 and module.steps == 0
-    # A real GPU draws other batches.
-    assert torch.allclose(*outputs, atol=1e-5 if torch.Generator is pretend.hardware.Generator else 0.2)
+    if torch.Generator is pretend.hardware.Generator:  # a real GPU draws other batches
+        torch.testing.assert_close(*outputs, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("options", [{}, {"muon_lr": 0.02, "lr": 1e-9}], ids=["adamw", "muon alone"])
@@ -157,6 +157,17 @@ def test_float16_learns_and_survives_an_overflow(cuda, options, monkeypatch):
     learner = Cnn(module, Recipe(steps=100, batch_size=40, **options), str(cuda), "float16")
     [model] = learner.fit(SCANS.inputs, 10, FITS[:1])
     assert (model.predict(SCANS.inputs[:40]).outputs.argmax(1) == SCANS.labels[:40]).float().mean() > 0.5
+
+
+def test_a_network_may_need_two_items_and_set_cudnns_flags(cuda):
+    class Particular(nn.Sequential):
+        def forward(self, images):
+            with torch.backends.cudnn.flags(enabled=False):
+                return super().forward(images)
+
+    module = Particular(nn.Flatten(), nn.BatchNorm1d(196, track_running_stats=False), nn.Linear(196, 10))
+    [model] = Cnn(module, Recipe(steps=2), str(cuda)).fit(SCANS.inputs, 10, FITS[:1])
+    assert model.predict(SCANS.inputs[:9]).outputs.shape == (9, 10)
 
 
 def test_training_leaves_the_current_gpu_as_it_was():

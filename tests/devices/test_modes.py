@@ -13,6 +13,7 @@ from cpal.learners import Fit
 from cpal.learners.cnn import Cnn
 from cpal.learners.logistic import Logistic
 from cpal.learners.recipe import Recipe
+from cpal.numerics.modes import exact_convolutions
 
 X, Y = (each[:120] for each in load_digits(return_X_y=True))
 FEATURES = torch.tensor(X).float().repeat(2, 1)  # each has an exact copy
@@ -105,6 +106,16 @@ def test_results_and_modes_stay(mode, backbone, expected=cache(everything)):  # 
         assert modes_now() == before
     assert modes_now() == plain
     torch.testing.assert_close(results, expected(backbone), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("mode", ["no_grad", "tf32"])
+def test_cudnn_is_exact_for_a_network_and_then_as_it_was(mode):
+    cudnn = torch.backends.cudnn
+    with MODES[mode]():
+        before = modes_now()
+        with exact_convolutions(torch.device("cuda")):
+            assert (cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.allow_tf32) == ("ieee", True, False)
+        assert modes_now() == before and cudnn.allow_tf32
 
 
 def test_tf32_is_off_while_a_strategy_works():

@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import lightning
 import numpy as np
 import pytest
 import torch
+from lightning.fabric.utilities import AttributeDict
 from lightning.pytorch.callbacks import EMAWeightAveraging
 from omegaconf import OmegaConf
 from torch.utils.data import DataLoader, TensorDataset
@@ -122,7 +124,8 @@ class Normalising(lightning.LightningDataModule):
         return batch
 
     def on_after_batch_transfer(self, batch, index):
-        return [batch[0] / 10, batch[1]]
+        x, y = batch
+        return [x / 10 + self.trainer.training * torch.rand_like(x), y]
 
 
 def fit(callbacks, folder, module=None, data=PAIRS, **options):
@@ -148,6 +151,7 @@ def test_a_data_modules_batch_hooks_apply_once(tmp_path):
         cpal.ConformalCallback().load_checkpoint(tmp_path / "last.ckpt").prediction_sets(module, batches[0])
     loaded = cpal.ConformalCallback(datamodule=Normalising()).load_checkpoint(tmp_path / "last.ckpt")
     assert torch.equal(loaded.prediction_sets(module, batches[0], plain=True), expected[:40])
+    assert torch.equal(loaded.prediction_sets(module, RAW, plain=True), expected)
 
 
 def test_callbacks_share_a_trainer_and_its_checkpoints(tmp_path):
@@ -170,7 +174,27 @@ def test_the_only_scores_of_a_checkpoint_serve_any_callback(tmp_path):
     assert torch.equal(sets[0], conformal.prediction_sets(module, next(iter(PAIRS)), plain=True))
 
 
-@pytest.mark.parametrize("option", [Path("data"), np.float32(0.5), np.eye(2), OmegaConf.create({"a": [1]}), Plain])
+def test_a_callback_with_a_loader_never_takes_anothers_scores(tmp_path):
+    fit([cpal.ConformalCallback(PAIRS, name="a")], tmp_path)
+    other, module = cpal.ConformalCallback(list(PAIRS)[:1], name="b"), Plain()
+    trainer = lightning.Trainer(callbacks=[other], enable_checkpointing=False, **stranger.QUIET)
+    trainer.predict(module, PAIRS, ckpt_path=tmp_path / "last.ckpt")
+    assert len(other.load_checkpoint(tmp_path / "last.ckpt").calibration(module).scores) == 40
+
+
+def test_a_loader_needs_no_length(tmp_path):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(PAIRS.dataset)
+
+    conformal = cpal.ConformalCallback(DataLoader(Stream(), batch_size=50))
+    assert len(conformal.calibration(fit([conformal], tmp_path)[1]).scores) == 120
+
+
+DICTS = [OmegaConf.create({"a": [1]}), AttributeDict(a=1), defaultdict(list, a=[1])]
+
+
+@pytest.mark.parametrize("option", [Path("data"), np.float32(0.5), np.eye(2), Plain, *DICTS])
 def test_any_hyperparameter_may_be_in_the_checkpoint(tmp_path, option):
     conformal = cpal.ConformalCallback(PAIRS)
     module = fit([conformal], tmp_path, Plain(option))[1]
