@@ -73,7 +73,7 @@ def test_columns_of_any_numeric_kind_become_numbers():
     "column, remedy",
     [
         (["x", "y"], "get_dummies"),
-        (pd.Categorical([1, 2]), "get_dummies"),
+        (pd.Categorical(["x", "y"]), "get_dummies"),
         ([1.0, np.nan], "fillna"),
         (pd.array([1, None], "Int64"), "fillna"),
         (pd.to_datetime(["2024-01-01", None]), "fillna"),
@@ -133,3 +133,9 @@ def test_a_job_reads_a_sparse_file(tmp_path):
     scipy.sparse.save_npz(tmp_path / "x.npz", scipy.sparse.csr_matrix(VALUES))
     np.save(tmp_path / "y.npy", LABELS)
     assert torch.equal(arrays(str(tmp_path / "x.npz"), str(tmp_path / "y.npy")).inputs, torch.tensor(VALUES).float())
+
+
+def test_numeric_categories_and_joined_unnamed_frames_are_numbers():
+    frame = pd.concat([pd.DataFrame([1.5, 2.5]), pd.DataFrame(pd.Categorical([3, 7]))], axis=1)
+    learner = ActiveLearner(frame, 2)
+    assert learner.features.tolist() == [[1.5, 3], [2.5, 7]] and learner.predict_proba(frame).shape == (2, 2)

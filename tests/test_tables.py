@@ -26,6 +26,7 @@ TIME = 1.7e9 + RNG.uniform(0, 1e7, ROWS)
 FLAGS = RNG.random((ROWS, 6)) < 0.05
 ORDER = RNG.permutation(1797)
 PIXELS, DIGITS = (each[ORDER[:ROWS]] for each in load_digits(return_X_y=True))
+HOLES = np.random.default_rng(1).random(PIXELS.shape) < 0.02
 
 
 def with_cells(table, rows, columns, value):
@@ -51,6 +52,8 @@ def accuracy(table, labels, rounds=3, **settings):
 
 
 UNSCALED = BLOBS * 10.0 ** np.array([3, -2, 0, 5, 1, -4])
+SENSORS = RNG.normal(500, 100, (ROWS, 30))
+DAYS = RNG.choice([0, 1, 2, 3, 4, 365, 730], ROWS)
 TABLES = {
     "unscaled columns": (UNSCALED, CLASSES),
     "age beside income": (np.c_[AGE, INCOME], AGE > 50),
@@ -63,6 +66,10 @@ TABLES = {
     "sentinels in every column": (with_cells(BLOBS, np.arange(ROWS), np.arange(ROWS) // 3 % 6, -9999999), CLASSES),
     "a sentinel in new rows alone": (with_cells(BLOBS, slice(POOL, None), 0, 1e300), CLASSES),
     "a sentinel that tells the class": (with_cells(AGE[:, None], CLASSES == 0, 0, -999), CLASSES == 0),
+    "small codes in every column": (with_cells(BLOBS / 5, np.arange(ROWS), np.arange(ROWS) // 3 % 6, -9), CLASSES),
+    "four codes": (with_cells(BLOBS, slice(0, None, 5), 2, np.resize([9996, 9997, 9998, 9999], 80)), CLASSES),
+    "far values that are real": (np.c_[DAYS, AGE / 80], DAYS == 730),
+    "wide, in two units": (np.c_[SENSORS, np.maximum(np.tile(BLOBS, 5) - 1, 0)], CLASSES),
     "a heavy tail": (HEAVY[:, None], HEAVY > 1),
     "constant columns": (np.c_[UNSCALED, np.full((ROWS, 60), 1e300)], CLASSES),
     "a large offset": (BLOBS + 1.7e9, CLASSES),
@@ -97,6 +104,18 @@ def test_the_first_batch_is_not_chosen_by_the_widest_column(learner, strategy):
     assert all(set(CLASSES[ids]) == {0, 1, 2} for ids in picks)
 
 
+@pytest.mark.parametrize("learner", ["graph", "logistic"])
+@pytest.mark.parametrize("other", [AGE, INCOME], ids=["one scale", "two scales"])
+def test_a_real_value_beyond_the_pool_stays_large(learner, other):
+    active = taught(np.c_[AGE[::-1], other], AGE[::-1] > 60, learner=learner)
+    assert active.predict([[amount, other.mean()] for amount in (200, 2500, 20_000)]).tolist() == [1, 1, 1]
+
+
+def test_a_rare_flag_among_many_measurements_gets_a_view():
+    table = torch.tensor(np.c_[SENSORS, SENSORS[::-1], np.arange(ROWS) < 9])
+    assert max(scaling(table)[:, -1].max() for scaling in scalings(table)) > 2
+
+
 def test_mostly_identical_rows():
     assert accuracy(FLAGS, FLAGS[:, 0]) == 1
     rows = torch.eye(3)[(torch.arange(600) % 50).clamp(max=2)]
@@ -112,7 +131,9 @@ def test_wholly_identical_rows_get_the_commonest_label(learner):
     assert active.predict().tolist() == [1] * 200
 
 
-@pytest.mark.parametrize("table", [np.c_[PIXELS, TIME], with_cells(PIXELS, slice(0, None, 5), 20, -9999999)])
+@pytest.mark.parametrize(
+    "table", [np.c_[PIXELS, TIME], with_cells(PIXELS, slice(0, None, 5), 20, -9999999), np.where(HOLES, 99, PIXELS)]
+)
 def test_pixels_with_a_time_or_a_sentinel(table):
     assert accuracy(table, DIGITS) >= accuracy(PIXELS, DIGITS) - 0.05
 
@@ -137,6 +158,13 @@ def test_pixels_and_embeddings_pass_unchanged(rows):
         features = torch.tensor(form).float()
         [scaling] = scalings(features[:rows])
         assert torch.equal(scaling(features), features)
+
+
+def test_a_wide_layer_of_uneven_relu_units_passes_unchanged():
+    rng = np.random.default_rng(0)
+    units = torch.tensor(np.maximum(rng.normal(-0.5, 1, (ROWS, 512)), 0) * rng.lognormal(0, 0.7, 512)).float()
+    [scaling] = scalings(units)
+    assert torch.equal(scaling(units), units)
 
 
 def test_the_statistics_of_columns_leave_sentinels_out():
@@ -165,7 +193,7 @@ def test_a_rare_flag_of_a_long_table_is_kept():
 def test_a_scaling_follows_its_formula():
     one = torch.ones(1, dtype=torch.float64)
     scaling = Scaling(centre=10 * one, limit=100 * one, weights=0.5 * one, knee=3 * one, flags=2 * one)
-    np.testing.assert_allclose(scaling(torch.tensor([[16.0], [-999]])), [[1.5 * np.arcsinh(2), 0], [0, 2]], rtol=1e-6)
+    np.testing.assert_allclose(scaling(torch.tensor([[16.0], [-999]])), [[1.5 * np.arcsinh(2), 0], [0, -2]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("learner, kind", [("graph", GraphModel), ("logistic", LogisticModel)])

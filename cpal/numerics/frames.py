@@ -1,6 +1,7 @@
 """Read data frames: their columns as numbers, and in the order of their names."""
 
 from collections import Counter
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ def frame_values(table: Any) -> np.ndarray:
 def _column_values(name: Any, column: Any) -> np.ndarray:
     import pandas as pd
 
+    if column.dtype == "category" and column.cat.categories.dtype.kind in "biuf":
+        column = column.astype(float)
     kind = pd.api.types.infer_dtype(column)
     if kind in TIMES:
         column = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
@@ -66,6 +69,8 @@ def column_names(values: Any) -> list[str] | None:
     if not is_frame(values):
         return None
     names = [str(name) for name in values.columns]
+    if len(set(names)) < len(names) and all(isinstance(name, Integral) for name in values.columns):
+        return None  # as pandas numbers frames without names that were joined side by side
     for name, count in Counter(names).items():
         require(count == 1, f"{count} columns have the name {name!r}. Give each column a name of its own.")
     return names

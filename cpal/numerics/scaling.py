@@ -11,6 +11,7 @@ from cpal.numerics.columns import (
     Columns,
     are_components,
     are_normalised,
+    are_sentinels,
     share_a_scale,
     slack,
     without_outsized,
@@ -37,20 +38,20 @@ class Scaling:
     centre: Tensor
     """(d,) like all the others."""
     limit: Tensor
-    """A cell that is farther than this from the centre is a sentinel."""
+    """A code that is farther than this from the centre is a sentinel."""
     weights: Tensor | None = None
     """What each column is multiplied by."""
     knee: Tensor | None = None
     """The distance from the centre beyond which a heavy tail is drawn in."""
     flags: Tensor | None = None
-    """Above 0 for a column that gets a second one, which has this value where the first had a sentinel."""
+    """Above 0 for a column that gets a second one, which has this height where the first had a sentinel."""
 
     def __call__(self, features: Tensor) -> Tensor:
         """(m, d or more) float32."""
         if self.weights is None:
             return self._without_sentinels(features).float()
         offsets = features.double() - self.centre
-        is_sentinel = offsets.abs() > self.limit
+        is_sentinel = are_sentinels(features, offsets.abs(), self.limit)
         offsets.masked_fill_(is_sentinel, 0)
         if self.knee is not None:
             offsets.div_(self.knee).asinh_().mul_(self.knee)
@@ -58,16 +59,15 @@ class Scaling:
         if self.flags is None:
             return scaled
         flagged = self.flags > 0
-        return torch.cat([scaled, is_sentinel[:, flagged] * self.flags[flagged].float()], dim=1)
+        marks = is_sentinel[:, flagged] * (features[:, flagged] - self.centre[flagged]).sign() * self.flags[flagged]
+        return torch.cat([scaled, marks.float()], dim=1)
 
     def _without_sentinels(self, features: Tensor) -> Tensor:
         # Most features have none, which their extremes show without a copy.
-        if not len(features) or not self._is_sentinel(torch.stack([features.amin(0), features.amax(0)])).any():
+        extremes = torch.stack([features.amin(0), features.amax(0)]) if len(features) else features
+        if ((extremes - self.centre).abs() <= self.limit).all():
             return features
-        return torch.where(self._is_sentinel(features), self.centre, features)
-
-    def _is_sentinel(self, features: Tensor) -> Tensor:
-        return (features - self.centre).abs() > self.limit
+        return torch.where(are_sentinels(features, (features - self.centre).abs(), self.limit), self.centre, features)
 
 
 def scalings(features: Tensor) -> list[Scaling]:
@@ -104,8 +104,7 @@ def _need_no_scaling(features: Tensor) -> bool:
     # Sentinels in all columns alike leave the spreads even. Any that matter make their columns the widest.
     ranges = features.amax(0) - features.amin(0)
     widest = features[:, ranges.topk(min(8, len(ranges))).indices].double()
-    columns = Columns.of(widest)
-    return bool((widest - columns.median).abs().max() <= columns.limit.max())
+    return not Columns.of(widest).has_sentinels.any()
 
 
 def _sample(features: Tensor) -> Tensor:
