@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import lzma
 import os
 import re
@@ -19,10 +20,13 @@ from typing import IO
 import torch
 from torch import Tensor
 
-from cpal.data.images import SUFFIXES, ImageFormat, decode, stack_images
+from cpal.data.images import SUFFIXES, ImageFormat, decode, extremes_of, stack_images
+from cpal.data.ranges import misfits
 from cpal.errors import InputError, require
 from cpal.progress import progress
 from cpal.store import Record, code_digest, digest, user_cache
+
+log = logging.getLogger(__name__)
 
 LARGEST_MEMBER = 2**30
 """An archive's member is held in memory while it is decoded."""
@@ -64,6 +68,8 @@ def read_images(root: str | Path, wanted: ImageFormat, pattern: str = ".*") -> I
             content = hashlib.file_digest(file, "sha256").hexdigest()
     key = digest("images", content, asdict(wanted), pattern, code_digest())
     record = user_cache().remember(key, lambda: _decode_all(files(), wanted, path), "the decoded images")
+    for line in record["warnings"]:
+        log.warning(line)
     return Images([PurePosixPath(name) for name in record["names"]], record["pixels"], ImageFormat(**record["format"]))
 
 
@@ -78,7 +84,8 @@ def _decode_all(files: Files, wanted: ImageFormat, root: Path) -> Record:
     require(decoded, f"data.root: {root} holds no images of this data set. Check the path.")
     names = sorted(decoded)
     pixels, image_format = stack_images([decoded[name] for name in names], wanted)
-    return {"names": names, "pixels": pixels, "format": asdict(image_format)}
+    warnings = misfits({name: extremes_of(decoded[name]) for name in names}, image_format)
+    return {"names": names, "pixels": pixels, "format": asdict(image_format), "warnings": warnings}
 
 
 def _visible(name: str) -> bool:

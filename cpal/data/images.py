@@ -1,9 +1,10 @@
 """Turn image files of any common kind into tensors of one size."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from cpal.data.decoding import Picture, read_picture
 from cpal.data.deep import Planes, as_planes
+from cpal.data.ranges import Extremes, spans
 from cpal.errors import InputError, require
 
 Size = int | tuple[int, int]
@@ -51,9 +53,11 @@ class ImageFormat:
     width: int
     grey: bool
     deep_range: tuple[float, float] | None = None
-    """The values of 16-bit and float images that become black and white: one range for the data set."""
+    """The values of 16-bit and float grey images that become black and white: one range for the data set."""
     full_depth: bool = True
     """Whether colour keeps more than 8 bits. A model that was trained on what Pillow reads goes on getting that."""
+    colour_range: tuple[float, float] | None = None
+    """The same as `deep_range` for colour and transparency. It is apart, so that a logo cannot blacken every scan."""
 
     @staticmethod
     def of(size: Size, grey: bool) -> "ImageFormat":
@@ -87,12 +91,12 @@ def decode(content: bytes, name: str, wanted: ImageFormat) -> Tensor:
         return fit_image(picture, wanted)
 
 
-def thumbnail(content: bytes, name: str, side: int, deep_range: tuple[float, float] | None) -> bytes:
+def thumbnail(content: bytes, name: str, side: int, ranges: ImageFormat) -> bytes:
     """A JPEG within a square of that side, made from the pixels alone, so that no EXIF data goes with it."""
     with _opened(content, name, side * 3 // 4, full_depth=True) as picture:
         size = picture[0].size if isinstance(picture, list) else picture.size
         width, height = (max(1, round(each * min(1, side / max(size)))) for each in size)
-        wanted = ImageFormat(height, width, grey=False, deep_range=deep_range)
+        wanted = replace(ranges, height=height, width=width, grey=False)
         pixels = stack_images([fit_image(picture, wanted)], wanted)[0][0]
     jpeg = io.BytesIO()
     Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(jpeg, "JPEG", quality=85)
@@ -102,8 +106,8 @@ def thumbnail(content: bytes, name: str, side: int, deep_range: tuple[float, flo
 def fit_image(picture: Picture, wanted: ImageFormat) -> Tensor:
     """(channels, height, width) uint8.
 
-    Deep images stay float until the data set's range, and so its white, is known. Until then a transparent one
-    has its alpha as one more channel.
+    Deep images stay float until the data set's range, and so its white, is known. Until then all but plain grey
+    ones have their alpha as one more channel.
     """
     if isinstance(picture, list):
         return _fit_planes(picture, wanted)
@@ -123,6 +127,8 @@ def _fit_planes(planes: Planes, wanted: ImageFormat) -> Tensor:
     # Bicubic ringing would push a deep image past its own range.
     resized = torch.cat([_resized(plane, wanted, Image.Resampling.BILINEAR) for plane in planes])
     colour, alpha = _colour_and_alpha(resized)
+    if len(resized) == 3:
+        alpha = torch.ones_like(resized[:1])
     if wanted.grey and len(colour) == 3:
         colour = (colour * torch.tensor(LUMA)[:, None, None]).sum(0, keepdim=True)
     colour = colour.expand(1 if wanted.grey else 3, -1, -1)
@@ -135,25 +141,31 @@ def _colour_and_alpha(deep: Tensor) -> tuple[Tensor, Tensor | None]:
     return (deep[:-1], deep[-1:]) if len(deep) in (2, 4) else (deep, None)
 
 
-def value_range(deep: Sequence[Tensor]) -> tuple[float, float]:
-    """From 0, or a negative value, to the largest."""
-    colours = [_colour_and_alpha(image)[0] for image in deep]
-    low = min(0.0, *(float(colour.min()) for colour in colours))
-    high = max(float(colour.max()) for colour in colours)
-    return low, high if high > low else low + 1
+def extremes_of(image: Tensor) -> Extremes | None:
+    """None for an image of 8 bits."""
+    if not image.is_floating_point():
+        return None
+    colour, alpha = _colour_and_alpha(image)
+    return Extremes("deep_range" if alpha is None else "colour_range", float(colour.min()), float(colour.max()))
+
+
+def with_ranges(wanted: ImageFormat, found: Iterable[Extremes | None]) -> ImageFormat:
+    """The format with each range that it lacks, if some images need it."""
+    ranges: Any = {name: span for name, span in spans(found).items() if getattr(wanted, name) is None}
+    return replace(wanted, **ranges)
 
 
 def stack_images(images: Sequence[Tensor], wanted: ImageFormat) -> tuple[Tensor, ImageFormat]:
-    """(n, channels, height, width) uint8, and the format with the range that deep images were scaled by."""
-    deep = [image for image in images if image.is_floating_point()]
-    if deep and wanted.deep_range is None:
-        wanted = replace(wanted, deep_range=value_range(deep))
-    low, high = wanted.deep_range or (0, 1)
+    """(n, channels, height, width) uint8, and the format with the ranges that deep images were scaled by."""
+    found = [extremes_of(image) for image in images]
+    wanted = with_ranges(wanted, found)
 
-    def to_bytes(image: Tensor) -> Tensor:
+    def to_bytes(image: Tensor, extremes: Extremes) -> Tensor:
         colour, alpha = _colour_and_alpha(image)
+        low, high = getattr(wanted, extremes.range_name)
         scaled = ((colour - low) * (255 / (high - low))).clamp(0, 255)
         on_white = scaled if alpha is None else scaled * alpha + 255 * (1 - alpha)
         return on_white.round().byte()
 
-    return torch.stack([to_bytes(image) if image.is_floating_point() else image for image in images]), wanted
+    pixels = [to_bytes(image, extremes) if extremes else image for image, extremes in zip(images, found, strict=True)]
+    return torch.stack(pixels), wanted

@@ -11,6 +11,7 @@ from cpal.data.images import thumbnail
 from cpal.errors import InputError, require
 from cpal.labelling.label_studio import Question, config_xml, tasks_json
 from cpal.labelling.project import Project, require_outside
+from cpal.labelling.scanning import project_format
 from cpal.labelling.state import Batch, State
 from cpal.numerics.cores import across_cores
 from cpal.progress import progress
@@ -38,11 +39,12 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
         except OSError as error:
             raise InputError(f"{path} cannot be opened ({error.strerror}). {stale}") from None
         require(hashlib.sha256(content).hexdigest() == checksums[path], f"{path} has changed. {stale}")
-        picture = base64.b64encode(thumbnail(content, path, side, deep_range)).decode()
+        picture = base64.b64encode(thumbnail(content, path, side, ranges)).decode()
         name = state.classes.names[state.classes.now[suggestion]] if suggestion else None
         return Question(state.id(item), path, f"data:image/jpeg;base64,{picture}", name)
 
-    deep_range, classes = project.setting("deep_range"), list(state.classes.names.values())
+    ranges = project_format(project)
+    classes = list(state.classes.names.values())
     questions, folders = list(progress(across_cores(question, items), "Pictures", total=len(items))), []
     for part in range(parts):
         name = f"{batch.number:03}" + (f"/part-{part + 1}-of-{parts}" if parts > 1 else "")

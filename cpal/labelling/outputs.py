@@ -14,11 +14,13 @@ import numpy as np
 import torch
 
 from cpal.conformal.calibration import calibrate, named_sets
+from cpal.data.images import with_ranges
+from cpal.data.ranges import misfits
 from cpal.errors import require
 from cpal.labelling.guarantee import Verdict, judge
 from cpal.labelling.modelling import Classifier, stored_features
 from cpal.labelling.project import Project, require_outside
-from cpal.labelling.scanning import embed_files, list_files, project_backbone, project_format, require_unchanged, span
+from cpal.labelling.scanning import embed_files, list_files, project_backbone, project_format, require_unchanged
 from cpal.labelling.state import State
 from cpal.progress import progress
 from cpal.writing import atomic, csv_text
@@ -84,10 +86,11 @@ def predict(project: Project, folder: Path, out: Path, epsilon: float) -> str:
     )
     listed, backbone, wanted = list_files(folder, {}), project_backbone(project), project_format(project)
     files = list(embed_files(folder, [file for file in listed if not file.problem], backbone, wanted))
-    if not wanted.deep_range and (deep := [file for file in files if file.extremes]):  # the project has none of its own
-        wanted = replace(wanted, deep_range=span([file.extremes for file in deep if file.extremes]))
-        files += embed_files(folder, deep, backbone, wanted)
+    if unscaled := [file for file in files if file.extremes and file.features is None]:  # the project has none alike
+        wanted = with_ranges(wanted, (file.extremes for file in unscaled))
+        files += embed_files(folder, unscaled, backbone, wanted)
     lines = [f"Left out: {file.problem}" for file in [*listed, *files] if file.problem]
+    lines += misfits({file.path: file.extremes for file in files}, wanted)
     features = {file.path: file.features for file in files if file.features is not None}
     require(features, f"None of the images in {folder} can be read. Check the folder.")
     classifier, names = Classifier.of(project, state), list(state.classes.names.values())

@@ -114,6 +114,8 @@ def _prepare(project: Project, create: bool) -> None:
     except UnicodeDecodeError:  # SQLite's complaint quotes the damaged bytes
         raise DamagedTable("sqlite_master") from None
     version = _version(project)
+    if not version and (project.folder / "batches").exists():
+        raise sqlite3.DatabaseError("it is empty, although the project has batches")
     require(version or create, f"{project.folder} is not a whole cpal project. Run cpal init again.")
     if version < FORMAT:
         try:

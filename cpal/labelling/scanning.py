@@ -1,18 +1,21 @@
 """Bring a project's records of its image folder up to date."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 from cpal.data.backbone import Backbone
 from cpal.data.files import LARGEST_MEMBER, image_paths
-from cpal.data.images import ImageFormat, decode, stack_images, value_range
+from cpal.data.images import ImageFormat, decode, extremes_of, stack_images
+from cpal.data.ranges import Extremes, RangeName, misfits, spans
 from cpal.errors import InputError, require
 from cpal.labelling.project import Project
 from cpal.numerics.cores import across_cores
@@ -33,7 +36,7 @@ class File:
     problem: str = ""
     pixels: str = ""
     """The same for identical pictures in different files."""
-    extremes: tuple[float, float] | None = None
+    extremes: Extremes | None = None
     """Of a 16-bit or float image."""
     features: Tensor | None = None
 
@@ -70,7 +73,7 @@ def embed_files(root: Path, files: list[File], backbone: Backbone, wanted: Image
         ready = {
             i: image
             for i, (file, image) in enumerate(read)
-            if image is not None and (wanted.deep_range or not file.extremes)
+            if image is not None and (not file.extremes or getattr(wanted, file.extremes.range_name))
         }
         features = backbone.embed(stack_images(list(ready.values()), wanted)[0]) if ready else torch.empty(0)
         rows = dict(zip(ready, features, strict=True))
@@ -88,8 +91,7 @@ def read_file(root: Path, file: File, wanted: ImageFormat) -> tuple[File, Tensor
         image = decode((root / file.path).read_bytes(), file.path, wanted)
     except (InputError, OSError) as error:
         return replace(file, problem=str(error)), None
-    extremes = value_range([image]) if image.is_floating_point() else None
-    return replace(file, pixels=digest(image), extremes=extremes), image
+    return replace(file, pixels=digest(image), extremes=extremes_of(image)), image
 
 
 def _chunks(files: Iterable[File], size: int) -> Iterator[list[File]]:
@@ -100,9 +102,10 @@ def _chunks(files: Iterable[File], size: int) -> Iterator[list[File]]:
 
 def project_format(project: Project) -> ImageFormat:
     """That of the stored features. A project from format 1 keeps the old reading until its next `cpal init`."""
-    size, deep_range = project.setting("image_size"), project.setting("deep_range")
+    size = project.setting("image_size")
+    ranges: Any = {name: tuple(span) for name in get_args(RangeName) if (span := project.setting(name))}
     full_depth = bool(project.setting("whole_pictures"))
-    return ImageFormat(size, size, grey=False, deep_range=deep_range and tuple(deep_range), full_depth=full_depth)
+    return ImageFormat(size, size, grey=False, full_depth=full_depth, **ranges)
 
 
 def project_backbone(project: Project) -> Backbone:
@@ -120,37 +123,36 @@ def known_files(project: Project) -> dict[str, tuple[str, str]]:
     return {path: (stamp, sha256) for path, stamp, sha256 in project.rows("SELECT path, stamp, sha256 FROM files")}
 
 
-def scan(project: Project, root: Path, files: list[File], backbone: Backbone | None) -> tuple[Counter[str], list[str]]:
-    """Embed what is new, and then record the folder in one step. Returns what changed, and the problems."""
+def scan(
+    project: Project, root: Path, files: list[File], backbone: Backbone | None
+) -> tuple[Counter[str], list[str], list[str]]:
+    """Embed what is new, and then record the folder in one step. Returns changes, problems and warnings."""
     problems = {file.path: file.problem for file in files if file.problem}
     broken: dict[str, File] = {}
+    deep: dict[str, File] = {}
+    _forget_lost_ranges(project, files)
     while True:
         done = {sha256 for (sha256,) in project.rows("SELECT sha256 FROM contents JOIN features USING (item)")}
         todo = {file.sha256: file for file in files if file.sha256 not in done and file.sha256 not in broken}
         if not (waiting := [file for file in todo.values() if not file.problem]):
             break
-        backbone, wanted, extremes = backbone or project_backbone(project), project_format(project), []
+        backbone = backbone or project_backbone(project)
+        wanted = project_format(project)
         for chunk in _chunks(embed_files(root, waiting, backbone, wanted), SAVED_TOGETHER):
             broken |= {file.sha256: file for file in chunk if file.problem}
-            extremes += [file.extremes for file in chunk if file.extremes]
+            deep |= {file.path: replace(file, features=None) for file in chunk if file.extremes}
             # One that the range would clip waits for the wider range, even if this run is stopped before that.
             _save(project, [file for file in chunk if not file.problem and _fits(file, wanted)])
-        if extremes:
-            _widen_range(project, [*extremes, wanted.deep_range or extremes[0]])
+        _widen_ranges(project, [file for file in deep.values() if not _fits(file, wanted)])
     for file in files:
         if twin := broken.get(file.sha256):
             problems[file.path] = twin.problem.replace(twin.path, file.path)
-    return _record(project, root, files), list(problems.values())
+    warnings = misfits({path: file.extremes for path, file in deep.items()}, project_format(project))
+    return _record(project, root, files), list(problems.values()), warnings
 
 
 def _fits(file: File, wanted: ImageFormat) -> bool:
-    return not file.extremes or (
-        wanted.deep_range is not None and span([file.extremes, wanted.deep_range]) == wanted.deep_range
-    )
-
-
-def span(ranges: list[tuple[float, float]]) -> tuple[float, float]:
-    return min(low for low, _ in ranges), max(high for _, high in ranges)
+    return not file.extremes or file.extremes.fit(wanted)
 
 
 def _save(project: Project, files: list[File]) -> None:
@@ -175,13 +177,29 @@ def item_with_pixels(project: Project, file: File) -> int:
     return int(item)
 
 
-def _widen_range(project: Project, extremes: list[tuple[float, float]]) -> None:
-    """All deep images share one range, so a wider one has them embedded again."""
-    wider = list(span(extremes))
-    if wider != project.setting("deep_range"):
-        with project.transaction():
-            project.set(deep_range=wider)
-            project.rows("DELETE FROM features WHERE item IN (SELECT id FROM items WHERE deep)")
+def _widen_ranges(project: Project, beyond: list[File]) -> None:
+    """Deep images share their ranges, so a wider one has them embedded again."""
+    for name, (low, high) in spans(file.extremes for file in beyond).items():
+        old_low, old_high = project.setting(name) or (low, -math.inf)
+        heights = {
+            each.sha256: each.extremes.high for each in beyond if each.extremes and each.extremes.range_name == name
+        }
+        brightest = max(heights, key=heights.__getitem__) if high > old_high else project.setting(f"{name}_brightest")
+        _set_range(project, name, [min(low, old_low), max(high, old_high)], brightest)
+
+
+def _forget_lost_ranges(project: Project, files: list[File]) -> None:
+    """Once the file that set a range's white has left the folder, the others set it again."""
+    for name in get_args(RangeName):
+        brightest = project.setting(f"{name}_brightest")
+        if brightest and all(file.sha256 != brightest for file in files):
+            _set_range(project, name, None, None)
+
+
+def _set_range(project: Project, name: str, span: list[float] | None, brightest: str | None) -> None:
+    with project.transaction():
+        project.set(**{name: span, f"{name}_brightest": brightest})
+        project.rows("DELETE FROM features WHERE item IN (SELECT id FROM items WHERE deep)")
 
 
 def _record(project: Project, root: Path, files: list[File]) -> Counter[str]:

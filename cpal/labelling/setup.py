@@ -49,6 +49,7 @@ def initialise(
             name = backbone or project.setting("backbone") or DEFAULT_BACKBONE
             network = _load(name, image_size or project.setting("image_size") or Backbone.size, device)
         read_again = reread(project, root, files)
+        lines += ["The images of this older project were read again."] * bool(read_again)
         with project.transaction():
             lines += _parted_words(take_in(project, read_again))
             added = add_classes(project, names)
@@ -58,7 +59,8 @@ def initialise(
                 project.point_at(root)
             if network:
                 _adopt(project, network)
-        changes, problems = scan(project, root, files, network)
+        changes, problems, warnings = scan(project, root, files, network)
+        lines += warnings
         lines += [f"Left out: {problem}" for problem in problems[:SHOWN_PROBLEMS]]
         lines += [f"Left out: {len(problems) - SHOWN_PROBLEMS} more files."] * (len(problems) > SHOWN_PROBLEMS)
         if calibrate:

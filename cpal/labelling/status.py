@@ -51,6 +51,8 @@ def next_command(project: Project, state: State, audit: Audit | None, outlook: d
     if batch := batch_to_finish(state, audit):
         waiting = len(state.unanswered(batch.suggestions))
         return f"answer the {waiting} open images of batch {batch.number:03}, then {project.command('add', 'FILE')}"
+    if not project.setting("whole_pictures"):  # from format 1, whose features may be wrong
+        return project.command("init")
     if state.unanswered(state.reserved):
         return project.command("next")
     if not state.left:

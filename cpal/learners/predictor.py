@@ -11,8 +11,10 @@ from torch import Tensor
 
 from cpal.conformal.calibration import Calibration, named_sets
 from cpal.data.dataset import Data
+from cpal.data.deep import WHITE
 from cpal.data.features import FEATURES, Features
-from cpal.data.images import ImageFormat, decode, stack_images
+from cpal.data.images import ImageFormat, decode, extremes_of, stack_images
+from cpal.data.ranges import misfits
 from cpal.errors import InputError, require
 from cpal.learners.base import Model, Prediction
 from cpal.learners.caveats import caveat_of_format_1
@@ -95,8 +97,7 @@ class Predictor:
             require(items, "There are no items to predict.")
             if self.image_format is None:
                 raise InputError("This model was trained on tensors, not on image files. Pass tensors like those.")
-            images = [decode(Path(str(path)).expanduser().read_bytes(), str(path), self.image_format) for path in items]
-            return stack_images(images, self.image_format)[0]
+            return _read_files([str(path) for path in items], self.image_format)
         inputs = as_tensor(items).cpu()  # type: ignore[arg-type]
         require(
             inputs.shape[1:] == self.shape,
@@ -106,6 +107,18 @@ class Predictor:
         kind = "uint8 pixels" if self.takes_bytes else "floating-point values"
         require((inputs.dtype == torch.uint8) == self.takes_bytes, f"This model takes {kind}, got {inputs.dtype}.")
         return inputs if self.takes_bytes else as_finite(inputs, "items")
+
+
+def _read_files(paths: list[str], wanted: ImageFormat) -> Tensor:
+    images = [decode(Path(path).expanduser().read_bytes(), path, wanted) for path in paths]
+    found = {path: extremes_of(image) for path, image in zip(paths, images, strict=True)}
+    if wanted.colour_range is None:  # the format's own white, so that no picture depends on the others in a call
+        brightest = max((each.high for each in found.values() if each and each.range_name == "colour_range"), default=0)
+        wanted = replace(wanted, colour_range=(0, 1 if brightest <= 1 else WHITE))
+    pixels, wanted = stack_images(images, wanted)
+    for line in misfits(found, wanted):
+        warnings.warn(line, stacklevel=2)
+    return pixels
 
 
 def save_model(

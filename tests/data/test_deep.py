@@ -130,7 +130,7 @@ def test_a_transparent_colour_is_white_and_outside_the_range(samples):
 def test_deep_files_are_turned_as_pillow_turns_others(orientation):
     exif = Image.Exif()
     exif[274] = orientation
-    square = ImageFormat(8, 8, grey=False, deep_range=(0, 255))
+    square = ImageFormat(8, 8, grey=False, colour_range=(0, 255))
     values = np.vstack([PIXELS, PIXELS[:2]])
     Image.fromarray(values.astype("u1")).save(plain := io.BytesIO(), "TIFF", exif=exif)
     block = chunk(b"eXIf", exif.tobytes()[6:])
@@ -140,7 +140,7 @@ def test_deep_files_are_turned_as_pillow_turns_others(orientation):
 
 def test_a_thumbnail_shows_the_projects_range():
     content = png(np.full((20, 40, 3), [1000, 500, 0]))
-    small = Image.open(io.BytesIO(thumbnail(content, "photo", 10, (0, 2000))))
+    small = Image.open(io.BytesIO(thumbnail(content, "photo", 10, ImageFormat(1, 1, False, colour_range=(0, 2000)))))
     assert small.size == (10, 5) and small.getpixel((2, 2)) == pytest.approx((128, 64, 0), abs=2)
 
 
@@ -182,3 +182,28 @@ def test_a_saved_model_reads_files_as_its_training_did(run, tmp_path):
     by_pillow = from_dataset([(Image.open(file), file.parent.name) for file in files])
     assert torch.equal(load_model(path).outputs(files), model.outputs(by_pillow.inputs))
     assert not by_pillow.image_format.full_depth
+
+
+def test_a_deep_colour_file_leaves_deep_grey_ones_alone():
+    grey = tiff(PIXELS[..., :1] / 255, "<f4")
+    assert np.array_equal(read(grey, png(PIXELS * 257))[0], read(grey)[0]) and read(grey)[0].max() == 255
+
+
+def test_a_model_of_8_bit_files_reads_each_deep_one_alike_in_any_call(run, photos, tmp_path):
+    run("data=folder", f"data.root={photos}", "data.size=8", "learner=logistic", "trials=1", "budgets=[5]")
+    model, files = load_model(tmp_path / "run" / "model.pt"), [tmp_path / name for name in ("a.png", "b.png", "c.png")]
+    for file, factor in zip(files, (40, 257, 4), strict=True):
+        file.write_bytes(png(PIXELS * factor))
+    torch.testing.assert_close(model.outputs(files[:1])[0], model.outputs(files[:2])[0])
+    with pytest.warns(UserWarning, match=r"nearly black: .*c\.png reaches"):
+        model.outputs(files)
+
+
+def test_a_job_names_files_of_another_depth(tmp_path, caplog):
+    for name, factor in {"a/12.png": 16, "b/16.png": 257}.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_bytes(png(PIXELS * factor))
+    for _ in ("decoded", "cached"):
+        caplog.clear()
+        image_folder(str(tmp_path), size=(6, 8))
+        assert "nearly black: a/12.png reaches 4080 where white is 65535" in caplog.text

@@ -169,7 +169,7 @@ def test_a_thumbnail_is_upright_and_carries_no_exif():
     exif, content = Image.Exif(), io.BytesIO()
     exif[0x0112], exif[0x010F] = 6, "a camera"
     Image.new("CMYK", (1200, 600)).save(content, "JPEG", exif=exif, comment=b"private")
-    small = thumbnail(content.getvalue(), "a.jpg", 400, None)
+    small = thumbnail(content.getvalue(), "a.jpg", 400, ImageFormat.of(1, grey=False))
     assert Image.open(io.BytesIO(small)).size == (200, 400) and b"camera" not in small and b"private" not in small
 
 
