@@ -18,6 +18,7 @@ from cpal.errors import InputError, require, suggest
 from cpal.learners.base import Fit, Learner, Model, Prediction, Untaught
 from cpal.learners.graph import GraphLearner, GraphModel
 from cpal.learners.logistic import Logistic
+from cpal.learners.scikit import Scikit
 from cpal.numerics.devices import CPU, Device, check_device, float64_device, on_device
 from cpal.numerics.frames import column_names, in_order
 from cpal.numerics.modes import default_modes
@@ -44,7 +45,7 @@ class ActiveLearner:
         features: (n, d) of all items: an array, a sparse matrix or a data frame, whose columns are later matched
             by name. cpal scales them. They are copied, unless they are memory-mapped.
         classes: their number, or their names.
-        learner: "graph", "logistic", or a learner object.
+        learner: "graph", "logistic", a scikit-learn classifier, or a learner object.
         strategy: a name, or a strategy object.
         folds: 2 or more for cross-conformal sets: the calibration labels then train the model too,
             and the sets' error rate is no longer guaranteed.
@@ -80,6 +81,7 @@ class ActiveLearner:
         if isinstance(learner, str):
             require(learner in LEARNERS, f"There is no learner {learner}. {suggest(learner, LEARNERS)}")
         made: Learner = LEARNERS[learner]() if isinstance(learner, str) else learner
+        made = Scikit(made) if hasattr(made, "get_params") else made
         require(hasattr(made, "fit"), f"learner must be a name or have a method fit; got a {type(made).__name__}.")
         self.learner = on_device(made, device)
         self.strategy, self.seed, self.folds = make_strategy(strategy), int(seed), as_count(folds, "folds")
@@ -124,7 +126,7 @@ class ActiveLearner:
     def teach(self, ids: Array, labels: Any) -> None:
         """Give or correct the labels of any items: one for each id in their order, or a dict from id to label."""
         rows = self._ids(ids)
-        names = _labels_of(rows.tolist(), labels, ids_have_order=not isinstance(ids, set | frozenset))
+        names = _labels_of(rows.tolist(), labels, not isinstance(ids, set | frozenset), len(self._labels))
         require(len(rows) == len(names), f"Got {len(rows)} ids but {len(names)} labels.")
         for name in names:
             if not (np.isscalar(name) and name in self._index):
@@ -293,7 +295,7 @@ class ActiveLearner:
         return view
 
 
-def _labels_of(ids: list[int], labels: Any, ids_have_order: bool) -> list[Any]:
+def _labels_of(ids: list[int], labels: Any, ids_have_order: bool, items: int) -> list[Any]:
     """In the order of the ids."""
     if isinstance(labels, Mapping):
         by_id = dict(zip(_as_list(labels.keys()), _as_list(labels.values()), strict=True))
@@ -306,8 +308,9 @@ def _labels_of(ids: list[int], labels: Any, ids_have_order: bool) -> list[Any]:
         require(labels.ndim == 1, "labels must be a single column.")
         index = labels.index.tolist()
         require(
-            index == ids or set(index) != set(ids),
-            "The labels' index holds these ids in another order. Pass labels.loc[ids] to go by it, or labels.tolist().",
+            index == ids or set(index) != set(ids) or ids == list(range(items)),  # the last: a whole shuffled frame's
+            "The labels' index holds these ids in another order. If the labels are in the ids' order, pass "
+            "labels.tolist(). If their index holds row numbers, pass labels.loc[ids].",
         )
     return _as_list(labels)
 

@@ -237,3 +237,16 @@ def test_a_damaged_file_never_loads_with_other_labels(tmp_path):
         path.write_bytes(whole[:start] + bytes(1024) + whole[start + 1024 :])
         with pytest.raises(InputError, match="damaged"):
             ActiveLearner.load(path)
+
+
+def test_a_shuffled_frames_labels_go_by_position():
+    frame = pd.DataFrame(X[:20]).assign(label=Y[:20]).sample(frac=1, random_state=0)
+    learner = ActiveLearner(frame.drop(columns="label"), 10)
+    learner.teach(range(20), frame["label"])
+    assert list(learner.labels.values()) == frame["label"].tolist()
+
+
+def test_a_scikit_learn_classifier_is_a_learner():
+    learner = ActiveLearner(X[:200] / 16, 10, learner=LogisticRegression())
+    learner.teach(range(50), Y[:50])
+    assert (learner.predict() == LogisticRegression().fit(X[:50] / 16, Y[:50]).predict(X[:200] / 16)).all()

@@ -40,7 +40,7 @@ def learning_curves(results: pd.DataFrame, intervals: Intervals, title: str) -> 
     seeds = seeds_text(shown.groupby(["arm", "labels"]).size())
     axes.set_title(f"{title}\n{seeds}, 95% intervals", fontsize=10)
     axes.set(xlabel="labels used, calibration included", ylabel="test accuracy (%)")
-    axes.set_ylim(top=min(axes.get_ylim()[1], 100.2))
+    axes.set_ylim(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 100.2))
     axes.locator_params(axis="x", integer=True)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

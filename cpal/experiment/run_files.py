@@ -33,24 +33,27 @@ class RunFiles:
 
 
 def read_run(folder: Path, manifest: Manifest) -> RunFiles:
-    """Raises `InputError` if `results.csv` cannot be read. One that lacks whole rows is used, and named."""
+    """Raises `InputError` if `results.csv` cannot be read. One that lacks rows or has others is used, and named."""
     path = folder / "results.csv"
     results = _read(path, manifest)
     require(not results["in_grid"].all(), f"{path} has only the grid's rows left. Run its job again.")
     keys = _all_keys(folder, manifest, results)
     written = _places(results, keys, path)
-    results = results.iloc[written.argsort()].reset_index(drop=True)
+    order = np.where(written < 0, len(keys), written).argsort(kind="stable")
+    results = results.iloc[order].reset_index(drop=True)
+    written = written[order]
     run = RunFiles({"results.csv": results.assign(correct=None)})
-    if len(results) < len(keys):
-        run.faults.append(f"{path} has only {len(results)} of its {len(keys)} rows: it is cut off, or was edited.")
-    for name, expected in _other_keys(folder, manifest, results).items():
+    if (kept := (written >= 0).sum()) < max(len(keys), len(results)):
+        others = f", and {len(results) - kept} others" if len(results) > kept else ""
+        run.faults.append(f"{path} has {kept} of the {len(keys)} rows that its job wrote{others}: cut off, or edited.")
+    for name, expected in _other_keys(folder, manifest, results[written >= 0]).items():
         try:
             run.tables[name] = _in_order(_read(folder / name, manifest), expected, folder / name)
         except InputError as error:
             run.faults.append(str(error))
     if manifest["arms"]:  # format 1 has no such file
         try:
-            correct = _read_correct(folder / CORRECT, np.sort(written), results, manifest["sizes"]["test"])
+            correct = _read_correct(folder / CORRECT, written, results, manifest["sizes"]["test"])
             run.tables["results.csv"]["correct"] = correct
         except InputError as error:
             run.faults.append(str(error))
@@ -119,28 +122,29 @@ def _in_order(table: pd.DataFrame, keys: pd.DataFrame, path: Path) -> pd.DataFra
     if "arm" in keys:
         # The rows of results that someone has deleted are not needed.
         table = table.merge(keys[KEYS].drop_duplicates(), on=KEYS)
-        table = table.iloc[_places(table, keys, path).argsort()].reset_index(drop=True)
+        places = _places(table, keys, path)
+        table = table[places >= 0].iloc[places[places >= 0].argsort()].reset_index(drop=True)
     require(len(table) == len(keys), f"{path} has {len(table)} rows instead of {len(keys)}: it is cut off, or edited.")
     return table
 
 
 def _places(table: pd.DataFrame, keys: pd.DataFrame, path: Path) -> NDArray[np.intp]:
-    """Which row of the keys each row of the table has."""
+    """Which row of the keys each row of the table has, or -1."""
     # A spreadsheet keeps 15 digits of a gamma such as 1/3.
     found = pd.MultiIndex.from_frame(table[keys.columns].round(12))
     places = pd.MultiIndex.from_frame(keys.round(12)).get_indexer(found)
-    if len(added := np.flatnonzero((places < 0) | found.duplicated())):
-        row = ", ".join(f"{name} {value}" for name, value in table[keys.columns].iloc[added[0]].items())
-        raise InputError(f"{path} has a row for {row} that its job did not write. Delete it.")
+    if found.has_duplicates:
+        row = ", ".join(f"{name} {value}" for name, value in table[found.duplicated()][keys.columns].iloc[0].items())
+        raise InputError(f"{path} has two rows for {row}. Keep one.")
     return places
 
 
 def _read_correct(path: Path, rows: NDArray[np.intp], results: pd.DataFrame, test_size: int) -> pd.Series:
-    """None for a row whose accuracy someone has edited."""
+    """None for a row whose name or accuracy someone has edited."""
     try:
         with np.load(path, allow_pickle=False) as archive:  # which checks the content's checksum
             correct = np.unpackbits(archive["correct"][rows], axis=1, count=test_size).astype(bool)
-        agrees = correct.sum(1) == (results["accuracy"] * test_size).round()
+        agrees = (rows >= 0) & (correct.sum(1) == (results["accuracy"] * test_size).round())
     except (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is missing or damaged.") from None
     return pd.Series([row if fits else None for row, fits in zip(correct, agrees, strict=True)], dtype=object)

@@ -54,8 +54,10 @@ class ConformalCallback(Callback):
         name: str = "",
         datamodule: LightningDataModule | None = None,
     ) -> None:
+        is_iterable = loader is None or isinstance(loader, Iterable) or hasattr(loader, "__getitem__")
         require(
-            not isinstance(loader, Iterator), "The calibration loader is read many times: pass a DataLoader or a list."
+            is_iterable and not isinstance(loader, Iterator),
+            f"The calibration loader is read many times: pass a DataLoader or a list, not a {type(loader).__name__}.",
         )
         require(
             not isinstance(getattr(loader, "sampler", None), torch.utils.data.DistributedSampler),
@@ -93,7 +95,10 @@ class ConformalCallback(Callback):
         )
         if self.loader is None:
             if known is None:
-                raise InputError(f"No stored scores belong to these weights. {NO_LOADER}")
+                raise InputError(
+                    f"No stored scores belong to these weights in {module.dtype}. If they were trained in another "
+                    f"type, convert the module with .to(dtype) before its weights are loaded. Or: {NO_LOADER}"
+                )
             require(hooks == self._hooks, f"The stored scores did not pass through these batch hooks. {NO_LOADER}")
         elif known is None or known.score != self.score or hooks != self._hooks:
             known = self._calibrate(module, self.loader)

@@ -40,6 +40,8 @@ def callback_states(path: Path) -> dict[str, Any]:
             f"{path} holds objects that cannot be read without running code. If you trust it, load it yourself, "
             'and give load_state_dict its entry for this callback, under "callbacks".'
         ) from None
-    except (RuntimeError, ValueError, EOFError, KeyError, IndexError):
+    except PermissionError:
+        raise
+    except (OSError, RuntimeError, ValueError, EOFError, LookupError):
         raise InputError(f"{path} is damaged, or is not a checkpoint. Restore it from a copy.") from None
     return checkpoint.get("callbacks", {}) if isinstance(checkpoint, dict) else {}

@@ -104,9 +104,14 @@ def test_deleted_results_are_left_out_and_counted(folder, tmp_path, old):
     table = pd.read_csv(folder / "results.csv")
     table.query("strategy == 'random' or seed == 1").to_csv(folder / "results.csv", index=False)
     [study], [problem] = collect(folder)
-    assert "only 9 of its 12 rows" in problem
+    assert "9 of the 12 rows" in problem
     pd.testing.assert_frame_equal(study.results, whole.results.iloc[3:].reset_index(drop=True))
-    assert "only 9 of its 12 rows" in write_report(folder, tmp_path / "report").read_text(encoding="utf-8")
+    assert "9 of the 12 rows" in write_report(folder, tmp_path / "report").read_text(encoding="utf-8")
+
+
+def test_a_strategy_can_be_renamed(folder, tmp_path):
+    (folder / "results.csv").write_text((folder / "results.csv").read_text().replace("cpal_lr", "Ours"))
+    assert "<td>Ours lam=2</td>" in write_report(folder, tmp_path / "report").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["results.csv", "sets.csv", "correct.npz"])
@@ -138,7 +143,7 @@ def test_what_a_spreadsheet_saves_again_reads_the_same(folder):
         ("accuracy", "95", "between 0 and 1"),
         ("accuracy", "", "must be a number"),
         ("in_grid", "FALSCH", "True or False"),
-        ("seed", "7", "a row for arm cpal_lr lam=2, seed 7, acquired 0 that its job did not write"),
+        ("seed", "7", "11 of the 12 rows that its job wrote, and 1 others"),
     ],
 )
 def test_an_unreadable_cell_is_named(folder, column, value, message):

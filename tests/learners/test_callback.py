@@ -182,6 +182,12 @@ def test_a_callback_with_a_loader_never_takes_anothers_scores(tmp_path):
     assert len(other.load_checkpoint(tmp_path / "last.ckpt").calibration(module).scores) == 40
 
 
+def test_what_is_no_loader_is_refused_at_once():
+    for loader in (Normalising(), Normalising().train_dataloader, iter(PAIRS)):
+        with pytest.raises(InputError, match="pass a DataLoader"):
+            cpal.ConformalCallback(loader)
+
+
 def test_a_loader_needs_no_length(tmp_path):
     class Stream(torch.utils.data.IterableDataset):
         def __iter__(self):
@@ -217,7 +223,11 @@ def test_damaged_scores_are_refused(tmp_path):
     conformal = cpal.ConformalCallback(PAIRS)
     fit([conformal], tmp_path)
     path, scores = tmp_path / "last.ckpt", conformal.state_dict()["scores"].numpy().tobytes()
-    for content in (path.read_bytes().replace(scores, bytes(len(scores))), path.read_bytes()[:999]):
+    for content in (
+        path.read_bytes().replace(scores, bytes(len(scores))),
+        path.read_bytes()[:999],
+        path.read_bytes()[:-99],
+    ):
         path.write_bytes(content)
         with pytest.raises(InputError, match="damaged"):
             cpal.ConformalCallback().load_checkpoint(path)
