@@ -39,11 +39,20 @@ class Cohort(lightning.LightningModule):
 
     def training_step(self, batch: Sequence[int]) -> None:
         for_each = self.workers.map if self.device.type == "cpu" else map
-        list(for_each(lambda trainee: trainee.advance(range(*batch)), self.trainees))
+        try:
+            list(for_each(lambda trainee: trainee.advance(range(*batch)), self.trainees))
+        except BaseException:
+            self._let_steps_end()
+            raise
 
     def on_train_end(self) -> None:
+        self._let_steps_end()
+
+    def _let_steps_end(self) -> None:
+        """Lightning is about to move the weights, while other threads or streams may still use them."""
+        self.workers.shutdown()
         if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)  # Lightning is about to move the weights, from another stream
+            torch.cuda.synchronize(self.device)
 
 
 def train_together(trainees: Sequence[Trainee], steps: int) -> None:
