@@ -10,9 +10,9 @@ from sklearn.decomposition import PCA
 from cpal import ActiveLearner, load_model
 from cpal.learners.graph import GraphLearner, GraphModel
 from cpal.learners.logistic import LogisticModel
-from cpal.numerics.columns import Columns
 from cpal.numerics.graph import Graph
 from cpal.numerics.scaling import Scaling, scalings
+from cpal.numerics.sentinels import Bounds, Columns
 
 RNG = np.random.default_rng(0)
 ROWS = 400
@@ -138,6 +138,13 @@ def test_pixels_with_a_time_or_a_sentinel(table):
     assert accuracy(table, DIGITS) >= accuracy(PIXELS, DIGITS) - 0.05
 
 
+@pytest.mark.parametrize("code", [1e4, -7777])
+@pytest.mark.parametrize("first_row", [0, POOL], ids=["everywhere", "in new rows alone"])
+def test_a_sentinel_may_have_any_digits(code, first_row):
+    table = np.where(HOLES & (np.arange(ROWS) >= first_row)[:, None], code, 15 * PIXELS)
+    assert accuracy(table, DIGITS) >= accuracy(PIXELS, DIGITS) - 0.05
+
+
 def test_principal_components_keep_their_scales():
     scores = torch.tensor(PCA(30, random_state=0).fit_transform(PIXELS))
     ratios = scalings(scores)[0](scores).std(0) / scores.std(0)
@@ -171,7 +178,7 @@ def test_the_statistics_of_columns_leave_sentinels_out():
     values = AGE[:101]
     columns = Columns.of(torch.tensor(np.c_[np.r_[values, [-999] * 150, 1e30], np.arange(252) < 9]))
     deviations = np.sort(np.abs(values - np.median(values)))[1:]
-    assert columns.median.tolist() == [np.median(values), 0]
+    assert columns.bounds.centre.tolist() == [np.median(values), 0]
     assert columns.deviation.tolist() == [deviations[49], 1]
     assert columns.has_sentinels.tolist() == [True, False]
 
@@ -192,8 +199,11 @@ def test_a_rare_flag_of_a_long_table_is_kept():
 
 def test_a_scaling_follows_its_formula():
     one = torch.ones(1, dtype=torch.float64)
-    scaling = Scaling(centre=10 * one, limit=100 * one, weights=0.5 * one, knee=3 * one, flags=2 * one)
-    np.testing.assert_allclose(scaling(torch.tensor([[16.0], [-999]])), [[1.5 * np.arcsinh(2), 0], [0, -2]], rtol=1e-6)
+    bounds = Bounds(centre=10 * one, limit=100 * one, edges=torch.stack([4 * one, 16 * one]), codes=777 * one)
+    scaling = Scaling(bounds, weights=0.5 * one, knee=3 * one, flags=2 * one)
+    edge = 1.5 * np.arcsinh(2)
+    scaled = scaling(torch.tensor([[16.0], [-999], [777], [500]]))
+    np.testing.assert_allclose(scaled, [[edge, 0], [0, -2], [0, 2], [edge, 2]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("learner, kind", [("graph", GraphModel), ("logistic", LogisticModel)])

@@ -70,7 +70,7 @@ class Untaught:
 
     def predict(self, inputs: Tensor) -> Prediction:
         outputs = torch.full((len(inputs), self.classes), 1 / self.classes, dtype=torch.float64)
-        embeddings = self.scaling(as_vectors(inputs).to(self.scaling.centre.device)) if self.scaling else None
+        embeddings = self.scaling(as_vectors(inputs).to(self.scaling.bounds.centre.device)) if self.scaling else None
         return Prediction(outputs, embeddings, "probabilities")
 
 

@@ -1,22 +1,14 @@
 """Put the columns of a table on one scale. Pixels and embeddings are left as they are."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from cpal.numerics.columns import (
-    SENTINEL_GAP,
-    WIDE,
-    Columns,
-    are_components,
-    are_normalised,
-    are_sentinels,
-    share_a_scale,
-    slack,
-    without_outsized,
-)
+from cpal.numerics.columns import WIDE, are_components, are_normalised, share_a_scale, without_outsized
 from cpal.numerics.kernels import evenly
+from cpal.numerics.sentinels import GAP, Bounds, Columns, slack
 from cpal.numerics.tensors import least_precision
 
 GLANCE = 1000
@@ -33,14 +25,11 @@ SENTINEL_FLAG = 2.0
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Replaces sentinels by their column's centre and, if it has weights, centres and rescales the columns."""
+    """Replaces cells that lie far out and, if it has weights, centres and rescales the columns."""
 
-    centre: Tensor
-    """(d,) like all the others."""
-    limit: Tensor
-    """A code that is farther than this from the centre is a sentinel."""
+    bounds: Bounds
     weights: Tensor | None = None
-    """What each column is multiplied by."""
+    """(d,) what each column is multiplied by."""
     knee: Tensor | None = None
     """The distance from the centre beyond which a heavy tail is drawn in."""
     flags: Tensor | None = None
@@ -49,25 +38,26 @@ class Scaling:
     def __call__(self, features: Tensor) -> Tensor:
         """(m, d or more) float32."""
         if self.weights is None:
-            return self._without_sentinels(features).float()
-        offsets = features.double() - self.centre
-        is_sentinel = are_sentinels(features, offsets.abs(), self.limit)
-        offsets.masked_fill_(is_sentinel, 0)
+            return (self.bounds.replace_far(features)[0] if self._has_far_cells(features) else features).float()
+        features, sides = self.bounds.replace_far(features.double())
+        offsets = features - self.bounds.centre
         if self.knee is not None:
             offsets.div_(self.knee).asinh_().mul_(self.knee)
         scaled = offsets.mul_(self.weights).float()
         if self.flags is None:
             return scaled
         flagged = self.flags > 0
-        marks = is_sentinel[:, flagged] * (features[:, flagged] - self.centre[flagged]).sign() * self.flags[flagged]
-        return torch.cat([scaled, marks.float()], dim=1)
+        return torch.cat([scaled, sides[:, flagged] * self.flags[flagged].float()], dim=1)
 
-    def _without_sentinels(self, features: Tensor) -> Tensor:
-        # Most features have none, which their extremes show without a copy.
+    @staticmethod
+    def restore(state: dict[str, Any]) -> "Scaling":
+        """From what `dataclasses.asdict` made of one."""
+        return replace(Scaling(**state), bounds=Bounds(**state["bounds"]))
+
+    def _has_far_cells(self, features: Tensor) -> bool:
+        """Most features have none, which their extremes show without a copy."""
         extremes = torch.stack([features.amin(0), features.amax(0)]) if len(features) else features
-        if ((extremes - self.centre).abs() <= self.limit).all():
-            return features
-        return torch.where(are_sentinels(features, (features - self.centre).abs(), self.limit), self.centre, features)
+        return bool(((extremes - self.bounds.centre).abs() > self.bounds.limit).any())
 
 
 def scalings(features: Tensor) -> list[Scaling]:
@@ -78,9 +68,10 @@ def scalings(features: Tensor) -> list[Scaling]:
     glance = features[evenly(len(features), GLANCE, features.device)]
     if _need_no_scaling(glance):
         glance = glance.float()
-        widest = (glance.amax(0) - glance.amin(0)).max()
-        limit = SENTINEL_GAP * slack(glance) * torch.where(widest > 0, widest, torch.inf)
-        return [Scaling(glance.mean(0), limit.repeat(features.shape[1]))]
+        edges = torch.stack([glance.amin(0), glance.amax(0)])
+        widest = edges.diff(dim=0).max()
+        limit = GAP * slack(glance) * torch.where(widest > 0, widest, torch.inf)
+        return [Scaling(Bounds(glance.mean(0), limit.repeat(features.shape[1]), edges, codes=glance.new_empty(0)))]
     sample = _sample(features).double()
     columns = Columns.of(sample)
     spreads = _spreads(columns, sample)
@@ -119,14 +110,14 @@ def _sample(features: Tensor) -> Tensor:
 
 def _spreads(columns: Columns, sample: Tensor) -> Tensor:
     """Standard deviations without the sentinels, taken in units in which squares cannot overflow."""
-    bounded = Scaling(columns.median, columns.limit, _ratio(1, columns.limit))(sample)
-    return bounded.std(0, correction=0) * columns.limit * (columns.deviation > 0)
+    bounded = Scaling(columns.bounds, _ratio(1, columns.bounds.limit))(sample)
+    return bounded.std(0, correction=0) * columns.bounds.limit * (columns.deviation > 0)
 
 
 def _standardised(columns: Columns, sample: Tensor) -> Scaling:
     """Every column at a standard deviation of about 1, with its tails drawn in."""
     knee = KNEE * torch.where(columns.deviation > 0, columns.deviation, 1)
-    softened = Scaling(columns.median, columns.limit, _ratio(1, columns.deviation), knee)
+    softened = Scaling(columns.bounds, _ratio(1, columns.deviation), knee)
     spreads = softened(sample).clamp_(-3 * KNEE, 3 * KNEE).std(0, correction=0).clamp_(min=1 / TALLEST_FLAG)
     weights = _ratio(1, spreads * columns.deviation)
     return replace(softened, weights=weights, flags=SENTINEL_FLAG * columns.has_sentinels)
@@ -136,7 +127,7 @@ def _with_spreads(wanted: Tensor, spreads: Tensor, columns: Columns) -> Scaling:
     """The columns' spreads in the wanted proportions, the widest at 1."""
     wanted = _ratio(wanted, wanted.max())
     flags = SENTINEL_FLAG * wanted * columns.has_sentinels
-    return Scaling(columns.median, columns.limit, _ratio(wanted, spreads), flags=flags)
+    return Scaling(columns.bounds, _ratio(wanted, spreads), flags=flags)
 
 
 def _ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class View:
     @staticmethod
     def restore(state: dict[str, Any]) -> "View":
         """From what `dataclasses.asdict` made of one."""
-        scaling = Scaling(**state["scaling"]) if state.get("scaling") else None
+        scaling = Scaling.restore(state["scaling"]) if state.get("scaling") else None
         return replace(View(**state), scaling=scaling)
 
     def __call__(self, features: Tensor) -> Tensor:
