@@ -6,7 +6,7 @@ from typing import Literal
 
 RangeName = Literal["deep_range", "colour_range"]
 """The fields of an `ImageFormat`."""
-NEARLY_BLACK = 1 / 15
+NEARLY_BLANK = 1 / 15
 """Of a range. A 12-bit image stays below this among 16-bit ones."""
 WASHED_OUT = 2.0
 
@@ -42,13 +42,14 @@ def misfits(files: Mapping[str, Extremes | None], ranges: object) -> list[str]:
     found: dict[str, list[str]] = {"nearly black": [], "mostly white": []}
     for path, extremes in files.items():
         if extremes and (span := getattr(ranges, extremes.range_name)):
-            height = (extremes.high - span[0]) / (span[1] - span[0])
-            if not NEARLY_BLACK <= height <= WASHED_OUT:
-                look = "nearly black" if height < 1 else "mostly white"
-                found[look].append(f"{path} reaches {extremes.high:g} where white is {span[1]:g}")
+            [(low, high)] = spans([extremes]).values()
+            width = span[1] - span[0]
+            if not NEARLY_BLANK <= (high - low) / width <= WASHED_OUT:
+                look = "nearly black" if low + high < span[0] + span[1] else "mostly white"
+                found[look].append(f"{path} spans {low:g} to {high:g}, and the range is {span[0]:g} to {span[1]:g}")
     return [
         f"{len(cases)} image(s) of 16 bits or floats come out {look}: {cases[0]}. "
-        "If the files differ in depth, save them all alike."
+        "If the files differ in depth, or one marks missing pixels by a far value, save them all alike."
         for look, cases in found.items()
         if cases
     ]

@@ -50,6 +50,10 @@ CREATE TABLE frozen (
     classes TEXT NOT NULL, PRIMARY KEY (attempt, position));
 CREATE TABLE predictions (item INTEGER PRIMARY KEY REFERENCES items, class INTEGER NOT NULL REFERENCES classes);
 """
+ADDED_IN_FORMAT_2 = """
+-- The least and the largest value of each 16-bit or float file, and which of the project's ranges it shares.
+CREATE TABLE extremes (sha256 TEXT PRIMARY KEY, range_name TEXT NOT NULL, low REAL NOT NULL, high REAL NOT NULL)
+"""
 
 
 class Project:
@@ -142,7 +146,7 @@ def _version(project: Project) -> int:
 
 
 def _make_current(project: Project) -> None:
-    """Format 2 adds checksums. Its new reading of images waits for `cpal init`; see `rereading`."""
+    """Format 2 adds checksums and a table. Its new reading of images waits for `cpal init`; see `rereading`."""
     with project.transaction():
         version = _version(project)  # another command may have come first
         if not version:
@@ -150,6 +154,7 @@ def _make_current(project: Project) -> None:
                 project.rows(statement)
             project.set(code="".join(secrets.choice("bcdfghjklmnpqrstvwxz") for _ in range(6)), whole_pictures=True)
         if version < FORMAT:
+            project.rows(ADDED_IN_FORMAT_2)
             project.db.add_checksums()
             project.rows(f"PRAGMA user_version = {FORMAT}")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cpal.errors import InputError
 from cpal.labelling.answers import plain_path
+from cpal.labelling.deep_ranges import note_extremes
 from cpal.labelling.label_files import read_rows
 from cpal.labelling.project import Project, item_id
 from cpal.labelling.scanning import File, item_with_pixels, project_format, read_file
@@ -51,6 +52,7 @@ def take_in(project: Project, files: list[File]) -> list[str]:
         elif is_deep or file.extremes:  # copies in 8 bits are still copies, though a newer Pillow may differ a little
             parted.append((file, item))
     _part(project, parted)
+    note_extremes(project, {file.sha256: file.extremes for file in due})
     project.set(whole_pictures=True, to_reread=waiting)
     return [file.path for file, _ in parted]
 

@@ -1,7 +1,6 @@
 """Bring a project's records of its image folder up to date."""
 
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -15,8 +14,9 @@ from torch import Tensor
 from cpal.data.backbone import Backbone
 from cpal.data.files import LARGEST_MEMBER, image_paths
 from cpal.data.images import ImageFormat, decode, extremes_of, stack_images
-from cpal.data.ranges import Extremes, RangeName, misfits, spans
+from cpal.data.ranges import Extremes, RangeName, misfits
 from cpal.errors import InputError, require
+from cpal.labelling.deep_ranges import fit_ranges, known_extremes, note_extremes
 from cpal.labelling.project import Project
 from cpal.numerics.cores import across_cores
 from cpal.progress import progress
@@ -129,9 +129,10 @@ def scan(
     """Embed what is new, and then record the folder in one step. Returns changes, problems and warnings."""
     problems = {file.path: file.problem for file in files if file.problem}
     broken: dict[str, File] = {}
-    deep: dict[str, File] = {}
-    _forget_lost_ranges(project, files)
+    checksums = {file.path: file.sha256 for file in files}
     while True:
+        deep = known_extremes(project, checksums)
+        fit_ranges(project, deep)
         done = {sha256 for (sha256,) in project.rows("SELECT sha256 FROM contents JOIN features USING (item)")}
         todo = {file.sha256: file for file in files if file.sha256 not in done and file.sha256 not in broken}
         if not (waiting := [file for file in todo.values() if not file.problem]):
@@ -140,14 +141,13 @@ def scan(
         wanted = project_format(project)
         for chunk in _chunks(embed_files(root, waiting, backbone, wanted), SAVED_TOGETHER):
             broken |= {file.sha256: file for file in chunk if file.problem}
-            deep |= {file.path: replace(file, features=None) for file in chunk if file.extremes}
+            note_extremes(project, {file.sha256: file.extremes for file in chunk})
             # One that the range would clip waits for the wider range, even if this run is stopped before that.
             _save(project, [file for file in chunk if not file.problem and _fits(file, wanted)])
-        _widen_ranges(project, [file for file in deep.values() if not _fits(file, wanted)])
     for file in files:
         if twin := broken.get(file.sha256):
             problems[file.path] = twin.problem.replace(twin.path, file.path)
-    warnings = misfits({path: file.extremes for path, file in deep.items()}, project_format(project))
+    warnings = misfits(deep, project_format(project))
     return _record(project, root, files), list(problems.values()), warnings
 
 
@@ -175,31 +175,6 @@ def item_with_pixels(project: Project, file: File) -> int:
     project.rows("INSERT OR IGNORE INTO items (pixels, deep) VALUES (?, ?)", file.pixels, bool(file.extremes))
     [(item,)] = project.rows("SELECT id FROM items WHERE pixels = ?", file.pixels)
     return int(item)
-
-
-def _widen_ranges(project: Project, beyond: list[File]) -> None:
-    """Deep images share their ranges, so a wider one has them embedded again."""
-    for name, (low, high) in spans(file.extremes for file in beyond).items():
-        old_low, old_high = project.setting(name) or (low, -math.inf)
-        heights = {
-            each.sha256: each.extremes.high for each in beyond if each.extremes and each.extremes.range_name == name
-        }
-        brightest = max(heights, key=heights.__getitem__) if high > old_high else project.setting(f"{name}_brightest")
-        _set_range(project, name, [min(low, old_low), max(high, old_high)], brightest)
-
-
-def _forget_lost_ranges(project: Project, files: list[File]) -> None:
-    """Once the file that set a range's white has left the folder, the others set it again."""
-    for name in get_args(RangeName):
-        brightest = project.setting(f"{name}_brightest")
-        if brightest and all(file.sha256 != brightest for file in files):
-            _set_range(project, name, None, None)
-
-
-def _set_range(project: Project, name: str, span: list[float] | None, brightest: str | None) -> None:
-    with project.transaction():
-        project.set(**{name: span, f"{name}_brightest": brightest})
-        project.rows("DELETE FROM features WHERE item IN (SELECT id FROM items WHERE deep)")
 
 
 def _record(project: Project, root: Path, files: list[File]) -> Counter[str]:

@@ -97,7 +97,7 @@ class Predictor:
             require(items, "There are no items to predict.")
             if self.image_format is None:
                 raise InputError("This model was trained on tensors, not on image files. Pass tensors like those.")
-            return _read_files([str(path) for path in items], self.image_format)
+            return torch.cat([_read_file(str(path), self.image_format) for path in items])
         inputs = as_tensor(items).cpu()  # type: ignore[arg-type]
         require(
             inputs.shape[1:] == self.shape,
@@ -109,14 +109,14 @@ class Predictor:
         return inputs if self.takes_bytes else as_finite(inputs, "items")
 
 
-def _read_files(paths: list[str], wanted: ImageFormat) -> Tensor:
-    images = [decode(Path(path).expanduser().read_bytes(), path, wanted) for path in paths]
-    found = {path: extremes_of(image) for path, image in zip(paths, images, strict=True)}
-    if wanted.colour_range is None:  # the format's own white, so that no picture depends on the others in a call
-        brightest = max((each.high for each in found.values() if each and each.range_name == "colour_range"), default=0)
-        wanted = replace(wanted, colour_range=(0, 1 if brightest <= 1 else WHITE))
-    pixels, wanted = stack_images(images, wanted)
-    for line in misfits(found, wanted):
+def _read_file(path: str, wanted: ImageFormat) -> Tensor:
+    """By itself, so that no picture depends on the others in a call."""
+    image = decode(Path(path).expanduser().read_bytes(), path, wanted)
+    extremes = extremes_of(image)
+    if extremes and wanted.colour_range is None:  # the white of floats, with room for highlights, or of 16 bits
+        wanted = replace(wanted, colour_range=(0, 1 if extremes.high <= 16 else WHITE))
+    pixels, wanted = stack_images([image], wanted)
+    for line in misfits({path: extremes}, wanted):
         warnings.warn(line, stacklevel=2)
     return pixels
 

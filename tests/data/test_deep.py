@@ -195,7 +195,7 @@ def test_a_model_of_8_bit_files_reads_each_deep_one_alike_in_any_call(run, photo
     for file, factor in zip(files, (40, 257, 4), strict=True):
         file.write_bytes(png(PIXELS * factor))
     torch.testing.assert_close(model.outputs(files[:1])[0], model.outputs(files[:2])[0])
-    with pytest.warns(UserWarning, match=r"nearly black: .*c\.png reaches"):
+    with pytest.warns(UserWarning, match=r"nearly black: .*c\.png spans"):
         model.outputs(files)
 
 
@@ -206,4 +206,4 @@ def test_a_job_names_files_of_another_depth(tmp_path, caplog):
     for _ in ("decoded", "cached"):
         caplog.clear()
         image_folder(str(tmp_path), size=(6, 8))
-        assert "nearly black: a/12.png reaches 4080 where white is 65535" in caplog.text
+        assert "nearly black: a/12.png spans 0 to 4080, and the range is 0 to 65535" in caplog.text

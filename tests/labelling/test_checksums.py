@@ -128,7 +128,7 @@ def test_a_damaged_list_of_unused_pages_costs_no_label(desk, ids):
 def test_format_1_gets_checksums_if_it_can_be_written(desk, ids, monkeypatch, can_be_written):
     desk.answer()
     before = everything(desk)
-    outside(desk, "DROP TABLE checksums; PRAGMA user_version = 1")
+    outside(desk, "DROP TABLE checksums; DROP TABLE extremes; PRAGMA user_version = 1")
     if can_be_written:
         assert everything(desk) == before
         return

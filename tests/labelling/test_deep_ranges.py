@@ -1,5 +1,6 @@
 import imagecodecs
 import numpy as np
+from PIL import Image
 
 from cpal.labelling.project import open_project
 
@@ -29,3 +30,15 @@ def test_a_file_of_another_depth_is_named_and_does_no_lasting_harm(desk):
     desk.say([(row["id"], ["red", "blue"][i % 2]) for i, row in enumerate(desk.rows())])
     write_deep(desk.root / "new" / "sixteen.png", 65536, 3)
     assert "mostly white: sixteen.png" in desk("predict", desk.root / "new", desk.root / "new.csv")
+
+
+def test_a_far_negative_value_is_named_until_its_file_goes(desk):
+    scan = np.random.default_rng(0).random((32, 32), dtype="f4")
+    Image.fromarray(scan).save(desk.images / "scan.tif")
+    desk("init")
+    before = features(desk)
+    Image.fromarray(np.where(scan < 0.2, np.float32(-9999), scan)).save(desk.images / "holes.tif")
+    for _ in ("embedded now", "embedded before"):
+        assert "mostly white: scan.tif" in desk("init")
+    (desk.images / "holes.tif").unlink()
+    assert "mostly white" not in desk("init") and features(desk) == before
