@@ -17,7 +17,9 @@ SUM_TOLERANCE = 0.01
 ROUNDING = 1e-6
 """How far a probability may lie outside [0, 1]."""
 MANY = 30
-"""So many logits hardly look like probabilities by chance."""
+"""So many single logits hardly look like probabilities by chance."""
+FEW = 3
+"""The same for whole rows."""
 NEARLY = 0.15
 """Rows that sum to 1 this well are more likely rounded probabilities than logits."""
 
@@ -107,7 +109,7 @@ def _decide(matrices: dict[str, Tensor], as_they_are: bool) -> Kind:
         )
     for name, kind in shown.items():
         matrix = matrices[name]
-        if kind or ("logits" in names and len(matrix) < MANY):
+        if kind or ("logits" in names and len(matrix) < (MANY if matrix.shape[1] == 1 else FEW)):
             continue
         if matrix.shape[1] == 1:
             require(
@@ -130,10 +132,10 @@ def _shown_kind(outputs: Tensor) -> Kind | None:
     """The kind that some outputs show by themselves, if any."""
     if outputs.shape[1] == 1:
         return None if _within_unit_range(outputs) else "logits"
-    # A few logits sum to about 1 by chance. Only in half precision do probabilities miss it by as much.
-    is_half = len(outputs) < MANY and any((outputs.to(each) == outputs).all() for each in (torch.half, torch.bfloat16))
-    if are_probabilities(outputs, SUM_TOLERANCE if is_half or len(outputs) >= MANY else 1e-5).all():
-        return "probabilities"
+    if are_probabilities(outputs).all():
+        # One row of logits in some hundreds sums to about 1 by chance.
+        is_half = any((outputs.to(each) == outputs).all() for each in (torch.half, torch.bfloat16))
+        return "probabilities" if len(outputs) > 1 or is_half or are_probabilities(outputs, 1e-5).all() else None
     # Whole-number logits often sum to 1 by chance; others do not.
     nearly = are_probabilities(outputs, NEARLY) & (outputs.amax(1) != 1)
     return "logits" if 2 * nearly.sum() <= len(outputs) else None

@@ -15,9 +15,16 @@ from cpal.numerics.modes import full_precision
 
 BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 VALIDATING = SimpleNamespace(
-    training=False, sanity_checking=False, validating=True, evaluating=True, testing=False, predicting=False
+    training=False,
+    sanity_checking=False,
+    validating=True,
+    evaluating=True,
+    testing=False,
+    predicting=False,
+    current_epoch=0,
+    global_step=0,
 )
-"""Stands in for a Trainer where there is none, since hooks ask it whether to augment."""
+"""Stands in for a data module's Trainer where there is none, since hooks ask it whether to augment."""
 
 
 def own_hooks(datamodule: LightningDataModule | None) -> list[str]:
@@ -36,7 +43,7 @@ def prepared(batch: Any, module: LightningModule, datamodule: LightningDataModul
     hooks = own_hooks(datamodule)
     before, transfer, after = (getattr(datamodule if name in hooks else module, name) for name in BATCH_HOOKS)
     batch = apply_to_collection(batch, Tensor, copy, allow_frozen=True)
-    with full_precision(), _with_a_trainer(module), _with_a_trainer(datamodule):
+    with full_precision(), _with_a_trainer(datamodule):
         return after(transfer(before(batch, 0), module.device, 0), 0)
 
 
@@ -53,16 +60,12 @@ def tensor_ids(batch: Any) -> set[int]:
 
 
 @contextmanager
-def _with_a_trainer(owner: Any) -> Iterator[None]:
-    try:
-        lacks_one = owner is not None and getattr(owner, "trainer", None) is None
-    except RuntimeError:  # how a module says that it has none
-        lacks_one = True
-    if not lacks_one:
+def _with_a_trainer(datamodule: Any) -> Iterator[None]:
+    if datamodule is None or getattr(datamodule, "trainer", None) is not None:
         yield
         return
-    owner.trainer = VALIDATING
+    datamodule.trainer = VALIDATING
     try:
         yield
     finally:
-        owner.trainer = None
+        datamodule.trainer = None

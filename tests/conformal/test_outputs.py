@@ -48,6 +48,15 @@ def test_a_few_unclear_rows_follow_the_other_side():
         assert torch.equal(cpal.prediction_sets(*arguments, score="lac"), said)
 
 
+def test_a_few_rounded_probabilities_are_probabilities():
+    rows = [[1, 0, 0], [0, 1, 0], [0.333, 0.333, 0.333]]
+    p = softmax(LOGITS, axis=1)
+    said = cpal.prediction_sets(p, LABELS, rows, score="lac", kind="probabilities")
+    assert torch.equal(cpal.prediction_sets(p, LABELS, rows, score="lac"), said)
+    with pytest.raises(InputError, match="same kind"):
+        cpal.prediction_sets(LOGITS, LABELS, rows)
+
+
 def test_one_probability_is_two_classes():
     p, labels = expit(LOGITS[:, 1] - 1), LABELS == 1
     both = np.c_[1 - p, p]
