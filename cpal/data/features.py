@@ -10,9 +10,9 @@ from torch.nn import functional
 from cpal.data.backbone import Backbone
 from cpal.data.sift import PATCH, dense_sift, pyramid_codes
 from cpal.errors import require, require_positive
+from cpal.numerics.feature_maps import principal_axes
 from cpal.numerics.kmeans import kmeans
 from cpal.numerics.tensors import generator
-from cpal.numerics.views import principal_axes
 from cpal.progress import progress
 from cpal.store import Record
 

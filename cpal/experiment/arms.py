@@ -2,14 +2,9 @@
 
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import product
-from typing import cast
 
-from hydra import compose
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import OmegaConf
-
-from cpal.errors import require, suggest
+from cpal.errors import require
+from cpal.experiment.config_groups import strategy_config
 from cpal.experiment.settings import Node, Settings
 from cpal.experiment.targets import build, checked
 from cpal.strategies import STRATEGIES, CpalLr, Random, Strategy, strategy_name
@@ -62,27 +57,7 @@ def _baseline(entry: str | Node, settings: Settings) -> Arm:
         return Arm(RANDOM_ALL, Random())
     if entry in STRATEGIES:
         return Arm(entry, STRATEGIES[entry]())
-    return _arm(_strategy_config(entry, settings), f"baselines.{entry}")
-
-
-def _strategy_config(name: str, settings: Settings) -> Node:
-    """What `strategy=name` would give in this job."""
-    hydra = GlobalHydra.instance()
-    job = HydraConfig.get() if HydraConfig.initialized() else None
-    search_path = [each for each in job.overrides.hydra if "hydra.searchpath" in each] if job else []
-    primary = job.job.config_name if job else "train"
-    options = [*STRATEGIES, RANDOM_ALL]
-    if hydra.is_initialized():
-        group, slash, _ = name.rpartition("/")
-        found = hydra.config_loader().get_group_options(
-            f"strategy{slash}{group}", config_name=primary, overrides=search_path
-        )
-        options += [f"{group}{slash}{each}" for each in found]
-    require(name in options, f"baselines: there is no strategy {name}. {suggest(name, set(options))}")
-    node = compose(primary, [*search_path, f"strategy='{name}'"]).strategy
-    # Its interpolations refer to this job's settings.
-    config = OmegaConf.create(settings.model_dump() | {"strategy": OmegaConf.to_container(node)})
-    return cast(Node, OmegaConf.to_container(config.strategy, resolve=True, throw_on_missing=True))
+    return _arm(strategy_config(entry, settings, [*STRATEGIES, RANDOM_ALL]), f"baselines.{entry}")
 
 
 def _arm(entry: Node, where: str) -> Arm:

@@ -21,12 +21,12 @@ from cpal.learners.mixture import (
 from cpal.learners.spaces import Geometry, Space
 from cpal.numerics.devices import check_device, float64_device
 from cpal.numerics.discriminant import discriminant
+from cpal.numerics.feature_maps import FeatureMap
 from cpal.numerics.graph import Links, similarity
 from cpal.numerics.memory import free_memory
 from cpal.numerics.modes import default_modes
 from cpal.numerics.summary import OVERSAMPLING, WORTH_CLUSTERING
 from cpal.numerics.tensors import generator, row_blocks
-from cpal.numerics.views import View
 from cpal.progress import progress, say_once
 from cpal.store import Record, digest
 
@@ -100,7 +100,9 @@ class GraphModel:
 
     @staticmethod
     def restore(state: Record) -> "GraphModel":
-        spaces = [Space(**part["space"] | {"view": View.restore(part["space"]["view"])}) for part in state["parts"]]
+        spaces = [
+            Space(**part["space"] | {"view": FeatureMap.restore(part["space"]["view"])}) for part in state["parts"]
+        ]
         parts = [Part(**part | {"space": space}) for part, space in zip(state["parts"], spaces, strict=True)]
         return GraphModel(parts, state["seen"], state["graph_share"], state["linear"])
 

@@ -11,11 +11,11 @@ from cpal.errors import require_positive
 from cpal.learners.base import Fit, Prediction, as_vectors
 from cpal.learners.mixture import JUDGING_LABELS, RIVAL_HANDICAP, left_out_scores, mixture_weights
 from cpal.numerics.devices import check_device, float64_device, moved
+from cpal.numerics.feature_maps import FeatureMap
 from cpal.numerics.kernels import evenly
 from cpal.numerics.modes import default_modes
 from cpal.numerics.scaling import scalings
 from cpal.numerics.tensors import row_blocks
-from cpal.numerics.views import View
 from cpal.store import Record, digest
 
 
@@ -23,7 +23,7 @@ from cpal.store import Record, digest
 class LogisticModel:
     """A class without labels has a bias of minus infinity, and so the probability 0."""
 
-    view: View
+    view: FeatureMap
     weight: Tensor
     bias: Tensor
 
@@ -42,7 +42,7 @@ class LogisticModel:
 
     @staticmethod
     def restore(state: Record) -> "LogisticModel":
-        return LogisticModel(View.restore(state["view"]), state["weight"], state["bias"])
+        return LogisticModel(FeatureMap.restore(state["view"]), state["weight"], state["bias"])
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Logistic:
     c: float = 100.0
     """The inverse of the L2 penalty, as in scikit-learn."""
     device: str = "auto"
-    _views: dict[str, list[View]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _views: dict[str, list[FeatureMap]] = field(default_factory=dict, init=False, repr=False, compare=False)
     scales_columns = True
 
     def __post_init__(self) -> None:
@@ -70,11 +70,11 @@ class Logistic:
             weight = weight.new_zeros(classes, weight.shape[1]).index_copy_(0, seen, weight)
             yield LogisticModel(view, weight, bias.new_full((classes,), -torch.inf).index_copy_(0, seen, bias))
 
-    def _views_of(self, pool: Tensor, device: torch.device) -> list[View]:
+    def _views_of(self, pool: Tensor, device: torch.device) -> list[FeatureMap]:
         """One for each scaling, found once for all the rounds on a pool, which stays where it is."""
         if (key := digest(pool, device)) not in self._views:
-            views = [View.of(pool, scaling) for scaling in scalings(pool)]
-            self._views[key] = [View.restore(moved(asdict(view), device)) for view in views]
+            views = [FeatureMap.of(pool, scaling) for scaling in scalings(pool)]
+            self._views[key] = [FeatureMap.restore(moved(asdict(view), device)) for view in views]
         return self._views[key]
 
     def _solve(self, points: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -95,7 +95,7 @@ class Logistic:
         return weight.detach(), bias.detach()
 
 
-def _best_view(views: list[View], features: Tensor, labels: Tensor) -> View:
+def _best_view(views: list[FeatureMap], features: Tensor, labels: Tensor) -> FeatureMap:
     """The view in which linear ridge regression best predicts a left-out label; in doubt, the first."""
     if len(views) == 1:
         return views[0]

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from cpal.numerics.feature_maps import FeatureMap
 from cpal.numerics.graph import Graph, Links, link
 from cpal.numerics.kmeans import lloyd
 from cpal.numerics.scaling import scalings
 from cpal.numerics.sums import group_sums
-from cpal.numerics.views import View
 from cpal.progress import progress
 from cpal.store import digest
 
@@ -20,7 +20,7 @@ FLOORS = (10.0, 0.3)
 class Space:
     """One view of the features, and the nodes of its graph."""
 
-    view: View
+    view: FeatureMap
     nodes: Tensor
     width: float
     _last: dict[str, tuple[Tensor, Links]] = field(default_factory=dict, repr=False)
@@ -50,7 +50,7 @@ class Geometry:
         """More items than that, which must come in random order, are merged into so many k-means centres."""
         sample = features[:most_nodes]
         geometry = Geometry([], [])
-        plain, *rivals = (View.of(sample, scaling) for scaling in scalings(features))
+        plain, *rivals = (FeatureMap.of(sample, scaling) for scaling in scalings(features))
         clusters = lloyd(plain(features), plain(sample), 3)[1] if len(features) > most_nodes else None
         for view in progress([plain, *plain.whitened(sample, FLOORS), *rivals], "Building graphs"):
             scaled = view.scaled(features)

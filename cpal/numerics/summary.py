@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from cpal.numerics.feature_maps import FeatureMap
 from cpal.numerics.kmeans import best_of_each, lloyd
 from cpal.numerics.sums import group_sums
-from cpal.numerics.views import View
 
 OVERSAMPLING = 20
 WORTH_CLUSTERING = 4
@@ -29,7 +29,7 @@ def representatives(features: Tensor, weights: Tensor, count: int, rng: torch.Ge
         return priority_sample(weights, count, rng)
     rows, weights = priority_sample(weights, OVERSAMPLING * count, rng)
     points = features[rows]
-    points = View.of(points)(points)
+    points = FeatureMap.of(points)(points)
     weights = (weights / weights.max()).clamp(min=1e-9).float()
     centres, clusters = lloyd(points, points[priority_sample(weights, count, rng)[0]], 3, weights)
     middles = best_of_each(clusters, centres[clusters].sub_(points).norm(dim=1).argsort(stable=True))

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require_positive
+from cpal.numerics.feature_maps import principal_axes
 from cpal.numerics.kernels import evenly
 from cpal.numerics.kmeans import spread_draws
 from cpal.numerics.tensors import rank, row_blocks
-from cpal.numerics.views import principal_axes
 from cpal.progress import progress
 from cpal.strategies.bounded import Bounded, Pairwise
 from cpal.strategies.pool import Pool

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
+from cpal.numerics.feature_maps import FeatureMap
 from cpal.numerics.graph import Graph
 from cpal.numerics.kernels import evenly
 from cpal.numerics.summary import representatives
-from cpal.numerics.views import View
 from cpal.progress import progress
 from cpal.strategies.bounded import Bounded
 from cpal.strategies.pool import DENSE_LIMIT, Pool, rank_share
@@ -29,7 +29,7 @@ class Prior:
     @staticmethod
     def of(pool_features: Tensor, labelled_features: Tensor) -> "Prior":
         features = torch.cat([pool_features, labelled_features])
-        graph, rows = Graph.of(View.of(features)(features)), torch.arange(len(features), device=features.device)
+        graph, rows = Graph.of(FeatureMap.of(features)(features)), torch.arange(len(features), device=features.device)
         return Prior(graph, *rows.tensor_split([len(pool_features)]))
 
     def kernel(self, rows: Tensor, columns: Tensor) -> Tensor:

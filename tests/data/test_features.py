@@ -5,7 +5,7 @@ from sklearn.decomposition import PCA
 
 from cpal.data.features import RandomFaces, SiftPyramid
 from cpal.data.sift import dense_sift, pyramid_codes
-from cpal.numerics.views import principal_axes
+from cpal.numerics.feature_maps import principal_axes
 
 
 def noise(*shape):

@@ -15,7 +15,7 @@ MOST_AXES = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class FeatureMap:
     """Scales and centres features, damps some axes, and puts the result on the unit sphere."""
 
     mean: Tensor
@@ -28,7 +28,7 @@ class View:
     scaling: Scaling | None = None
 
     @staticmethod
-    def of(features: Tensor, scaling: Scaling | None = None) -> "View":
+    def of(features: Tensor, scaling: Scaling | None = None) -> "FeatureMap":
         """The plain view of (n, d) features, by default in their likeliest scaling."""
         scaling = scaling or scalings(features)[0]
         features = scaling(features)
@@ -37,13 +37,13 @@ class View:
         if (radii == radii.median()).float().mean() > 0.25:  # copies of one row, which must not set the scale alone
             radii = radii.unique()
         radius = radii.median().clamp(min=1e-30)
-        return View(mean, radius * 2 / features.shape[1], scaling=scaling)
+        return FeatureMap(mean, radius * 2 / features.shape[1], scaling=scaling)
 
     @staticmethod
-    def restore(state: dict[str, Any]) -> "View":
+    def restore(state: dict[str, Any]) -> "FeatureMap":
         """From what `dataclasses.asdict` made of one."""
         scaling = Scaling.restore(state["scaling"]) if state.get("scaling") else None
-        return replace(View(**state), scaling=scaling)
+        return replace(FeatureMap(**state), scaling=scaling)
 
     def __call__(self, features: Tensor) -> Tensor:
         """(m, d + 1) float32, with a further column for each one that has sentinels."""
@@ -61,7 +61,7 @@ class View:
             return points
         return functional.normalize(torch.addmm(points, points @ self.axes * self.damping, self.axes.T, alpha=-1))
 
-    def whitened(self, features: Tensor, floors: Sequence[float]) -> list["View"]:
+    def whitened(self, features: Tensor, floors: Sequence[float]) -> list["FeatureMap"]:
         """For each floor, a view that evens out the variances above that multiple of their mean."""
         points = self(features)[:, :-1]
         points = points[evenly(len(points), 2 * MOST_AXES, points.device)] if points.shape[1] > 2048 else points
