@@ -1,5 +1,18 @@
-"""Classifiers, behind one protocol."""
+"""Classifiers, behind one interface."""
 
-from cpal.learners.base import Fit, Learner, Model, Prediction
+from cpal.items import Items, as_vectors
+from cpal.learners.base import Fit, Learner, LoadContext, Model
+from cpal.learners.prediction import Prediction
+from cpal.learners.registry import LEARNERS, register_learner
 
-__all__ = ["Fit", "Learner", "Model", "Prediction"]
+__all__ = [
+    "LEARNERS",
+    "Fit",
+    "Items",
+    "Learner",
+    "LoadContext",
+    "Model",
+    "Prediction",
+    "as_vectors",
+    "register_learner",
+]

@@ -1,95 +1,194 @@
-"""What a learner is."""
+"""What a learner is: it turns each `Fit` into a `Model`, which gives a `Prediction`."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from cpal.conformal.outputs import Kind
+from cpal.errors import InputError
+from cpal.items import as_vectors
+from cpal.learners.prediction import Prediction
+from cpal.memory_cache import MemoryCache
+from cpal.numerics.devices import Device
 from cpal.numerics.kernels import evenly
 from cpal.numerics.scaling import SAMPLE, Scaling, scalings
+from cpal.store import Record
+from cpal.strategies.model_kernel import ModelKernel
+
+Inputs = Any
+"""A tensor with a row for each item; or `cpal.items.Items`, for a learner that sets `reads_lazily`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """One model to train from fresh weights."""
+    """One model to train from fresh weights.
+
+    Args:
+        ids: (n,) the rows of the inputs that have labels.
+        labels: (n,) their class indices.
+        seed: the source of all this model's randomness.
+        pool: sorted rows that may be learned from without their labels. Never calibration or test items.
+        cache: keeps work that needs no labels from one fit to the next. It belongs to the job or `ActiveLearner`.
+
+    Example:
+        >>> Fit(ids=torch.tensor([4, 7]), labels=torch.tensor([1, 0]), seed=0).unsupervised_ids.tolist()
+        [4, 7]
+    """
 
     ids: Tensor
-    """(n,) the rows of the inputs that have labels."""
     labels: Tensor
     seed: int
-    """The source of all this model's randomness."""
     pool: Tensor | None = None
-    """The rows that may be learned from without their labels. Never calibration or test items."""
+    cache: MemoryCache = field(default_factory=MemoryCache)
 
     @property
-    def known(self) -> Tensor:
-        """Sorted rows for work that needs no labels."""
+    def unsupervised_ids(self) -> Tensor:
+        """The rows for work that needs no labels, such as scaling: the pool, or else the labelled ones."""
         return self.ids if self.pool is None else self.pool
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """What a model says about some items, on any device."""
+@dataclass(frozen=True)
+class LoadContext:
+    """What `Learner.restore` may need beside a model's own state.
 
-    outputs: Tensor
-    """(m, classes) probabilities or decision values, with a column for every class, seen or not."""
-    embeddings: Tensor | None = None
-    """(m, d), or None if the inputs are their own embeddings."""
-    kind: Kind | None = None
-    """ "probabilities", or "logits" for decision values too. By default, probabilities if every row sums to 1."""
+    Args:
+        input_shape: of one item of the data set.
+        classes: their number.
+        device: where the model is to predict; a setting such as "auto" or "cuda:1".
+        network: the `network` that `load_model` was given.
+        trusted: the `trusted` that `load_model` was given.
 
-    def to(self, device: torch.device) -> "Prediction":
-        embeddings = None if self.embeddings is None else self.embeddings.to(device)
-        return Prediction(self.outputs.to(device), embeddings, self.kind)
+    Example:
+        >>> LoadContext(input_shape=(64,), classes=10).device
+        'auto'
+    """
+
+    input_shape: tuple[int, ...]
+    classes: int
+    device: Device = "auto"
+    network: Any = None
+    trusted: Sequence[str] = ()
 
 
-class Model(Protocol):
-    """A trained classifier. One that can be saved also has `state()`."""
+class Model:
+    """A trained classifier. Only `predict` is required, and a class that has it need not inherit from this one.
 
-    def predict(self, inputs: Tensor) -> Prediction: ...
+    Example:
+        >>> class Signs(Model):
+        ...     def predict(self, inputs):
+        ...         return Prediction(torch.cat([-inputs, inputs], dim=1), kind="logits")
+        >>> Signs().predict(torch.tensor([[2.0]])).outputs.tolist()
+        [[-2.0, 2.0]]
+    """
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        """What the model says about some items.
+
+        Args:
+            inputs: like those that it was trained on, and on any device.
+        """
+        raise NotImplementedError
+
+    def state(self) -> Record | None:
+        """What its learner's `restore` needs: a dict of tensors and plain values. None if it cannot be saved."""
+        return None
+
+
+class Learner:
+    """Trains models. Its constructor's arguments are its settings, and it keeps nothing from one fit to the next.
+
+    Only `fit` is required, and a class that has it need not inherit from this one. The other members say what a
+    learner needs and offers; cpal asks nothing else about it. If it is a dataclass whose `device` is "auto", that
+    field gets the job's or the `ActiveLearner`'s device.
+
+    Attributes:
+        reads_lazily: whether `fit` and its models take `cpal.items.Items` in place of a tensor, and read only the
+            rows that they need.
+        needs_float64: whether it computes in double precision, and so cannot use Apple's GPUs.
+
+    Example:
+        >>> class Guesser(Learner):
+        ...     def fit(self, inputs, classes, fits):
+        ...         return [UniformModel(classes) for fit in fits]
+        >>> [model] = Guesser().fit(torch.eye(3), 2, [Fit(torch.tensor([0]), torch.tensor([1]), seed=0)])
+        >>> model.predict(torch.eye(3)[:1]).outputs.tolist()
+        [[0.5, 0.5]]
+    """
+
+    reads_lazily: ClassVar[bool] = False
+    needs_float64: ClassVar[bool] = True
+
+    def fit(self, inputs: Inputs, classes: int, fits: Sequence[Fit]) -> Iterable[Model]:
+        """Train one model for each fit. They come together so that a learner can train them side by side.
+
+        Args:
+            inputs: (items, ...) of the whole data set: features, or images as (items, channels, height, width).
+                uint8 means pixels from 0 to 255. They must stay as they are.
+            classes: how many there are. A fit may lack some, but has at least one label.
+            fits: which rows each model trains on.
+
+        Returns:
+            The models, in order. Yield each when it is ready, so that a job stores it at once.
+        """
+        raise NotImplementedError
+
+    def check(self, inputs: Inputs) -> None:
+        """Raise `InputError`, before any training, if the inputs or the settings cannot be used.
+
+        Args:
+            inputs: as in `fit`.
+        """
+
+    def untrained(self, inputs: Inputs, classes: int, fit: Fit) -> Model:
+        """The model before the first label. Its embeddings decide the first batch.
+
+        Args:
+            inputs: as in `fit`.
+            classes: as in `fit`.
+            fit: it has a pool, but no labels.
+        """
+        return UniformModel(classes)
+
+    @classmethod
+    def restore(cls, state: Record, context: LoadContext) -> Model:
+        """Rebuild a saved model.
+
+        Args:
+            state: what `Model.state` gave, with its tensors on the CPU.
+            context: what else is known.
+        """
+        raise InputError(f"{cls.__name__} cannot load a model. Give it a method restore(state, context).")
+
+    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "Learner":
+        """The learner to use in a job, for one that must build a setting anew for each fit, such as a network.
+
+        Args:
+            factories: for each setting that has a `_target_` in the config, a function that builds it again.
+        """
+        return self
 
 
 @dataclass(frozen=True)
-class Untaught:
-    """The model of no labels: every class is as likely as any other."""
+class UniformModel(Model):
+    """Every class is as likely as any other."""
 
     classes: int
     scaling: Scaling | None = None
     """Gives a table's embeddings, so that its widest column does not choose the first batch alone."""
+    kernel: ModelKernel | None = None
 
-    @staticmethod
-    def of(learner: "Learner", inputs: Tensor, classes: int, fit: Fit) -> "Untaught":
-        """It sees the inputs as the learner will."""
-        if not getattr(learner, "scales_columns", False) or not len(fit.known):
-            return Untaught(classes)
-        sample = fit.known[evenly(len(fit.known), SAMPLE, fit.known.device)]
-        return Untaught(classes, scalings(as_vectors(inputs[sample]))[0])
-
-    def predict(self, inputs: Tensor) -> Prediction:
+    def predict(self, inputs: Inputs) -> Prediction:
         outputs = torch.full((len(inputs), self.classes), 1 / self.classes, dtype=torch.float64)
-        embeddings = self.scaling(as_vectors(inputs).to(self.scaling.bounds.centre.device)) if self.scaling else None
-        return Prediction(outputs, embeddings, "probabilities")
+        embeddings = None
+        if self.scaling:
+            embeddings = self.scaling(as_vectors(inputs).to(self.scaling.bounds.centre.device))
+        return Prediction(outputs, embeddings, "probabilities", kernel=self.kernel)
 
 
-class Learner(Protocol):
-    """Its constructor's arguments are its settings.
-
-    Every fit has at least one label. A learner may also have `check(inputs)`, which runs before any
-    training and raises `InputError`, and `scales_columns = True` if strategies should see a table scaled
-    before the first label too.
-    """
-
-    def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterable[Model]:
-        """One model for each fit, in order. Yield each when it is ready, so that it is stored at once."""
-        ...
-
-
-def as_vectors(inputs: Tensor) -> Tensor:
-    """(m, d) floats of at least single precision: features as they are, and pixels in [0, 1]."""
-    vectors = inputs.reshape(len(inputs), inputs.shape[1:].numel())
-    if inputs.dtype == torch.uint8:
-        return vectors / 255
-    return vectors if inputs.dtype == torch.float64 else vectors.float()
+def column_scaling(inputs: Tensor, fit: Fit) -> Scaling:
+    """The likeliest scaling of a table's columns, from a sample of the pool."""
+    rows = fit.unsupervised_ids
+    sample = rows[evenly(len(rows), SAMPLE, rows.device)]
+    return scalings(as_vectors(inputs[sample]))[0]

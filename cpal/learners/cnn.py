@@ -1,8 +1,9 @@
 """Convolutional networks as a learner."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cpal.errors import CpalError, require
-from cpal.learners.base import Fit, Prediction
+from cpal.learners.base import Fit, Learner, LoadContext, Model
+from cpal.learners.prediction import Prediction
 from cpal.learners.lenet import LeNet
 from cpal.learners.pretrained import Timm, as_network
 from cpal.learners.recipe import Recipe, augment, channel_moments, normalise, view_draws
@@ -19,10 +21,13 @@ from cpal.numerics.devices import CPU, check_device, fast_dtype, image_layout, r
 from cpal.numerics.memory import how_many_fit, inference_batch, layer_outputs
 from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.numerics.tensors import derive_seed
+from cpal.registry import Registry
 from cpal.store import Record
 
 Architecture = Callable[[tuple[int, ...], int], Any]
 """From an image shape and a number of classes to a module; or a module, which is copied for each fit."""
+CNN_SETTINGS: Registry[Any] = Registry("network", {"lenet": LeNet, "timm": Timm, "recipe": Recipe})
+"""The classes among `Cnn`'s settings that can be stored by name. They hold no weights."""
 
 PIXELS_IN_CACHE = 2**17
 IMAGES_ON_A_GPU = 1024
@@ -32,7 +37,7 @@ TOGETHER_ON_A_GPU = 16
 
 
 @dataclass(frozen=True, eq=False)
-class CnnModel:
+class CnnModel(Model):
     """A trained network with the preparation that its images need."""
 
     network: Any
@@ -69,27 +74,15 @@ class CnnModel:
 
     def state(self) -> Record:
         return {
-            "kind": "cnn",
-            "lenet": asdict(self.architecture) if type(self.architecture) is LeNet else None,
-            "timm": asdict(self.architecture) if type(self.architecture) is Timm else None,
+            "architecture": CNN_SETTINGS.describe(self.architecture),
             "recipe": asdict(self.recipe),
             "moments": self.moments.cpu(),
             "weights": {name: value.cpu() for name, value in self.network.state_dict().items()},
         }
 
-    @staticmethod
-    def restore(state: Record, shape: tuple[int, ...], classes: int, own: Architecture | None) -> "CnnModel":
-        named = own is not None or state["lenet"] or state["timm"]
-        require(named, "This model has a network of your own. Pass it: load_model(path, network=...).")
-        architecture = own or (LeNet(**state["lenet"]) if state["lenet"] else Timm(**state["timm"]))
-        with torch.random.fork_rng(devices=[]):
-            network = as_network(_fresh_module(architecture, shape, classes), shape, classes)
-        network.load_state_dict(state["weights"])
-        return CnnModel(network, architecture, Recipe(**state["recipe"]), state["moments"])
-
 
 @dataclass(frozen=True)
-class Cnn:
+class Cnn(Learner):
     """Trains one network for each fit, several at a time."""
 
     network: Architecture = field(default_factory=LeNet)
@@ -99,6 +92,7 @@ class Cnn:
     """Of training only. "auto" is the quickest that the hardware has."""
     cuda_graphs: bool = False
     """Replay each step as a CUDA graph. Python code in the network's forward pass then runs only in the first steps."""
+    needs_float64 = False
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -122,6 +116,26 @@ class Cnn:
             together = how_many_fit(device, needed, most)
             yield from self._train(inputs, classes, waiting[:together], device)
             del waiting[:together]
+
+    @classmethod
+    def restore(cls, state: Record, context: LoadContext) -> CnnModel:
+        architecture = context.network
+        if architecture is None:
+            advice = "This model has a network of your own. Pass it: load_model(path, network=...)."
+            require(state["architecture"], advice)
+            architecture = CNN_SETTINGS.rebuild(state["architecture"])
+        with torch.random.fork_rng(devices=[]):
+            module = _fresh_module(architecture, context.input_shape, context.classes)
+            network = as_network(module, context.input_shape, context.classes)
+        network.load_state_dict(state["weights"])
+        moments = state["moments"].to(resolve_device(context.device))
+        return CnnModel(network, architecture, Recipe(**state["recipe"]), moments)
+
+    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "Cnn":
+        """A user's network is built again for each fit, so that each seed draws its own first weights."""
+        if "network" not in factories or CNN_SETTINGS.name_of(self.network):
+            return self
+        return replace(self, network=partial(_built_again, factories["network"]))
 
     def _train(self, inputs: Tensor, classes: int, fits: Sequence[Fit], device: torch.device) -> list[CnnModel]:
         from cpal.learners.training import train_together  # Lightning takes seconds to import
@@ -156,6 +170,10 @@ class Cnn:
         activations = 2 * self.recipe.batch_size * sum(sizes)  # with their gradients
         images = (items + 3 * STEPS_AT_ONCE * self.recipe.batch_size) * sizes[0]  # augmenting makes copies
         return weights + activations + images
+
+
+def _built_again(factory: Callable[[], Architecture], shape: tuple[int, ...], classes: int) -> nn.Module:
+    return _fresh_module(factory(), shape, classes)
 
 
 def _fresh_module(architecture: Architecture, shape: tuple[int, ...], classes: int) -> nn.Module:

@@ -9,9 +9,9 @@ SCALES = (2.0, 3.0, 4.5, 7.0, 10.0, 15.0, 22.0)
 """What scores are multiplied by before a softmax."""
 USUAL_SCALE = 4.5
 NEGLIGIBLE = 0.02
-JUDGING_LABELS = 1000
+MOST_LEFT_OUT = 1000
 """The kernels are weighed on at most so many labels, and then fitted to all."""
-RIVAL_HANDICAP = 2.0
+OTHER_SCALING_PENALTY = 2.0
 """Taken from the log prior of each scaling of a table but the likeliest."""
 
 

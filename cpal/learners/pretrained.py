@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cpal.data.backbone import pretrained_moments, pretrained_network
 from cpal.errors import InputError
 from cpal.learners.lenet import Network
 from cpal.numerics.modes import eval_mode
@@ -23,6 +22,8 @@ class Timm:
     """Whether images are enlarged to fill the network's last patches, without which it drops their edges."""
 
     def __call__(self, shape: tuple[int, ...], classes: int) -> Network:
+        from cpal.data.backbone import pretrained_moments  # the image libraries load only where they are needed
+
         body = deepcopy(_loaded(self.name, shape, self.whole_picture))
         network = Network(body, nn.Linear(getattr(body, "head_hidden_size", body.num_features), classes))
         moments = pretrained_moments(body)
@@ -32,6 +33,8 @@ class Timm:
 
 @cache
 def _loaded(name: str, shape: tuple[int, ...], whole_picture: bool) -> Any:
+    from cpal.data.backbone import pretrained_network
+
     with torch.random.fork_rng(devices=[]):  # or the first head would differ from later ones of the same seed
         return pretrained_network(name, (shape[1], shape[2]), shape[0], whole_picture)
 

@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from cpal.errors import require, require_positive
-from cpal.learners.base import Fit, Prediction, as_vectors
-from cpal.numerics.devices import check_device, float64_device
+from cpal.items import as_vectors
+from cpal.learners.base import Fit, Learner, LoadContext, Model
+from cpal.learners.prediction import Prediction
+from cpal.numerics.devices import check_device, float64_device, moved
 from cpal.numerics.modes import default_modes
 from cpal.numerics.omp import sparse_codes
 from cpal.numerics.tensors import generator
@@ -20,7 +22,7 @@ from cpal.store import Record
 
 
 @dataclass(frozen=True, eq=False)
-class DictionaryModel:
+class DictionaryModel(Model):
     """A linear classifier on sparse codes."""
 
     atoms: Tensor
@@ -33,11 +35,11 @@ class DictionaryModel:
         return Prediction(codes @ self.classifier, kind="logits")
 
     def state(self) -> Record:
-        return {"kind": "dictionary", "fields": dict(vars(self))}
+        return {"fields": dict(vars(self))}
 
 
 @dataclass(frozen=True)
-class LcRlsdla:
+class LcRlsdla(Learner):
     """Learns atoms that rebuild the features, each class's own atoms and the labels from one sparse code."""
 
     atoms_per_class: int = 5
@@ -64,6 +66,10 @@ class LcRlsdla:
         for fit in fits:
             signals = _signals(inputs[fit.ids].to(device))
             yield self._learn(signals, fit.labels.to(device), classes, generator(fit.seed, "dictionary"))
+
+    @classmethod
+    def restore(cls, state: Record, context: LoadContext) -> DictionaryModel:
+        return DictionaryModel(**moved(state["fields"], float64_device(context.device)))
 
     def _learn(self, signals: Tensor, labels: Tensor, classes: int, rng: torch.Generator) -> DictionaryModel:
         (n, d), order = signals.shape, torch.randperm(len(labels), generator=rng).to(labels.device)

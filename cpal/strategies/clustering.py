@@ -11,7 +11,8 @@ from cpal.errors import require, require_positive
 from cpal.numerics.kmeans import best_of_each, kmeans
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import rank
-from cpal.strategies.bounded import Bounded
+from cpal.strategies.large_pools import WorkingSetStrategy
+from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
 from cpal.strategies.simple import least_sure
 
@@ -27,7 +28,7 @@ def cluster_middles(points: Tensor, count: int, rng: torch.Generator, settled: f
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clustering(Bounded):
+class Clustering(WorkingSetStrategy):
     """k-means is linear in the pool, so it can take a larger working set than the pairwise strategies."""
 
     working_set: int = 100_000
@@ -44,7 +45,7 @@ class Cbd(Clustering):
 
 
 @dataclass(frozen=True)
-class McluEcbd:
+class McluEcbd(Strategy):
     """Cluster the least sure items, and take the least sure of each cluster. Reconstructed."""
 
     shortlist: int = 4
@@ -73,7 +74,7 @@ class TypiClust(Clustering):
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         count = min(len(pool.labelled_features) + size, self.most_clusters)
-        clusters = kmeans(pool.everything, count, rng, settled=SETTLED)[1]
+        clusters = kmeans(pool.all_embeddings, count, rng, settled=SETTLED)[1]
         sizes, free, labels = (
             part.bincount(minlength=count) for part in (clusters, *clusters.tensor_split([len(pool)]))
         )

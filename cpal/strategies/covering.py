@@ -15,7 +15,7 @@ from cpal.numerics.kernels import NEGLIGIBLE_EXPONENT, evenly, nearest, squared_
 from cpal.numerics.kmeans import kmeans
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.progress import progress
-from cpal.strategies.bounded import Bounded, Pairwise
+from cpal.strategies.large_pools import WorkingSetStrategy, PairwiseStrategy
 from cpal.strategies.pool import Pool
 
 SAMPLE = 2048
@@ -23,7 +23,7 @@ SAMPLE = 2048
 
 
 @dataclass(frozen=True)
-class CoreSet(Pairwise):
+class CoreSet(PairwiseStrategy):
     """Greedy k-centre: always the item farthest from every labelled or picked one (Sener and Savarese, 2018)."""
 
     needs_model = False
@@ -42,7 +42,7 @@ class CoreSet(Pairwise):
 
 
 @dataclass(frozen=True)
-class MaxHerding(Bounded):
+class MaxHerding(WorkingSetStrategy):
     """Greedy coverage by Gaussian kernels (Bae, Noh and Sutherland, 2024)."""
 
     sigma: float = 1.0
@@ -57,7 +57,7 @@ class MaxHerding(Bounded):
 
 
 @dataclass(frozen=True)
-class UHerding(Bounded):
+class UHerding(WorkingSetStrategy):
     """MaxHerding with each item weighted by its uncertainty (Bae, Oliveira and Sutherland, 2025)."""
 
     sigma: float | Literal["auto"] = "auto"
@@ -73,7 +73,7 @@ class UHerding(Bounded):
 
 
 @dataclass(frozen=True)
-class ProbCover(Bounded):
+class ProbCover(WorkingSetStrategy):
     """Greedy coverage by balls of radius `delta`, halved whenever all is covered (Yehuda et al., 2022)."""
 
     delta: float | Literal["auto"] = "auto"
@@ -85,7 +85,7 @@ class ProbCover(Bounded):
         require(self.delta == "auto" or self.delta > 0, f"delta must be 'auto' or above 0, got {self.delta}.")
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        delta = pure_radius(pool.everything, pool.outputs.shape[1], rng) if self.delta == "auto" else self.delta
+        delta = pure_radius(pool.all_embeddings, pool.outputs.shape[1], rng) if self.delta == "auto" else self.delta
         points, picks = pool.embeddings, pool.ids[:0]
         while len(picks) < size:
             left = torch.ones_like(pool.ids, dtype=torch.bool).index_fill_(0, picks, False).nonzero()[:, 0]
@@ -114,7 +114,7 @@ def _herd(pool: Pool, weights: Tensor, width: float, size: int, rng: torch.Gener
     def kernel(distances: Tensor) -> Tensor:
         return distances.div_(-width).clamp_(NEGLIGIBLE_EXPONENT, 0).exp_()
 
-    steps = greedy_coverage(pool.embeddings, weights, pool.labelled_embeddings, kernel, rng, pool.share)
+    steps = greedy_coverage(pool.embeddings, weights, pool.labelled_embeddings, kernel, rng, pool.sampled_fraction)
     return pool.ids[_first(steps, size)]
 
 

@@ -1,7 +1,6 @@
 """CPAL-LR (Matiz and Barner, 2020): label the items that best explain the pool's uncertainty."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,8 +19,9 @@ from cpal.numerics.qp_problem import Problems
 from cpal.numerics.qpth_backend import require_qpth
 from cpal.numerics.tensors import Array, as_finite, rank, returned_to, row_blocks
 from cpal.progress import progress, say_once
-from cpal.strategies.bounded import PAIRWISE_ITEMS
+from cpal.strategies.large_pools import PAIRWISE_ITEMS
 from cpal.strategies.neighbourhoods import Neighbourhoods
+from cpal.strategies.base import Strategy
 from cpal.strategies.pool import DENSE_LIMIT, Pool
 
 WEIGHT_DECIMALS = 6
@@ -37,12 +37,11 @@ class Solution:
     weights: Tensor
     eta: float
     residual: float
-    seconds: float
     is_copy: Tensor
 
 
 @dataclass(frozen=True)
-class CpalLr:
+class CpalLr(Strategy):
     """Pick the largest weights of `argmin ||Qw - y||^2 + lam ||Dw||^2` on [0, 1] (Eq. 6)."""
 
     eta: float | Literal["auto"] = "auto"
@@ -58,6 +57,7 @@ class CpalLr:
     """In a larger pool, each item is weighed by Eq. 6 on its own nearest neighbours."""
     working_set: int = 20_000
     """How many of the least sure items are weighed then."""
+    grid_settings = ("eta_scale", "lam")
 
     def __post_init__(self) -> None:
         positive = isinstance(self.eta, Real) and 0 < float(self.eta) < math.inf
@@ -73,32 +73,44 @@ class CpalLr:
         solved = self.solution(pool)
         return pool.ids[rank(~solved.is_copy, solved.weights, pool.uncertainty, -pool.margin, rng=rng)[:size]]
 
+    @classmethod
+    def prepare_together(cls, pool: Pool, strategies: Sequence["CpalLr"]) -> None:
+        """Solve a whole grid as one batch.
+
+        Exact copies enter Eq. 6 once and get no weight of their own: they would split their original's
+        weight evenly, and a batch would hold all of them or none.
+        """
+        known = _known_solutions(pool)
+        families: dict[tuple[int, Solver, int | None], list[CpalLr]] = defaultdict(list)
+        for cell in dict.fromkeys(strategies):
+            if cell not in known:
+                working_set = cell.working_set if len(pool) > cell.exact_up_to else None
+                families[cell.k, cell.solver, working_set].append(cell)
+        for (_, _, working_set), cells in families.items():
+            if working_set is None:
+                solutions = _solve_exactly(pool.distances, pool.uncertainty, pool.is_copy, cells)
+            else:
+                order = rank(pool.uncertainty, -pool.margin, rng=torch.Generator().manual_seed(0))
+                solutions = _solve_locally(pool.embeddings, pool.uncertainty, order[:working_set], cells)
+            for cell, solved in zip(cells, solutions, strict=True):
+                known[cell] = replace(solved, weights=solved.weights.round(decimals=WEIGHT_DECIMALS))
+
+    def diagnostics(self, pool: Pool, picks: Tensor) -> dict[str, float]:
+        """The resolved `eta`, the solver's residual, and how many picks had no weight."""
+        solved = self.solution(pool)
+        unweighted = int((solved.weights[torch.isin(pool.ids, picks)] == 0).sum())
+        return {"eta": solved.eta, "residual": solved.residual, "unweighted": unweighted}
+
     def width(self, auto: float) -> float:
         return (auto if self.eta == "auto" else self.eta) * self.eta_scale
 
     def solution(self, pool: Pool) -> Solution:
-        solve_together(pool, [self])
-        return pool.memo[self]
+        self.prepare_together(pool, [self])
+        return _known_solutions(pool)[self]
 
 
-def solve_together(pool: Pool, settings: Sequence[CpalLr]) -> None:
-    """Solve a whole grid as one batch, and leave each solution with the pool.
-
-    Exact copies enter Eq. 6 once and get no weight of their own: they would split their original's
-    weight evenly, and a batch would hold all of them or none.
-    """
-    families: dict[tuple[int, Solver, int], list[CpalLr]] = defaultdict(list)
-    for setting in dict.fromkeys(settings):
-        if setting not in pool.memo:
-            families[setting.k, setting.solver, setting.working_set * (len(pool) > setting.exact_up_to)].append(setting)
-    for (_, _, listed), cells in families.items():
-        if listed:
-            order = rank(pool.uncertainty, -pool.margin, rng=torch.Generator().manual_seed(0))
-            solutions = _solve_locally(pool.embeddings, pool.uncertainty, order[:listed], cells)
-        else:
-            solutions = _solve_exactly(pool.distances, pool.uncertainty, pool.is_copy, cells)
-        for cell, solved in zip(cells, solutions, strict=True):
-            pool.memo[cell] = replace(solved, weights=solved.weights.round(decimals=WEIGHT_DECIMALS))
+def _known_solutions(pool: Pool) -> dict[CpalLr, Solution]:
+    return pool.cache.remember("solutions of Eq. 6", dict)
 
 
 def regression_terms(distances: Tensor, uncertainty: Tensor, etas: Sequence[float]) -> tuple[Tensor, Tensor]:
@@ -113,7 +125,7 @@ def regression_terms(distances: Tensor, uncertainty: Tensor, etas: Sequence[floa
 
 def _solve_exactly(distances: Tensor, targets: Tensor, is_copy: Tensor, cells: Sequence[CpalLr]) -> list[Solution]:
     """Cells that share `k` and `solver`."""
-    started, distinct = time.perf_counter(), ~is_copy
+    distinct = ~is_copy
     distances, uncertainty = distances if distinct.all() else distances[distinct][:, distinct], targets[distinct]
     auto = auto_eta(distances) if any(cell.eta == "auto" for cell in cells) else math.nan
     points = [(cell.width(auto), cell.lam) for cell in cells]
@@ -131,18 +143,16 @@ def _solve_exactly(distances: Tensor, targets: Tensor, is_copy: Tensor, cells: S
         for i, eta in enumerate(widths):
             for j, lam in enumerate(lams):
                 solved[eta, lam] = weights[i, j], eta, residuals[i][j]
-    seconds = (time.perf_counter() - started) / len(cells)
-    return [Solution(*solved[point], seconds, is_copy) for point in points]
+    return [Solution(*solved[point], is_copy) for point in points]
 
 
 def _solve_locally(points: Tensor, targets: Tensor, listed: Tensor, cells: Sequence[CpalLr]) -> list[Solution]:
     """Items that are not listed get no weight. The residual of the whole problem is unknown."""
     say_once(f"CPAL-LR is approximate here: it weighs {len(listed)} of the pool's items, each among its neighbours.")
-    started, near = time.perf_counter(), Neighbourhoods.of(points, listed, cells[0].k)
+    near = Neighbourhoods.of(points, listed, cells[0].k)
     etas = [cell.width(near.auto_eta) for cell in cells]
     weights = [near.weights(targets, eta, cell.lam) for eta, cell in zip(etas, cells, strict=True)]
-    seconds = (time.perf_counter() - started) / len(cells)
-    return [Solution(each, eta, math.nan, seconds, near.is_copy) for each, eta in zip(weights, etas, strict=True)]
+    return [Solution(each, eta, math.nan, near.is_copy) for each, eta in zip(weights, etas, strict=True)]
 
 
 @default_modes

@@ -8,11 +8,12 @@ from torch import Tensor
 from cpal.errors import require
 from cpal.numerics.tensors import rank, row_blocks
 from cpal.strategies.clustering import SETTLED, Clustering, cluster_middles
+from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
 
 
 @dataclass(frozen=True)
-class Bald:
+class Bald(Strategy):
     """The mutual information between an item's label and the model, from dropout (Gal et al., 2017)."""
 
     passes: int = 20
@@ -20,6 +21,7 @@ class Bald:
     """Of dropout before the last layer, unless the pool has the model's own passes."""
     power: float | None = None
     """PowerBALD: sample in proportion to this power of the information, instead of taking the largest."""
+    reads_passes = True
 
     def __post_init__(self) -> None:
         _check_dropout(self.passes, self.rate, fewest=2)

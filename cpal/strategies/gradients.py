@@ -11,7 +11,7 @@ from cpal.numerics.kernels import evenly
 from cpal.numerics.kmeans import spread_draws
 from cpal.numerics.tensors import rank, row_blocks
 from cpal.progress import progress
-from cpal.strategies.bounded import Bounded, Pairwise
+from cpal.strategies.large_pools import WorkingSetStrategy, PairwiseStrategy
 from cpal.strategies.pool import Pool
 
 WIDEST = 2048
@@ -19,7 +19,7 @@ WIDEST = 2048
 
 
 @dataclass(frozen=True)
-class Badge(Pairwise):
+class Badge(PairwiseStrategy):
     """k-means++ seeding among the last layer's gradients, which are never built (Ash et al., 2020)."""
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
@@ -50,7 +50,7 @@ class Gradients:
 
 
 @dataclass(frozen=True)
-class Bait(Bounded):
+class Bait(WorkingSetStrategy):
     """Minimise `tr(M^-1 F)` of Fisher matrices (Ash et al., 2021), in the binary form of Huseljic et al. (2024)."""
 
     lam: float = 0.01
@@ -63,7 +63,7 @@ class Bait(Bounded):
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         vectors, inverse, fisher = self._terms(pool, size := min(size, len(pool)))
         order = torch.randperm(len(pool), generator=rng).to(pool.ids.device)  # so that ties go by the seed
-        if count := self.room(pool, size):
+        if count := self.working_set_size(pool, size):
             blocks = progress(row_blocks(*vectors.shape), "Shortlisting")
             falls = [Design(vectors[rows], inverse.float(), fisher.float()).falls(1) for rows in blocks]
             order = rank(torch.cat(falls), rng=rng)[:count]
@@ -81,7 +81,7 @@ class Bait(Bounded):
 
     def _terms(self, pool: Pool, size: int) -> tuple[Tensor, Tensor, Tensor]:
         """The vectors whose outer products would enter M, the inverse of M, and F."""
-        points, share = pool.everything, 1 / (len(pool.labelled_features) + size)
+        points, share = pool.all_embeddings, 1 / (len(pool.labelled_features) + size)
         ridge = self.lam * points.norm().square().clamp(min=1e-12) / points.numel()
         if points.shape[1] > WIDEST:
             points = points @ principal_axes(points[evenly(len(points), WIDEST, points.device)], WIDEST)[1]

@@ -8,13 +8,13 @@ from torch import Tensor
 from cpal.errors import require
 from cpal.numerics.kernels import gaussian_kernel, squared_distances
 from cpal.progress import progress, say_once
-from cpal.strategies.bounded import PAIRWISE_ITEMS, Pairwise
+from cpal.strategies.large_pools import PAIRWISE_ITEMS, PairwiseStrategy
 from cpal.strategies.pool import Pool
 from cpal.strategies.simple import least_sure, scaled_confidence
 
 
 @dataclass(frozen=True)
-class _Shortlisting(Pairwise):
+class _Shortlisting(PairwiseStrategy):
     shortlist: int = 10
     """Times the batch's size."""
 

@@ -1,10 +1,10 @@
-"""What a strategy is, and what it may see."""
+"""What a strategy may see."""
 
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,63 +13,110 @@ from cpal.conformal.calibration import calibrate
 from cpal.conformal.outputs import Kind, fit_temperature, kind_of
 from cpal.conformal.pvalues import uncertainty
 from cpal.conformal.scores import Score, margin
-from cpal.errors import require
+from cpal.errors import InputError, require
+from cpal.memory_cache import MemoryCache
 from cpal.numerics.kernels import evenly, gaussian_kernel, nearest, squared_distances
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import unit_length
 from cpal.strategies.head import Head
-
-T = TypeVar("T")
+from cpal.strategies.model_kernel import ModelKernel
 
 DENSE_LIMIT = 20_000
 """The most items that a user can ask an item-by-item matrix for: 3.2 GB."""
+DEFAULT_SCORE = Score()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Pool:
-    """The unlabelled items as one model sees them. It never holds their labels."""
+    """The unlabelled items as one model sees them. It never holds their labels.
+
+    `cpal.loop.build_pool` makes it. Its properties, from `embeddings` to `kernel`, are computed when first read, and
+    then serve every strategy and budget. Work of a strategy's own can be kept in `cache`.
+
+    Args:
+        ids: (m,) row numbers in the data set.
+        outputs: (m, classes) probabilities or logits.
+        features: (m, d) what the model's last layer takes, or else the inputs as vectors.
+        labelled_features: (n, d) the same for the items that have labels.
+        calibration: the outputs and labels of held-out items, if those may steer the picks.
+        labelled_ids: (n,) the labelled items' row numbers.
+        labelled_labels: (n,) their class indices. None in `cpal.select`, unless it is given them.
+        score: the nonconformity score behind `p_values`.
+        kind: "probabilities" or "logits", for the held-out outputs too. By default their values decide.
+        cold_start: whether the model has seen too few classes for its outputs to mean anything.
+        model_head: the model's last layer, if it offers that; see `head`.
+        model_kernel: the model's covariance between items, if it offers one.
+        passes: (passes, m, classes) logits with dropout on, if the model offers them.
+        normalise: whether `embeddings` are the features at unit length, or as they are.
+        sampled_fraction: the part of the whole pool that a `subset` holds.
+        get_inputs: serves `read_inputs`.
+        get_model: serves `model`.
+
+    Example:
+        >>> outputs = torch.tensor([[0.75, 0.25], [0.5, 0.5]])
+        >>> pool = Pool(torch.tensor([4, 9]), outputs, features=torch.eye(2), labelled_features=torch.empty(0, 2))
+        >>> pool.ids[pool.margin.argmin()].item()
+        9
+    """
 
     ids: Tensor
-    """(m,) row numbers in the data set."""
     outputs: Tensor
-    """(m, classes) probabilities or decision values."""
     features: Tensor
-    """(m, d) what the model's last layer takes."""
     labelled_features: Tensor
-    """(n, d) the same for the items that have labels."""
     calibration: tuple[Tensor, Tensor] | None = None
-    """The outputs and labels of held-out items."""
-    score: Score = field(default_factory=Score)
-    cold: bool = False
-    """Whether there are too few labels for the outputs to mean anything."""
-    own_head: Head | None = None
-    passes: Tensor | None = None
-    """(passes, m, classes) logits of the model's own stochastic passes."""
-    normalise: bool = True
-    share: float = 1.0
-    """Of the whole pool, if this is a subset."""
+    labelled_ids: Tensor | None = None
+    labelled_labels: Tensor | None = None
+    score: Score = DEFAULT_SCORE
     kind: Kind | None = None
-    """Of the outputs, the held-out items' too. By default their values decide."""
-    memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    cold_start: bool = False
+    model_head: Head | None = None
+    model_kernel: ModelKernel | None = None
+    passes: Tensor | None = None
+    normalise: bool = True
+    sampled_fraction: float = 1.0
+    get_inputs: Callable[[Tensor], Any] | None = None
+    get_model: Callable[[], Any] | None = None
 
     def __post_init__(self) -> None:
-        if self.kind is None:
-            object.__setattr__(self, "kind", kind_of(self.outputs))
+        self.kind = self.kind or kind_of(self.outputs)
+        self.cache = MemoryCache()
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Compute something once for all budgets and strategies that ask for it."""
-        if key not in self.memo:
-            self.memo[key] = compute()
-        return self.memo[key]
-
     def subset(self, positions: Tensor) -> "Pool":
-        """The same view of some of the items."""
-        parts: dict[str, Any] = {name: getattr(self, name)[positions] for name in ("ids", "outputs", "features")}
-        parts["passes"] = None if self.passes is None else self.passes[:, positions]
-        return replace(self, **parts, share=self.share * len(positions) / len(self), memo={})
+        """A pool of some of the items.
+
+        Args:
+            positions: indices into `ids`.
+        """
+        return replace(
+            self,
+            ids=self.ids[positions],
+            outputs=self.outputs[positions],
+            features=self.features[positions],
+            passes=None if self.passes is None else self.passes[:, positions],
+            sampled_fraction=self.sampled_fraction * len(positions) / len(self),
+        )
+
+    def read_inputs(self, ids: Tensor) -> Any:
+        """Some items' inputs, as `model.predict` takes them. Nothing is read until this is called.
+
+        Args:
+            ids: entries of `ids` or `labelled_ids`.
+        """
+        if self.get_inputs is None or self.labelled_ids is None:
+            raise InputError("This strategy reads the inputs, which cpal.select is not given. Use ActiveLearner.")
+        is_visible = torch.isin(ids.to(self.ids.device), torch.cat([self.ids, self.labelled_ids]))
+        require(is_visible.all(), "read_inputs takes entries of pool.ids or pool.labelled_ids, not positions.")
+        return self.get_inputs(ids.cpu())
+
+    @cached_property
+    def model(self) -> Any:
+        """The trained `cpal.learners.Model`. A job that has only its stored outputs trains it again."""
+        if self.get_model is None:
+            raise InputError("This strategy runs the model, which cpal.select is not given. Use ActiveLearner.")
+        return self.get_model()
 
     @cached_property
     def embeddings(self) -> Tensor:
@@ -81,7 +128,7 @@ class Pool:
         return unit_length(self.labelled_features) if self.normalise else self.labelled_features
 
     @cached_property
-    def everything(self) -> Tensor:
+    def all_embeddings(self) -> Tensor:
         """(m + n, d) the pool's embeddings, then the labelled items'."""
         return torch.cat([self.embeddings, self.labelled_embeddings])
 
@@ -122,7 +169,7 @@ class Pool:
     def head(self) -> Head:
         """The model's last layer, or the linear map from features that best gives its probabilities."""
         rows = evenly(len(self), min(4096, 5 * self.features.shape[1] + 100), self.ids.device)
-        return self.own_head or Head.fitted(self.features[rows], self.probabilities[rows])
+        return self.model_head or Head.fitted(self.features[rows], self.probabilities[rows])
 
     @cached_property
     def distances(self) -> Tensor:
@@ -157,16 +204,3 @@ class Pool:
 def rank_share(values: Tensor) -> Tensor:
     """(m,) the share of the values that are no larger, so 1 for the largest and equal for ties."""
     return torch.searchsorted(values.sort().values, values, right=True).double() / len(values)
-
-
-class Strategy(Protocol):
-    """A frozen dataclass whose fields are its settings.
-
-    One that does not read the model's outputs sets `needs_model = False`; for any other, the first
-    batch from no labels is chosen by coverage. It may also have `check(size)`, which runs before any
-    training and raises `InputError`.
-    """
-
-    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        """`min(size, len(pool))` distinct entries of `pool.ids`, best first."""
-        ...

@@ -11,12 +11,12 @@ from cpal.numerics.kernels import evenly
 from cpal.numerics.sums import running_sums
 from cpal.numerics.tensors import rank, row_blocks
 from cpal.progress import progress
-from cpal.strategies.bounded import Bounded
+from cpal.strategies.large_pools import WorkingSetStrategy
 from cpal.strategies.pool import Pool
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Dense(Bounded):
+class _Dense(WorkingSetStrategy):
     working_set: int = 8000
 
 
@@ -35,7 +35,7 @@ class Gbmal(_Dense):
         weights = self.weights(pool, min(size, len(pool))).round(decimals=9)
         return pool.ids[rank(weights, pool.entropy, rng=rng)[:size]]
 
-    def promise(self, pool: Pool, size: int) -> Tensor:
+    def priority(self, pool: Pool, size: int) -> Tensor:
         return pool.entropy
 
     def weights(self, pool: Pool, size: int) -> Tensor:
@@ -92,7 +92,7 @@ class BatchRank(_Dense):
             picks = rank(pull, rng=rng)[:size]
         return pool.ids[max(tried.values(), key=lambda entry: entry[0])[1]]
 
-    def promise(self, pool: Pool, size: int) -> Tensor:
+    def priority(self, pool: Pool, size: int) -> Tensor:
         """An item's pull from a batch that is spread like the pool."""
         points, sample = pool.embeddings, pool.embeddings[evenly(len(pool), 256, pool.ids.device)]
         distances = torch.cat([torch.cdist(points[rows], sample).mean(1) for rows in row_blocks(*points.shape)])

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from cpal.conformal.scores import margin
 from cpal.numerics.tensors import rank
+from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
 
 
 @dataclass(frozen=True)
-class Random:
+class Random(Strategy):
     """A uniform sample: the baseline that every strategy must beat."""
 
     needs_model = needs_embeddings = False
@@ -21,7 +22,7 @@ class Random:
 
 
 @dataclass(frozen=True)
-class Mclu:
+class Mclu(Strategy):
     """Multiclass-level uncertainty: the items whose two largest outputs are closest."""
 
     needs_embeddings = False
@@ -31,7 +32,7 @@ class Mclu:
 
 
 @dataclass(frozen=True)
-class LeastConfidence:
+class LeastConfidence(Strategy):
     """The items whose likeliest class is least likely."""
 
     needs_embeddings = False
@@ -41,7 +42,7 @@ class LeastConfidence:
 
 
 @dataclass(frozen=True)
-class Margin:
+class Margin(Strategy):
     """The items whose two largest probabilities are closest."""
 
     needs_embeddings = False
@@ -51,7 +52,7 @@ class Margin:
 
 
 @dataclass(frozen=True)
-class Entropy:
+class Entropy(Strategy):
     """The items whose probabilities are most spread out."""
 
     needs_embeddings = False

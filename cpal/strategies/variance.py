@@ -11,34 +11,15 @@ from cpal.numerics.graph import Graph
 from cpal.numerics.kernels import evenly
 from cpal.numerics.summary import representatives
 from cpal.progress import progress
-from cpal.strategies.bounded import Bounded
+from cpal.strategies.large_pools import WorkingSetStrategy
+from cpal.strategies.model_kernel import GraphKernel, ModelKernel
 from cpal.strategies.pool import DENSE_LIMIT, Pool, rank_share
 
 MOST_LABELLED = 5000
 
 
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """A graph that holds the pool and the labelled items. A learner that has one leaves it in `pool.memo[Prior]`."""
-
-    graph: Graph
-    pool_rows: Tensor
-    """The positions of the pool's items among the graph's points."""
-    labelled_rows: Tensor
-
-    @staticmethod
-    def of(pool_features: Tensor, labelled_features: Tensor) -> "Prior":
-        features = torch.cat([pool_features, labelled_features])
-        graph, rows = Graph.of(FeatureMap.of(features)(features)), torch.arange(len(features), device=features.device)
-        return Prior(graph, *rows.tensor_split([len(pool_features)]))
-
-    def kernel(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """Between nodes."""
-        return self.graph.local_kernel.index_select(0, rows).gather(1, columns.expand(len(rows), -1))
-
-
 @dataclass(frozen=True, kw_only=True)
-class Variance(Bounded):
+class Variance(WorkingSetStrategy):
     """Greedily pick the largest `sum_j u_j^power C_ij^2 / (C_ii + noise)`.
 
     C is the posterior covariance of a Gaussian process on a neighbour graph, and u the rank of an item's uncertainty.
@@ -58,25 +39,34 @@ class Variance(Bounded):
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         # Ranks of odds, which tell sure items apart too. Without a model all of them tie at 1.
         first, second = pool.probabilities.topk(2, dim=1).values.clamp(min=1e-300).unbind(1)
-        weights = rank_share(second / first * (not pool.cold)) ** self.power
-        rows = torch.arange(len(pool), device=weights.device)
-        if Prior not in pool.memo and (count := self.room(pool, size)):
-            rows, weights = representatives(pool.features, weights, count, rng)
-        labelled = pool.labelled_features[evenly(len(pool.labelled_features), MOST_LABELLED, rows.device)]
-        prior = pool.memo.get(Prior) or Prior.of(pool.features[rows], labelled)
-        return pool.ids[rows[self.greedy(prior, weights.float(), min(size, len(pool)), rng)]]
+        weights = rank_share(second / first * (not pool.cold_start)) ** self.power
+        size = min(size, len(pool))
+        if pool.model_kernel is not None and pool.labelled_ids is not None:
+            return pool.ids[self.greedy(pool.model_kernel, pool.ids, pool.labelled_ids, weights, size, rng)]
 
-    def greedy(self, prior: Prior, weights: Tensor, size: int, rng: torch.Generator) -> list[int]:
-        """Positions in `prior.pool_rows`."""
-        order = torch.randperm(len(weights), generator=rng).to(weights.device)  # so that ties go by the seed
-        nodes, weights = prior.graph.node_of[prior.pool_rows[order]], weights[order]
-        labelled = prior.graph.node_of[prior.labelled_rows]
-        covariance = prior.kernel(nodes, nodes)
+        positions = torch.arange(len(pool), device=weights.device)
+        if count := self.working_set_size(pool, size):
+            positions, weights = representatives(pool.features, weights, count, rng)
+        labelled = pool.labelled_features[evenly(len(pool.labelled_features), MOST_LABELLED, positions.device)]
+        kernel = GraphKernel.of(torch.cat([pool.features[positions], labelled]))
+        ids, labelled_ids = kernel.ids.tensor_split([len(positions)])
+        return pool.ids[positions[self.greedy(kernel, ids, labelled_ids, weights, size, rng)]]
+
+    def greedy(
+        self, kernel: ModelKernel, ids: Tensor, labelled_ids: Tensor, weights: Tensor, size: int, rng: torch.Generator
+    ) -> list[int]:
+        """Positions in `ids`."""
+        nodes = kernel.nodes_of(ids)
+        order = torch.randperm(len(ids), generator=rng).to(nodes.device)  # so that ties go by the seed
+        nodes = nodes[order]
+        weights = weights.float().to(nodes.device)[order]
+        labelled = kernel.nodes_of(labelled_ids)
+        covariance = kernel.between(nodes, nodes)
         if len(labelled):
-            system = prior.kernel(labelled, labelled).double()
+            system = kernel.between(labelled, labelled).double()
             system.diagonal().add_(self.noise)
             factor = torch.linalg.cholesky(system).float()
-            explained = torch.linalg.solve_triangular(factor, prior.kernel(labelled, nodes), upper=False)
+            explained = torch.linalg.solve_triangular(factor, kernel.between(labelled, nodes), upper=False)
             covariance.addmm_(explained.T, explained, alpha=-1)
         benefits = torch.cat([block.square() @ weights for block in covariance.split(128)])
         variances, factors = covariance.diagonal().clone(), covariance.new_zeros(size, len(nodes))

@@ -53,7 +53,7 @@ def test_uncertainty_strategies_follow_their_definitions():
 
 def test_coreset_is_farthest_first():
     pool, _ = cloud()
-    distances, chosen = cdist(pool.embeddings, pool.everything), list(range(60, 65))
+    distances, chosen = cdist(pool.embeddings, pool.all_embeddings), list(range(60, 65))
     for _ in range(12):
         chosen.append(int(distances[:, chosen].min(1).argmax()))
     assert picks("coreset", pool, 12) == chosen[5:]
@@ -65,7 +65,7 @@ def test_herding_is_plain_greedy_coverage(labelled, kept, monkeypatch):
     monkeypatch.setattr(coverage, "KEPT_UP_TO", kept)
     monkeypatch.setattr(coverage, "SIDE", 14)  # several tiles
     pool, _ = cloud(labelled)
-    distances = cdist(pool.everything, pool.everything, "sqeuclidean")
+    distances = cdist(pool.all_embeddings, pool.all_embeddings, "sqeuclidean")
     assert picks("maxherding", pool, 8, sigma=2) == plain_coverage(np.exp(-distances / 4), np.ones(60 + labelled), 8)
     width = np.sort(distances[60:, 60:], axis=1)[:, 1].min() if labelled else 1
     unsure = np.r_[1 - pool.margin, np.zeros(labelled)]
@@ -80,7 +80,7 @@ def test_uherding_is_not_blinded_by_a_labelled_near_duplicate():
 
 def test_each_probcover_pick_covers_the_most():
     pool, _ = cloud()
-    balls = cdist(pool.everything, pool.everything) <= 1.2
+    balls = cdist(pool.all_embeddings, pool.all_embeddings) <= 1.2
     covered = balls[60:].any(0)
     for pick in picks("probcover", pool, delta=1.2):
         assert (balls[pick] & ~covered).sum() == (balls[:60] & ~covered).sum(1).max() > 0
@@ -125,7 +125,7 @@ def test_a_linear_head_is_recovered_from_its_outputs():
 
 def test_bait_is_forward_then_backward_greedy_on_the_trace():
     pool, head = cloud()
-    points, q = pool.everything.double().numpy(), head(pool.everything).softmax(1).amax(1).double().numpy()
+    points, q = pool.all_embeddings.double().numpy(), head(pool.all_embeddings).softmax(1).amax(1).double().numpy()
     fishers = (q * (1 - q))[:, None, None] * points[:, :, None] * points[:, None]
 
     def trace(rows):

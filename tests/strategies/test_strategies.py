@@ -47,7 +47,7 @@ def test_contract(name, case, device):
         "outputs",
         "features",
         "labelled_features",
-        "everything",
+        "all_embeddings",
         "probabilities",
         "distances",
         "kernel",

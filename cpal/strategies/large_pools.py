@@ -8,6 +8,7 @@ from torch import Tensor
 from cpal.errors import require, require_positive
 from cpal.numerics.tensors import rank
 from cpal.progress import say_once
+from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
 
 PAIRWISE_ITEMS = 10_000
@@ -15,7 +16,7 @@ PAIRWISE_ITEMS = 10_000
 LARGEST_BATCH = 5000
 
 
-class Pairwise:
+class PairwiseStrategy(Strategy):
     """A strategy that compares its picks with each other."""
 
     def check(self, size: int) -> None:
@@ -26,7 +27,7 @@ class Pairwise:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bounded(Pairwise):
+class WorkingSetStrategy(PairwiseStrategy):
     """Exact on a pool of up to `working_set` items. Of a larger one it sees that many, and says so."""
 
     working_set: int = 20_000
@@ -34,7 +35,7 @@ class Bounded(Pairwise):
     def __post_init__(self) -> None:
         require_positive(self, "working_set")
 
-    def room(self, pool: Pool, size: int) -> int | None:
+    def working_set_size(self, pool: Pool, size: int) -> int | None:
         """The working set's size, or None if the whole pool fits."""
         count = max(self.working_set, 2 * size)
         if len(pool) <= count:
@@ -43,11 +44,11 @@ class Bounded(Pairwise):
         return count
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        if count := self.room(pool, size):
-            pool = pool.subset(rank(self.promise(pool, size), rng=rng)[:count])
+        if count := self.working_set_size(pool, size):
+            pool = pool.subset(rank(self.priority(pool, size), rng=rng)[:count])
         return self.select_among(pool, min(size, len(pool)), rng)
 
-    def promise(self, pool: Pool, size: int) -> Tensor:
+    def priority(self, pool: Pool, size: int) -> Tensor:
         """(m,) the working set takes the largest. By default all tie, which gives a uniform sample."""
         return torch.zeros_like(pool.ids)
 

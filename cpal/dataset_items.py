@@ -1,0 +1,117 @@
+"""A torch `Dataset` as items that are read only when they are asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cpal.errors import InputError, require
+from cpal.items import Items
+from cpal.numerics.tensors import as_finite, as_tensor
+from cpal.store import digest
+
+
+class DatasetItems(Items):
+    """The inputs of a map-style `Dataset`. Its own labels are never read.
+
+    A random transform is drawn anew whenever rows are read. `read_all` draws it from a fixed seed.
+
+    Args:
+        dataset: its items are tensors or arrays of one shape, or tuples that start with one.
+        rows: the items to take from it; by default all.
+
+    Example:
+        >>> pairs = torch.utils.data.TensorDataset(torch.eye(3), torch.arange(3))
+        >>> DatasetItems(pairs)[torch.tensor([2, 0])].tolist()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
+
+    def __init__(self, dataset: Any, rows: Tensor | None = None) -> None:
+        require(is_map_style(dataset), "Items are read by row number, so the Dataset needs __len__ and __getitem__.")
+        require(len(dataset), "The Dataset is empty.")
+        self.dataset = dataset
+        self.rows = torch.arange(len(dataset)) if rows is None else rows
+        with fixed_randomness():
+            self._first = _input_of(dataset, 0)
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size([len(self.rows), *self._first.shape])
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._first.dtype
+
+    @cached_property
+    def fingerprint(self) -> str:
+        with fixed_randomness():
+            return digest([digest(self[row]) for row in range(len(self))])
+
+    def __getitem__(self, rows: int | slice | Tensor) -> Tensor:
+        chosen = self.rows[rows.cpu() if isinstance(rows, Tensor) else rows]
+        if not chosen.ndim:
+            return self._read(int(chosen))
+        batch = self._first.new_empty(len(chosen), *self._first.shape)
+        for position, row in enumerate(chosen.tolist()):
+            batch[position] = self._read(row)
+        return batch
+
+    def subset(self, rows: Tensor) -> "DatasetItems":
+        return DatasetItems(self.dataset, self.rows[rows.cpu()])
+
+    def read_all(self) -> Tensor:
+        with fixed_randomness():
+            return self[:]
+
+    def _read(self, row: int) -> Tensor:
+        item = _input_of(self.dataset, row)
+        require_alike(item, self._first, f"Item {row} of the Dataset")
+        is_same_kind = (item.dtype == torch.uint8) == (self.dtype == torch.uint8)
+        require(is_same_kind, f"Item {row} of the Dataset has the type {item.dtype}, but the first {self.dtype}.")
+        return item
+
+
+def is_map_style(dataset: Any) -> bool:
+    """Whether it can be read by row number."""
+    can_be_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    return can_be_indexed and not isinstance(dataset, torch.utils.data.IterableDataset)
+
+
+@contextmanager
+def fixed_randomness() -> Iterator[None]:
+    """Make a random transform give the same items in every run, and leave the caller's generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+def channels_first(item: Tensor) -> Tensor:
+    """Images also come as (height, width) and as (height, width, channels)."""
+    if item.ndim == 3 and item.shape[2] <= 4 < item.shape[0]:
+        return item.permute(2, 0, 1)
+    return item[None] if item.ndim == 2 else item
+
+
+def require_alike(item: Tensor, first: Tensor, name: str) -> None:
+    require(
+        item.shape == first.shape,
+        f"{name} has the shape {tuple(item.shape)}, not {tuple(first.shape)}. "
+        "Resize the items in the Dataset's transform.",
+    )
+
+
+def _input_of(dataset: Any, row: int) -> Tensor:
+    item = dataset[row]
+    starts_with_input = isinstance(item, tuple | list) and len(item) and not isinstance(item[0], int | float)
+    given = item[0] if starts_with_input else item
+    if not (hasattr(given, "shape") or isinstance(given, tuple | list)):
+        raise InputError(
+            f"Item {row} of the Dataset holds a {type(given).__name__}. Give it a transform that makes a tensor."
+        )
+    values = as_tensor(given)
+    require(values.ndim, f"Item {row} of the Dataset starts with a single number. It must start with the input.")
+    is_bytes = values.dtype == torch.uint8
+    return channels_first(values if is_bytes else as_finite(values, f"Item {row} of the Dataset"))

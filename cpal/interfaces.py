@@ -1,0 +1,30 @@
+"""Let a user's class stand in for a strategy, a learner or a model without inheriting from cpal's."""
+
+from inspect import getattr_static
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+
+def declared(part: object, interface: type[T]) -> T:
+    """The part as one of `interface`, whose defaults serve for every member that the part leaves out.
+
+    >>> class Strategy:
+    ...     needs_model = True
+    >>> declared(object(), Strategy).needs_model
+    True
+    """
+    return part if isinstance(part, interface) else cast(T, _WithDefaults(part, interface))
+
+
+class _WithDefaults:
+    def __init__(self, part: object, interface: type) -> None:
+        self._part = part
+        self._interface = interface
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(self._part, name):
+            return getattr(self._part, name)
+        default = getattr_static(self._interface, name)
+        is_method = hasattr(default, "__get__")
+        return default.__get__(self._part, type(self._part)) if is_method else default

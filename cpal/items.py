@@ -1,0 +1,103 @@
+"""The inputs of a data set, read by row number wherever they lie."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from cpal.store import digest
+
+
+class Items(ABC):
+    """Inputs of one shape and type, without labels. They are indexed like a tensor's rows.
+
+    `items[3]` is one input, so a `DataLoader` can read them. `items[rows]`, for a tensor of row numbers or a slice,
+    is a batch.
+
+    Example:
+        >>> items = TensorItems(torch.arange(8.0).view(4, 2))
+        >>> items.subset(torch.tensor([3, 0]))[0].tolist()
+        [6.0, 7.0]
+    """
+
+    @property
+    @abstractmethod
+    def shape(self) -> torch.Size:
+        """(items, *one input's shape)"""
+
+    @property
+    @abstractmethod
+    def dtype(self) -> torch.dtype:
+        """uint8 for pixels from 0 to 255, or a floating-point type."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes with any input, so that a job's cache can use it as a key."""
+
+    @abstractmethod
+    def __getitem__(self, rows: int | slice | Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def subset(self, rows: Tensor) -> "Items":
+        """Some of the items, in that order. Lazy ones stay lazy.
+
+        Args:
+            rows: (m,) row numbers.
+        """
+
+    @abstractmethod
+    def read_all(self) -> Tensor:
+        """All inputs as one tensor, the same at every call. Never write to it."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+class TensorItems(Items):
+    """Items in a tensor. One that lies in a memory-mapped file is read only as far as its rows are asked for."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    @property
+    def shape(self) -> torch.Size:
+        return self._tensor.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._tensor.dtype
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self._tensor)
+
+    def __getitem__(self, rows: int | slice | Tensor) -> Tensor:
+        return self._tensor[rows]
+
+    def subset(self, rows: Tensor) -> "TensorItems":
+        return TensorItems(self._tensor[rows])
+
+    def read_all(self) -> Tensor:
+        return self._tensor
+
+
+def as_items(inputs: Tensor | Items) -> Items:
+    return inputs if isinstance(inputs, Items) else TensorItems(inputs)
+
+
+def as_vectors(inputs: Tensor) -> Tensor:
+    """(m, d) floats of at least single precision: features as they are, and pixels in [0, 1].
+
+    Args:
+        inputs: (m, ...) a batch.
+
+    Example:
+        >>> as_vectors(torch.full((1, 1, 1, 2), 255, dtype=torch.uint8)).tolist()
+        [[1.0, 1.0]]
+    """
+    vectors = inputs.reshape(len(inputs), inputs.shape[1:].numel())
+    if inputs.dtype == torch.uint8:
+        return vectors / 255
+    return vectors if inputs.dtype == torch.float64 else vectors.float()
