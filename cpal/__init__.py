@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from cpal.conformal.metrics import set_metrics as set_metrics
     from cpal.conformal.pvalues import p_values as p_values
     from cpal.learners.callback import ConformalCallback as ConformalCallback
-    from cpal.learners.predictor import load_model as load_model
     from cpal.numerics.box_qp import solve_box_qp as solve_box_qp
+    from cpal.saved.predictor import Predictor as Predictor
+    from cpal.saved.predictor import load_model as load_model
     from cpal.selection import select as select
     from cpal.strategies.cpal_lr import relevance as relevance
 
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "ActiveLearner": "cpal.active",
     "ConformalCallback": "cpal.learners.callback",
-    "load_model": "cpal.learners.predictor",
+    "Predictor": "cpal.saved.predictor",
+    "load_model": "cpal.saved.predictor",
     "p_values": "cpal.conformal.pvalues",
     "prediction_sets": "cpal.conformal.calibration",
     "relevance": "cpal.strategies.cpal_lr",

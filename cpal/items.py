@@ -51,6 +51,11 @@ class Items(ABC):
     def read_all(self) -> Tensor:
         """All inputs as one tensor, the same at every call. Never write to it."""
 
+    @property
+    def in_memory(self) -> Tensor | None:
+        """All inputs if they already lie in a tensor, and None if they would have to be read."""
+        return None
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -80,6 +85,10 @@ class TensorItems(Items):
         return TensorItems(self._tensor[rows])
 
     def read_all(self) -> Tensor:
+        return self._tensor
+
+    @property
+    def in_memory(self) -> Tensor:
         return self._tensor
 
 

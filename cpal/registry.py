@@ -59,8 +59,24 @@ class Registry(dict[str, type[T]]):
         return self[name](**settings)
 
     def name_of(self, part: object) -> str | None:
-        """None if its own class is not registered."""
-        return next((name for name, cls in self.items() if type(part) is cls), None)
+        """None unless its own class is registered; a subclass is not."""
+        return self.name_of_class(type(part))
+
+    def name_of_class(self, cls: type) -> str | None:
+        return next((name for name, known in self.items() if known is cls), None)
+
+    def stored_class(self, name: str | None, file: object) -> type[T]:
+        """The class that a file names. Nothing is ever imported for it, since that would run code."""
+        role = self.role
+        require(name, f"{file} was saved with a {role} of your own. Pass it as {role}=.")
+        require(name in self, f"{file} was saved with the {role} {name}. Import its module, or pass it as {role}=.")
+        return self[str(name)]
+
+    def rebuild_stored(self, description: Description | None, file: object) -> T:
+        """The part that a file describes."""
+        self.stored_class(description[0] if description else None, file)
+        assert description is not None
+        return self.rebuild(description)
 
     def describe(self, part: object) -> Description | None:
         """What `rebuild` needs, without the device. None unless the part is registered and has plain settings.

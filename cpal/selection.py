@@ -1,20 +1,24 @@
 """Choose a batch for anyone's model."""
 
-from typing import Any
+from typing import Unpack
 
 import torch
 from torch import Tensor
 
-from cpal import loop
 from cpal.conformal.calibration import class_indices
+from cpal.conformal.calibrator import HeldOut
 from cpal.conformal.outputs import Kind, as_probabilities, read_outputs
-from cpal.errors import require
+from cpal.errors import InputError, require
+from cpal.interfaces import declared
+from cpal.learners.prediction import Prediction
+from cpal.loop import PredictionTable, build_pool, choose
 from cpal.numerics.devices import Device, float64_device
 from cpal.numerics.frames import column_names, in_order
 from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import Array, as_count, as_finite, returned_to
-from cpal.strategies import Bald, Pool, Strategy, make_strategy, strategy_name
+from cpal.strategies.base import Strategy
 from cpal.strategies.head import Head
+from cpal.strategies.registry import SelectSettings, make_strategy, strategy_name
 
 UNKNOWN_CLASSES = 10
 """Without outputs or `classes`, ProbCover sizes its balls for so many."""
@@ -28,6 +32,7 @@ def select(
     embeddings: Array | None = None,
     outputs: Array | None = None,
     labelled_embeddings: Array | None = None,
+    labelled_labels: Array | None = None,
     calibration: tuple[Array, Array] | None = None,
     head: torch.nn.Linear | None = None,
     passes: Array | None = None,
@@ -35,16 +40,18 @@ def select(
     classes: int = UNKNOWN_CLASSES,
     seed: int = 0,
     device: Device | None = None,
-    **settings: Any,
+    **settings: Unpack[SelectSettings],
 ) -> Tensor:
     """The rows to label next, best first: `size` of them, or all if there are fewer.
 
     Args:
-        strategy: a name such as "badge" or "cpal_lr".
+        strategy: a name such as "badge" or "cpal_lr", or a `cpal.strategies.Strategy`.
+        size: how many rows to choose.
         embeddings: (m, d) of the unlabelled items, as the last layer takes them; cpal normalises them.
         outputs: (m, classes) logits or probabilities, or one for each item with two classes. Without any,
             there is no model yet, and a strategy that needs one chooses by coverage.
         labelled_embeddings: (n, d) of the items that have labels.
+        labelled_labels: (n,) their class indices, for a strategy of your own that reads them.
         calibration: held-out items' outputs and class indices. Without them, the margin's rank stands
             in for the conformal uncertainty.
         head: the last layer, for "dropquery", "bald" and "bait"; by default it is recovered from the outputs.
@@ -52,8 +59,12 @@ def select(
         kind: "logits" or "probabilities": what all these outputs are. By default their values decide, and
             ones that could be either are refused.
         classes: their number, for "probcover" without outputs.
+        seed: decides every random draw, and ties.
         device: where to work: "auto", "cpu", "cuda" or "cuda:N". By default, where the inputs are.
-        settings: the strategy's own, such as `eta_scale=2`.
+        settings: the strategy's own, such as `eta_scale=2`; its class documents them.
+
+    Returns:
+        (size,) row numbers, on the device of the inputs.
 
     Example:
         >>> select("margin", 1, outputs=[[3.0, 0.0], [1.0, 1.1]]).tolist()
@@ -62,34 +73,41 @@ def select(
     chosen = make_strategy(strategy, **settings)
     size = as_count(size, "size")
     pass_logits = None if passes is None else _pass_logits(passes, kind)
-    p, held_out = _probabilities(outputs, calibration, kind)
-    if p is None and pass_logits is not None:
-        p = as_probabilities(pass_logits.mean(0), "logits")
-    features = _features(embeddings, p, chosen, has_passes=passes is not None)
-    if labelled_embeddings is not None:
-        labelled_embeddings = in_order(labelled_embeddings, column_names(embeddings))
+    probabilities, held_out_probabilities = _probabilities(outputs, calibration, kind)
+    if probabilities is None and pass_logits is not None:
+        probabilities = as_probabilities(pass_logits.mean(0), "logits")
+
+    features = _features(embeddings, probabilities, chosen, has_passes=passes is not None)
     if device is not None:
         features = features.to(float64_device(device, features))
-    cold = p is None
-    if p is None:
-        require(as_count(classes, "classes") >= 2, f"classes must be 2 or more, got {classes}.")
-        p = features.new_full((1, classes), 1 / classes).expand(len(features), -1)
-    p = p.to(features.device)
-    require(len(p) == len(features), f"Got {len(features)} rows of embeddings but {len(p)} of outputs.")
-    require(pass_logits is None or pass_logits.shape[1:] == p.shape, f"Each pass must have the shape {tuple(p.shape)}.")
-    pool = Pool(
-        torch.arange(len(features), device=features.device),
-        p,
-        features,
-        features[:0] if embeddings is None else _labelled(labelled_embeddings, features),
-        calibration=None if calibration is None else _calibration(held_out, calibration[1], p),
-        cold=cold,
-        own_head=None if head is None else _head(head, features, p.shape[1]),
-        passes=None if pass_logits is None else pass_logits.to(features.device),
-        kind="probabilities",
+    classes_seen = 0 if probabilities is None else probabilities.shape[1]
+    probabilities = _uniform(features, classes) if probabilities is None else probabilities.to(features.device)
+    items = len(features)
+    require(len(probabilities) == items, f"Got {items} rows of embeddings but {len(probabilities)} of outputs.")
+    if pass_logits is not None:
+        shape = tuple(probabilities.shape)
+        require(pass_logits.shape[1:] == shape, f"Each pass must have the shape {shape}.")
+    last_layer = None if head is None else _head(head, features, probabilities.shape[1])
+    prediction = Prediction(probabilities, features, "probabilities", last_layer, pass_logits)
+
+    labelled, labels = _labelled(labelled_embeddings, labelled_labels, embeddings, prediction)
+    held_out = None
+    if calibration is not None and held_out_probabilities is not None:
+        held_out = _held_out(held_out_probabilities, calibration[1], probabilities)
+    ids = torch.arange(items + len(labelled.outputs))  # the labelled items are numbered after the others
+    pool = build_pool(
+        PredictionTable(ids[:items], prediction, classes_seen),
+        PredictionTable(ids[items:], labelled, classes_seen),
+        labels,
+        held_out,
+        features.device,
     )
-    picks = loop.choose(pool, [chosen], size, seed)[0].ids if size and len(pool) else pool.ids[:0]
-    return returned_to(next(each for each in (embeddings, outputs, passes) if each is not None), picks)
+    picks = ids[:0]
+    if size and items:
+        [[batch]] = choose(pool, [chosen], [size], seed)
+        picks = batch.ids
+    first_given = next(each for each in (embeddings, outputs, passes) if each is not None)
+    return returned_to(first_given, picks)
 
 
 def _probabilities(
@@ -113,39 +131,58 @@ def _pass_logits(passes: Array, kind: Kind | None) -> Tensor:
     return logits.unflatten(0, values.shape[:2])
 
 
-def _features(embeddings: Array | None, p: Tensor | None, strategy: Strategy, has_passes: bool) -> Tensor:
-    """A column of zeros for a strategy that does without embeddings."""
+def _features(embeddings: Array | None, probabilities: Tensor | None, strategy: Strategy, has_passes: bool) -> Tensor:
+    """The embeddings, or a column of zeros for a strategy that does without."""
     if embeddings is not None:
         features = as_finite(embeddings, "embeddings", 2)
         require(features.shape[1], "embeddings has no columns.")
         return features
-    name = strategy_name(strategy) or type(strategy).__name__
-    does_without = not getattr(strategy, "needs_embeddings", True) or (has_passes and isinstance(strategy, Bald))
-    require(does_without, f"{name} needs embeddings. Pass them.")
-    require(p is not None, f"{name} needs outputs. Pass them.")
-    assert p is not None
-    return p.new_zeros(len(p), 1)
+    needs = declared(strategy, Strategy)
+    does_without = not needs.needs_embeddings or (has_passes and needs.reads_passes)
+    require(does_without, f"{strategy_name(strategy)} needs embeddings. Pass them.")
+    if probabilities is None:
+        raise InputError(f"{strategy_name(strategy)} needs outputs. Pass them.")
+    return probabilities.new_zeros(len(probabilities), 1)
 
 
-def _labelled(embeddings: Array | None, features: Tensor) -> Tensor:
-    labelled = features[:0] if embeddings is None else as_finite(embeddings, "labelled_embeddings")
-    fits = not len(labelled) or labelled.shape[1:] == features.shape[1:]
-    require(fits, f"labelled_embeddings must have {features.shape[1]} columns, got {tuple(labelled.shape)}.")
-    return labelled.to(features).reshape(-1, features.shape[1])
+def _uniform(features: Tensor, classes: int) -> Tensor:
+    """Stands in for outputs that were not given."""
+    require(as_count(classes, "classes") >= 2, f"classes must be 2 or more, got {classes}.")
+    return features.new_full((1, classes), 1 / classes).expand(len(features), -1)
 
 
-def _calibration(held_out: Tensor | None, labels: Array, p: Tensor) -> tuple[Tensor, Tensor]:
-    assert held_out is not None
-    require(len(held_out) and held_out.shape[1] == p.shape[1], f"calibration needs rows of {p.shape[1]} outputs.")
-    outputs = held_out.to(p)
-    return outputs, class_indices(labels, outputs, "calibration's labels")
+def _labelled(
+    embeddings: Array | None, labels: Array | None, pool_embeddings: Array | None, pool: Prediction
+) -> tuple[Prediction, Tensor | None]:
+    """The labelled items, in the form of the pool's, and their class indices if those are given."""
+    assert pool.embeddings is not None
+    columns = pool.embeddings.shape[1]
+    features = pool.embeddings[:0]
+    if embeddings is not None and pool_embeddings is not None:
+        given = as_finite(in_order(embeddings, column_names(pool_embeddings)), "labelled_embeddings")
+        fits = not len(given) or given.shape[1:] == (columns,)
+        require(fits, f"labelled_embeddings must have {columns} columns, got {tuple(given.shape)}.")
+        features = given.to(pool.embeddings).reshape(-1, columns)
+    outputs = _uniform(features, pool.outputs.shape[1])
+    if labels is None:
+        return Prediction(outputs, features), None
+    require(len(features) or embeddings is not None, "labelled_labels go with labelled_embeddings. Pass both.")
+    return Prediction(outputs, features), class_indices(labels, outputs, "labelled_labels")
+
+
+def _held_out(probabilities: Tensor, labels: Array, pool_probabilities: Tensor) -> HeldOut:
+    classes = pool_probabilities.shape[1]
+    require(len(probabilities) and probabilities.shape[1] == classes, f"calibration needs rows of {classes} outputs.")
+    outputs = probabilities.to(pool_probabilities)
+    return HeldOut(outputs, class_indices(labels, outputs, "calibration's labels"), "probabilities")
 
 
 def _head(layer: torch.nn.Linear, features: Tensor, classes: int) -> Head:
     require(isinstance(layer, torch.nn.Linear), f"head must be an nn.Linear, got a {type(layer).__name__}.")
     weight = as_finite(layer.weight, "head").to(features)
     bias = weight.new_zeros(len(weight)) if layer.bias is None else as_finite(layer.bias, "head").to(features)
-    if len(weight) == 1:
-        weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
+    if len(weight) == 1:  # one logit is that of the second of two classes
+        weight = torch.cat([-weight, weight]) / 2
+        bias = torch.cat([-bias, bias]) / 2
     require(weight.shape == (classes, features.shape[1]), f"head must map {features.shape[1]} features to {classes}.")
     return Head(weight, bias)

@@ -17,7 +17,7 @@ from pathlib import Path
 import pandas as pd
 
 from cpal.experiment.tables import RUN_KEYS, read_csv
-from cpal.strategies import PAPER_STRATEGIES
+from cpal.strategies.registry import PAPER_STRATEGIES
 
 ANSWERS = ["--help", "+trails=3", "strategy.lambda=1", "strategy.eta=0", "budgets=[5000]", "+experiment=ar_cnn"]
 SCALES, PENALTIES = ["0.5", "1", "2"], ["0", "0.3", "1"]

@@ -33,7 +33,7 @@ from cpal.learners import Fit
 from cpal.learners.cnn import Cnn, CnnModel
 from cpal.learners.recipe import augment, channel_moments, normalise
 from cpal.learners.trainee import one_cycle
-from cpal.strategies import PAPER_STRATEGIES
+from cpal.strategies.registry import PAPER_STRATEGIES
 from cpal.train import CONFIGS
 
 BUDGET = 300

@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 from cpal.experiment.report.page import write_report
-from cpal.strategies import PAPER_STRATEGIES
+from cpal.strategies.registry import PAPER_STRATEGIES
 
 EVERY_BASELINE = f"baselines=[{','.join(name for name in PAPER_STRATEGIES if name != 'cpal_lr')},random_all]"
 GRID = ["grid.eta_scale=[0.25,0.5,1,2,4]", "grid.lam=[0,0.3,1,3.5]"]

@@ -88,7 +88,8 @@ def calibrate(
 
 def class_indices(labels: Array, outputs: Tensor, name: str) -> Tensor:
     """(n,) the checked labels that go with some outputs."""
-    truth, (n, classes) = as_tensor(labels).to(outputs.device), outputs.shape
+    truth = as_tensor(labels).to(outputs.device)
+    n, classes = outputs.shape
     truth = truth[:, 0] if truth.shape == (n, 1) else truth  # as one-logit training has them
     require(truth.shape == (n,), f"{name} must have the shape ({n},), got {tuple(truth.shape)}.")
     indices = truth.long()
@@ -105,7 +106,8 @@ def cross_p_values(folds: Sequence[Calibration], outputs: Sequence[Tensor], kind
         outputs: the same models' (m, classes) outputs for new items.
         kind: of those outputs.
     """
-    stranger, total = torch.zeros_like(outputs[0], dtype=torch.float64), torch.zeros((), device=outputs[0].device)
+    stranger = torch.zeros_like(outputs[0], dtype=torch.float64)  # calibration items at least as strange
+    total = torch.zeros((), device=outputs[0].device)
     for fold, values in zip(folds, outputs, strict=True):
         sizes = len(fold.scores) if fold.labels is None else fold.labels.bincount(minlength=fold.classes)
         stranger += (fold.p_values(values, kind) * (sizes + 1)).round() - 1
@@ -125,7 +127,10 @@ def prediction_sets(
     class_conditional: bool = False,
     plain: bool = False,
     smoothing: torch.Generator | None = None,
-    **settings: Any,
+    gamma: float = 0.5,
+    penalty: float | None = None,
+    free_ranks: int = 5,
+    randomised: bool = True,
 ) -> Tensor:
     """Sets of classes that miss the true one at most a share `epsilon` of the time.
 
@@ -147,7 +152,10 @@ def prediction_sets(
         plain: keep only classes whose p-value exceeds `epsilon`, so a set may be empty.
             By default every set also holds the top class.
         smoothing: a generator for smoothed p-values.
-        settings: `gamma`, `penalty`, `free_ranks` and `randomised`; see `Score`.
+        gamma: the weight in Eq. 10, for the score "margin".
+        penalty: for each rank, in "raps" (0.01 by default) and "saps" (0.2).
+        free_ranks: how many ranks "raps" does not penalise.
+        randomised: whether "aps", "raps" and "saps" count only a random share of a label's own probability.
 
     Returns:
         (m, classes) bool.
@@ -156,8 +164,9 @@ def prediction_sets(
         >>> prediction_sets([[0.9, 0.1]] * 19, [0] * 19, [[0.4, 0.6]]).tolist()
         [[False, True]]
     """
-    scoring = Score(score, **settings)
-    held_out, new = as_tensor(calibration_outputs), as_tensor(outputs)
+    scoring = Score(score, gamma, penalty, free_ranks, randomised)
+    held_out = as_tensor(calibration_outputs)
+    new = as_tensor(outputs)
     require(
         (held_out.shape[1:].numel() == 1) == (new.shape[1:].numel() == 1),
         f"calibration_outputs has the dimensions {tuple(held_out.shape)} and outputs {tuple(new.shape)}. "

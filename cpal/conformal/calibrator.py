@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -10,24 +10,38 @@ from torch import Tensor
 from cpal.conformal.calibration import Calibration, calibrate, cross_p_values
 from cpal.conformal.outputs import Kind
 from cpal.conformal.scores import Score
+from cpal.errors import require
+from cpal.numerics.tensors import generator
 
 UNLABELLED = -1
 """Stands for a label that is not known."""
 STRANGEST = torch.finfo(torch.float64).max
 DEFAULT_SCORE = Score()
 
-STEERED = "the calibration items also steered the picks"
-TRAINED = "with folds the calibration items also train the model"
 
-OutputsOf = Callable[[Tensor, int | None], Tensor]
-"""From row numbers and a fold to their (m, classes) outputs: by the model that left that fold out, or the main one."""
+class Outputs(Protocol):
+    """What is read here of a `Prediction`."""
+
+    @property
+    def outputs(self) -> Tensor: ...
+
+    @property
+    def kind(self) -> Kind | None: ...
 
 
-class HeldOut(NamedTuple):
-    """The calibration items' outputs, each from a model that did not train on it, and their class indices."""
+Predict = Callable[[Tensor, int | None], Outputs]
+"""For some row numbers: by the model that left out the given fold, or with None by the main model."""
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The calibration items as the models see them."""
 
     outputs: Tensor
+    """(n, classes), each row from a model that did not train on that item."""
     labels: Tensor
+    """(n,) class indices."""
+    kind: Kind | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +64,20 @@ class Calibrator:
     class_conditional: bool = False
 
     @property
-    def caveat(self) -> str | None:
-        """Why coverage is only measured. None if it is guaranteed, for new items that are drawn like the sample."""
-        if self.folds:
-            return TRAINED
-        return STEERED if self.steers else None
+    def guarantees_coverage(self) -> bool:
+        """For new items that are drawn like the sample. Once that has shaped the model, coverage is only measured."""
+        return not (self.folds or self.steers)
 
     @property
-    def calibrated_folds(self) -> Sequence[int | None]:
+    def calibrated_models(self) -> Sequence[int | None]:
         """The models that the sample calibrates: each fold's, or without folds the main one, which is None."""
         return range(self.folds) if self.folds else [None]
+
+    def with_sample(self, size: int, items: int, seed: int) -> "Calibrator":
+        """The same, with `size` ids drawn uniformly from the first `items` row numbers."""
+        fewest = max(1, self.folds)
+        require(fewest <= size < items, f"size must be from {fewest} to {items - 1}, got {size}.")
+        return replace(self, ids=torch.randperm(items, generator=generator(seed, "calibration"))[:size])
 
     def training_ids(self, labelled: Tensor, fold: int | None = None) -> Tensor:
         """The sorted rows that a model trains on, out of all those that have a label.
@@ -76,50 +94,50 @@ class Calibrator:
             left_out = self._split(self.ids)[fold]
         return labelled[~torch.isin(labelled, left_out)].sort().values
 
-    def held_out(self, outputs_of: OutputsOf, labels: Tensor) -> HeldOut:
-        """The sample as the models see it.
+    def held_out(self, predict: Predict, labels: Tensor) -> HeldOut:
+        """The sample, which must not be empty, as the models see it.
 
         Args:
-            outputs_of: runs the models, or looks up what they said.
+            predict: runs the models, or looks up what they said.
             labels: the class index of every row of the data set.
         """
-        parts = zip(self._split(self.ids), self.calibrated_folds, strict=True)
-        return HeldOut(torch.cat([outputs_of(ids, fold) for ids, fold in parts]), labels[self.ids])
+        parts = zip(self._split(self.ids), self.calibrated_models, strict=True)
+        predictions = [predict(ids, fold) for ids, fold in parts]
+        return HeldOut(torch.cat([each.outputs for each in predictions]), labels[self.ids], predictions[0].kind)
 
-    def for_strategies(self, outputs_of: OutputsOf, labels: Tensor) -> HeldOut | None:
-        """The same, if strategies may see it."""
-        return self.held_out(outputs_of, labels) if self.steers and len(self.ids) else None
+    def for_strategies(self, predict: Predict, labels: Tensor) -> HeldOut | None:
+        """The same if strategies may see it, and otherwise None."""
+        return self.held_out(predict, labels) if self.steers and len(self.ids) else None
 
-    def main_calibration(self, held_out: HeldOut, kind: Kind | None) -> Calibration | None:
-        """The scores that a saved model carries. None with folds, since the main model has then seen the sample."""
+    def for_saved_model(self, predict: Predict, labels: Tensor) -> Calibration | None:
+        """The sample's scores under the main model. None if there is no sample, or that model trained on it."""
         if self.folds or not len(self.ids):
             return None
-        return self._calibrate(held_out, kind)
+        return self._calibrate(self.held_out(predict, labels))
 
     def p_values(
-        self, held_out: HeldOut, outputs: Sequence[Tensor], kind: Kind | None, smoothing: torch.Generator | None = None
+        self, held_out: HeldOut, outputs: Sequence[Tensor], smoothing: torch.Generator | None = None
     ) -> Tensor:
         """(m, classes) p-values of new items.
 
         Args:
             held_out: from the method of that name.
-            outputs: the new items' (m, classes) outputs, for each of `calibrated_folds`.
-            kind: of all those outputs.
+            outputs: the new items' (m, classes) outputs by each of `calibrated_models`.
             smoothing: a generator for smoothed p-values, which only a sample without folds has.
         """
         if not self.folds:
-            return self._calibrate(held_out, kind).p_values(outputs[0], kind, smoothing=smoothing)
-        parts = map(HeldOut, self._split(held_out.outputs), self._split(held_out.labels))
-        return cross_p_values([self._calibrate(part, kind) for part in parts], outputs, kind)
+            return self._calibrate(held_out).p_values(outputs[0], held_out.kind, smoothing=smoothing)
+        folds = zip(self._split(held_out.outputs), self._split(held_out.labels), strict=True)
+        calibrations = [self._calibrate(HeldOut(*fold, held_out.kind)) for fold in folds]
+        return cross_p_values(calibrations, outputs, held_out.kind)
 
     def _split(self, values: Tensor) -> Sequence[Tensor]:
         return values.tensor_split(max(1, self.folds))
 
-    def _calibrate(self, held_out: HeldOut, kind: Kind | None) -> Calibration:
+    def _calibrate(self, held_out: HeldOut) -> Calibration:
         """An item that nobody could label counts as the strangest possible, which keeps the guarantee."""
         is_missing = held_out.labels == UNLABELLED
-        if not is_missing.any():
-            return calibrate(held_out.outputs, held_out.labels, self.score, self.class_conditional, kind)
-        assert not self.class_conditional, "an item without a label has no class to be counted in"
-        calibration = calibrate(held_out.outputs, held_out.labels.clamp(min=0), self.score, kind=kind)
+        assert not (self.class_conditional and is_missing.any()), "without a label it has no class to count in"
+        labels = held_out.labels.clamp(min=0)
+        calibration = calibrate(held_out.outputs, labels, self.score, self.class_conditional, held_out.kind)
         return replace(calibration, scores=calibration.scores.masked_fill(is_missing, STRANGEST))

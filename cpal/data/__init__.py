@@ -6,9 +6,11 @@ from cpal.data.dataset import Data, from_dataset
 from cpal.data.folder import image_folder
 from cpal.data.generated import gaussians, generated_faces
 from cpal.data.vision import torchvision_data
+from cpal.dataset_items import DatasetItems
 
 __all__ = [
     "Data",
+    "DatasetItems",
     "ar",
     "arrays",
     "caltech",

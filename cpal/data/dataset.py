@@ -1,6 +1,6 @@
-"""A labelled data set in memory."""
+"""A data set whose labels are all known, for simulating active learning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,26 +10,40 @@ from PIL import Image
 from torch import Tensor
 
 from cpal.data.images import ImageFormat, Size, fit_image, stack_images
+from cpal.dataset_items import channels_first, fixed_randomness, is_map_style, require_alike
 from cpal.errors import require
+from cpal.items import Items, as_items
 from cpal.numerics.tensors import as_finite, as_tensor
 from cpal.store import digest
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Items with their true labels. Row numbers are used inside cpal; `ids` are shown to people."""
+    """Items with their true labels. Row numbers are used inside cpal; `ids` are shown to people.
+
+    Args:
+        name: for folders, tables and figures.
+        inputs: (n, channels, height, width) images or (n, d) features, which may be memory-mapped; or
+            `cpal.data.DatasetItems`, which a learner that reads lazily never holds whole.
+        labels: (n,) indices into `classes`.
+        ids: a stable name for each item.
+        classes: their names.
+        is_test: (n,) bool, the data set's own test split if it has one.
+        image_format: how image files became `inputs`, so that a saved model reads new ones alike.
+
+    Example:
+        >>> data = Data("corners", torch.eye(2), torch.tensor([0, 1]), ids=["a", "b"], classes=["left", "right"])
+        >>> len(data.items)
+        2
+    """
 
     name: str
-    inputs: Tensor
-    """(n, channels, height, width) images, or (n, d) features."""
+    inputs: Tensor | Items
     labels: Tensor
-    """(n,) indices into `classes`."""
     ids: list[str]
     classes: list[str]
     is_test: Tensor | None = None
-    """(n,) the data set's own test split, if it has one."""
     image_format: ImageFormat | None = None
-    """How image files became `inputs`, so that new ones can be read alike."""
 
     def __post_init__(self) -> None:
         n = len(self.inputs)
@@ -37,13 +51,18 @@ class Data:
             self.labels.shape == (n,) and len(self.ids) == n, f"{self.name} needs one label and one id for each item."
         )
         require(len(self.classes) >= 2, f"{self.name} has {len(self.classes)} class(es); at least two are needed.")
-        if self.inputs.is_floating_point():
+        if isinstance(self.inputs, Tensor) and self.inputs.is_floating_point():
             as_finite(self.inputs, self.name)
+
+    @cached_property
+    def items(self) -> Items:
+        """The inputs, however they were given."""
+        return as_items(self.inputs)
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any pixel, label or class, and not with where the files lie."""
-        return digest(self.inputs, self.labels, self.classes, self.is_test)
+        return digest(self.items.fingerprint, self.labels, self.classes, self.is_test)
 
 
 def named_data(
@@ -62,50 +81,60 @@ def named_data(
 
 
 def from_dataset(train: Any, test: Any = None, size: Size = 32, grey: bool = False, name: str = "dataset") -> Data:
-    """Read a torch `Dataset` of (input, label) pairs, once.
+    """Read a torch `Dataset` of (input, label) pairs into memory, once.
 
     Args:
-        train: tensors and arrays are kept as they are; Pillow images are resized like image files.
+        train: its tensors and arrays are kept as they are; Pillow images are resized like image files.
         test: the data set's own test split.
-        size, grey: apply to Pillow images.
+        size: a side, or a height and a width, for Pillow images.
+        grey: whether Pillow images lose their colour.
+        name: for folders, tables and figures.
+
+    Example:
+        >>> from_dataset([(torch.zeros(4), "off"), (torch.ones(4), "on")]).classes
+        ['off', 'on']
     """
     wanted = replace(ImageFormat.of(size, grey), full_depth=False)  # the Dataset has read its files with Pillow
-    inputs, labels, ids = [], [], []
+    inputs: list[Tensor] = []
+    labels = []
+    ids = []
+    is_pillow = False
     for part, dataset in {"train": train, "test": test}.items():
-        indexed = hasattr(dataset, "__len__") and not isinstance(dataset, torch.utils.data.IterableDataset)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)  # a random transform must give the same data in every run
-            items = (dataset[i] for i in range(len(dataset))) if indexed else dataset or ()
-            for i, item in enumerate(items):
-                pair = isinstance(item, tuple | list) and len(item) >= 2
-                require(pair, f"Item {i} of data.{part} is a {type(item).__name__}; it must be an (input, label) pair.")
-                x, label = item[:2]
-                pillow = isinstance(x, Image.Image)
-                inputs.append(fit_image(x, wanted) if pillow else _channels_first(as_tensor(x).clone()))
-                require(
-                    pillow or inputs[-1].shape == inputs[0].shape,
-                    f"Item {i} of data.{part} has the shape {tuple(inputs[-1].shape)}, not {tuple(inputs[0].shape)}. "
-                    "Resize the items in the Dataset's transform.",
-                )
-                single = isinstance(label, str) or as_tensor(label).numel() == 1
-                require(single, f"Item {i} of data.{part} must have one class as its label.")
-                labels.append(label if isinstance(label, str) else as_tensor(label).item())
-                ids.append(f"{part}/{i}")
+        with fixed_randomness():
+            for row, item in enumerate(_iterate(dataset)):
+                place = f"Item {row} of data.{part}"
+                is_pair = isinstance(item, tuple | list) and len(item) >= 2
+                require(is_pair, f"{place} is a {type(item).__name__}; it must be an (input, label) pair.")
+                is_pillow = isinstance(item[0], Image.Image)
+                if is_pillow:
+                    inputs.append(fit_image(item[0], wanted))
+                else:
+                    inputs.append(channels_first(as_tensor(item[0]).clone()))
+                    require_alike(inputs[-1], inputs[0], place)
+                labels.append(_single_label(item[1], place))
+                ids.append(f"{part}/{row}")
     require(inputs, "data.train is empty.")
-    stacked, image_format = stack_images(inputs, wanted) if pillow else (torch.stack(inputs), None)
+    stacked, image_format = stack_images(inputs, wanted) if is_pillow else (torch.stack(inputs), None)
+    data = named_data(name, stacked, labels, ids, [each.startswith("test/") for each in ids], image_format)
+
     # A Dataset such as ImageFolder numbers its classes and keeps their names beside them.
-    data = named_data(name, stacked, labels, ids, [i.startswith("test/") for i in ids], image_format)
     names = getattr(train, "classes", ())
     if len(names) and set(labels) == set(range(len(names))):
-        require(
-            list(getattr(test, "classes", names)) == list(names), "data.train and data.test list different classes."
-        )
+        are_same = list(getattr(test, "classes", names)) == list(names)
+        require(are_same, "data.train and data.test list different classes.")
         return replace(data, classes=[str(each) for each in names])
     return data
 
 
-def _channels_first(item: Tensor) -> Tensor:
-    """Images also come as (height, width) and as (height, width, channels)."""
-    if item.ndim == 3 and item.shape[2] <= 4 < item.shape[0]:
-        return item.permute(2, 0, 1)
-    return item[None] if item.ndim == 2 else item
+def _iterate(dataset: Any) -> Iterable[Any]:
+    if is_map_style(dataset):
+        return (dataset[row] for row in range(len(dataset)))
+    return () if dataset is None else dataset
+
+
+def _single_label(label: Any, place: str) -> Any:
+    if isinstance(label, str):
+        return label
+    value = as_tensor(label)
+    require(value.numel() == 1, f"{place} must have one class as its label.")
+    return value.item()

@@ -14,6 +14,7 @@ from cpal.numerics.feature_maps import principal_axes
 from cpal.numerics.kmeans import kmeans
 from cpal.numerics.tensors import generator
 from cpal.progress import progress
+from cpal.registry import Registry
 from cpal.store import Record
 
 
@@ -61,6 +62,7 @@ class SiftPyramid:
     samples: int = 100_000
     """How many descriptors the codebook is learned from."""
     seed: int = 0
+    learns_from_items = True  # the calibration items among them, so a saved model's sets have no guarantee
 
     def __post_init__(self) -> None:
         require_positive(self, "words", "stride", "dimensions", "samples")
@@ -92,7 +94,9 @@ class SiftPyramid:
         return functional.normalize(torch.cat(codes).sqrt())
 
 
-FEATURES: dict[str, type[Features]] = {"randomfaces": RandomFaces, "sift": SiftPyramid, "backbone": Backbone}
+FEATURES: Registry[Features] = Registry(
+    "features", {"randomfaces": RandomFaces, "sift": SiftPyramid, "backbone": Backbone}
+)
 
 
 def _grey(images: Tensor) -> Tensor:

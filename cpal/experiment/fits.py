@@ -1,93 +1,165 @@
-"""Train each distinct model once, and store what it said."""
+"""Train each distinct model of a job once, and store what it said."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from cpal import loop
+from cpal.conformal.calibrator import Calibrator
+from cpal.errors import InputError
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
-from cpal.learners.base import Fit, Prediction
+from cpal.learners.base import Fit, Model, saved_state
+from cpal.learners.prediction import Prediction
+from cpal.loop import PredictionTable
 from cpal.numerics.devices import CPU, hardware, moved
 from cpal.store import Record, Store, code_digest, digest
+from cpal.strategies.head import Head
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """A model that a run needs, and which of the parts "embeddings" and "model" it needs beside the outputs."""
+    """A model that a job needs. Its outputs are always stored, and the rest only if it is wanted."""
 
     split: Split
     labelled: Tensor
-    parts: frozenset[str]
-    folds: int = 0
-    """Above 0, it also trains on the calibration items, beside one model for each fold of them that is left out."""
+    """The rows that it trains on, apart from what its calibrator adds."""
+    calibrator: Calibrator
+    wants_embeddings: bool
+    wants_state: bool
 
 
-class Fitter:
-    """Answers requests from its stores where it can, and trains the rest together."""
+@dataclass(frozen=True)
+class StoredModel(Model):
+    """A model of which only the state is left, to be saved."""
+
+    stored: Record | str
+    """Its state, or why it has none."""
+
+    def state(self) -> Record:
+        if isinstance(self.stored, str):
+            raise InputError(self.stored)
+        return self.stored
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """One distinct model."""
+
+    requests: list[int]
+    """The positions of those that asked for it."""
+    table: PredictionTable
+    """For all items of its split."""
+    model: StoredModel | None
+
+
+class StoredFits:
+    """Answers requests from the job's folder or the user's cache where it can, and trains the rest together."""
 
     def __init__(self, plan: Plan, own: Store, shared: Store) -> None:
-        self.plan, self.own, self.shared = plan, own, shared
+        self.plan = plan
+        self.own = own
+        self.shared = shared
         self.origins: Counter[str] = Counter(trained=0)
-        features = plan.inputs if plan.features else None  # a backbone's depend on its device
-        self._key = digest(plan.learner_key, code_digest(), hardware(plan.device), features)
+        features = plan.fitter.items.fingerprint if plan.features else None  # a backbone's depend on its device
+        self._job_key = digest(plan.learner_key, code_digest(), hardware(plan.device), features)
 
-    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], loop.Snapshot, Record | None]]:
-        """For each distinct model: the indices of the requests for it, its snapshot, and its state if asked for."""
+    def answer(self, requests: Sequence[Request]) -> Iterator[Answer]:
+        """Each model as it is ready, the stored ones first."""
         groups: dict[str, list[int]] = defaultdict(list)
-        for i, request in enumerate(requests):
-            split = request.split
-            groups[digest(self._key, split.seed, *split.parts, request.labelled.sort().values, request.folds)].append(i)
-        missing = []
-        for key, indices in groups.items():
-            request, parts = requests[indices[0]], frozenset().union(*(requests[i].parts for i in indices))
-            if record := self._stored(key, parts):
-                prediction = Prediction(record["outputs"], record.get("embeddings"), record["kind"])
-                yield indices, loop.Snapshot(request.split.items, prediction, record["folds"]), record.get("model")
-            else:
-                missing.append((key, request, parts))
+        for position, request in enumerate(requests):
+            groups[self._key(request)].append(position)
 
-        plan, classes = self.plan, len(self.plan.data.classes)
-        fits = [fit for _, request, _ in missing for fit in self._fits(request)]
-        models = loop.train(plan.learner, plan.inputs, classes, fits)
-        for key, request, parts in missing:
-            model, inputs = next(models), plan.inputs[request.split.items]
-            prediction = loop.predict(model, inputs, classes).to(CPU)
-            folds = [loop.predict(next(models), inputs, classes).outputs.cpu() for _ in range(request.folds)]
-            snapshot = loop.Snapshot(request.split.items, prediction, folds)
-            record = {"outputs": prediction.outputs, "kind": prediction.kind, "folds": folds}
-            if "embeddings" in parts:
-                record["embeddings"] = prediction.embeddings
-            if "model" in parts:
-                record["model"] = moved(model.state(), CPU) if hasattr(model, "state") else None
+        to_train: dict[str, Request] = {}
+        for key, positions in groups.items():
+            request = _merged([requests[position] for position in positions])
+            if record := self._stored(key, request):
+                yield self._answer(positions, request, record, self._retrainer(request))
+            else:
+                to_train[key] = request
+
+        models = self.plan.fitter.train([fit for request in to_train.values() for fit in self._fits(request)])
+        for key, request in to_train.items():
+            model = next(models)
+            record = self._record(request, model, fold_models=models)
             self.own.put(key, record)
             self.shared.put(key, record)
             self.origins["trained"] += 1
-            yield groups[key], snapshot, record.get("model")
+            yield self._answer(groups[key], request, record, lambda model=model: model)  # type: ignore[misc]
 
-    def _stored(self, key: str, parts: frozenset[str]) -> Record | None:
-        if (record := self.own.get(key)) and parts <= record.keys():
+    def _key(self, request: Request) -> str:
+        split = request.split
+        return digest(self._job_key, split.seed, *split.parts, request.labelled.sort().values, request.calibrator.folds)
+
+    def _fits(self, request: Request) -> list[Fit]:
+        """The main model's, and then each fold's."""
+        split = request.split
+        calibrator = request.calibrator
+        with_labels = torch.cat([request.labelled, calibrator.ids])
+        pool = torch.cat([split.initial, split.pool]).sort().values
+        return [
+            self.plan.fitter.make_fit(
+                calibrator.training_ids(with_labels, fold), self.plan.data.labels, split.seed, pool
+            )
+            for fold in [None, *range(calibrator.folds)]
+        ]
+
+    def _retrainer(self, request: Request) -> Callable[[], Model]:
+        """For a strategy that asks for a model of which only the outputs were stored. Its seed gives it again."""
+        return lambda: next(self.plan.fitter.train(self._fits(request)[:1]))
+
+    def _stored(self, key: str, request: Request) -> Record | None:
+        def suffices(record: Record | None) -> bool:
+            if record is None:
+                return False
+            has_embeddings = "embeddings" in record or not request.wants_embeddings
+            return has_embeddings and ("model" in record or not request.wants_state)
+
+        if suffices(record := self.own.get(key)):
             self.origins["resumed from this folder"] += 1
             return record
-        if (record := self.shared.get(key)) and parts <= record.keys():
+        if (record := self.shared.get(key)) and suffices(record):
             self.origins["reused from the cache"] += 1
             self.own.put(key, record)  # the cache may be cleared before the job ends
             return record
         return None
 
-    def _fits(self, request: Request) -> list[Fit]:
-        split, chosen = request.split, [request.labelled]
-        if request.folds:
-            whole = torch.cat([request.labelled, split.calibration])
-            chosen = [
-                whole,
-                *(whole[~torch.isin(whole, fold)] for fold in split.calibration.tensor_split(request.folds)),
-            ]
-        pool = torch.cat([split.initial, split.pool]).sort().values
-        # Sorted, since the order of the picks must not matter.
-        return [
-            Fit(ids, self.plan.data.labels[ids], split.seed, pool) for ids in (each.sort().values for each in chosen)
-        ]
+    def _record(self, request: Request, model: Model, fold_models: Iterator[Model]) -> Record:
+        """What is kept of a model, on the CPU."""
+        fitter = self.plan.fitter
+        ids = request.split.ids
+        prediction = fitter.predict(model, ids)
+        folds = [fitter.predict(next(fold_models), ids).outputs for _ in range(request.calibrator.folds)]
+        record: Record = {"outputs": prediction.outputs, "kind": prediction.kind, "folds": folds}
+        if request.wants_embeddings:
+            record["embeddings"] = prediction.embeddings
+            record["passes"] = prediction.passes
+            if prediction.head:
+                record["head"] = (prediction.head.weight.detach(), prediction.head.bias.detach())
+        if request.wants_state:
+            try:
+                record["model"] = saved_state(model)
+            except InputError as error:
+                record["model"] = str(error)
+        return moved(record, CPU)
+
+    def _answer(self, positions: list[int], request: Request, record: Record, get_model: Callable[[], Model]) -> Answer:
+        """From the record alone, so that a stored model and a fresh one give the same picks."""
+        head = Head(*record["head"]) if "head" in record else None
+        prediction = Prediction(record["outputs"], record.get("embeddings"), record["kind"], head, record.get("passes"))
+        classes_seen = len(self._fits(request)[0].labels.unique())
+        table = PredictionTable(
+            request.split.ids, prediction, classes_seen, record["folds"], self.plan.fitter, get_model
+        )
+        return Answer(positions, table, StoredModel(record["model"]) if "model" in record else None)
+
+
+def _merged(requests: Sequence[Request]) -> Request:
+    """One request that wants all that some for the same model want."""
+    return replace(
+        requests[0],
+        wants_embeddings=any(request.wants_embeddings for request in requests),
+        wants_state=any(request.wants_state for request in requests),
+    )

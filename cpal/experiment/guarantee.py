@@ -1,9 +1,10 @@
 """When the error rate of a job's prediction sets is guaranteed, and what it rests on otherwise."""
 
+from cpal.data.features import FEATURES
 from cpal.experiment.manifest import Manifest
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
-from cpal.learners import caveats
+from cpal.saved import caveats
 
 LARGEST_SHIFT = 0.001
 """A class mix that is off by this total variation adds at most as much to the error rate: its last printed digit."""
@@ -26,9 +27,9 @@ def model_caveat(plan: Plan, split: Split) -> str | None:
     """Why a saved model's error rate may not hold for new items that are like its data set's; None if it holds."""
     if plan.data.is_test is not None:
         return caveats.OWN_TEST_SPLIT
-    if not plan.sizes.holdout:
+    if not plan.sets_calibrator(split).guarantees_coverage:
         return caveats.NO_HOLDOUT
-    if plan.features and plan.features["kind"] in caveats.FITTED_KINDS:
+    if plan.features and getattr(FEATURES.get(plan.features["kind"]), "learns_from_items", False):
         return caveats.FITTED_FEATURES
     if not plan.settings.conformal.class_conditional and _class_shift(plan, split) > LARGEST_SHIFT:
         return caveats.OTHER_CLASS_MIX

@@ -1,85 +1,93 @@
-"""Advance all runs of a job together: select once for each budget, or in rounds."""
+"""Take all arms and trials of a job through their rounds together."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from cpal import loop
-from cpal.experiment.arms import RANDOM_ALL, Arm
-from cpal.experiment.fits import Fitter, Request
+from cpal.conformal.calibrator import Calibrator
+from cpal.experiment.arms import Arm
+from cpal.experiment.fits import Answer, Request, StoredFits
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split, draw_split
+from cpal.loop import Batch, PredictionTable, build_pool, choose
 from cpal.numerics.devices import float64_device
-from cpal.store import Record
-from cpal.strategies.pool import Pool
+
+NO_ROWS = torch.empty(0, dtype=torch.long)
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """One arm in one trial, after some items have been acquired."""
+class CurvePoint:
+    """One point of a learning curve, and one row of the results: an arm in one trial, after some picks."""
 
     arm: Arm
     split: Split
-    picks: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
-    notes: dict[str, float] = field(default_factory=dict)
+    picks: Tensor = NO_ROWS
+    """All rows acquired so far, in order."""
+    last_batch: Batch | None = None
 
     @property
     def labelled(self) -> Tensor:
-        """The items that its model trains on."""
-        spare = (
-            [self.split.calibration, self.split.holdout, self.split.validation] if self.arm.name == RANDOM_ALL else []
-        )
-        return torch.cat([self.split.initial, self.picks, *spare])
+        """The rows that its model trains on."""
+        split = self.split
+        held_out = [split.calibration, split.holdout, split.validation] if self.arm.trains_on_held_out else []
+        return torch.cat([split.initial, self.picks, *held_out])
 
 
-def run_protocol(plan: Plan, fitter: Fitter) -> Iterator[tuple[list[Step], loop.Snapshot, Record | None]]:
-    """Each distinct model as it is ready: the steps that share it, its snapshot, and the final model's state."""
+def run_protocol(plan: Plan, fits: StoredFits) -> Iterator[tuple[list[CurvePoint], Answer]]:
+    """Each distinct model as it is ready, with the points that share it.
+
+    `protocol=once` chooses every budget from the initial model. `protocol=rounds` retrains after each budget.
+    """
     settings = plan.settings
     splits = [draw_split(plan.data, plan.sizes, settings.seed + trial) for trial in range(settings.trials)]
-    steps = [Step(arm, split) for split in splits for arm in plan.arms]
-    stages = [plan.budgets] if settings.protocol == "once" else [[budget] for budget in plan.budgets]
-    for budgets in [*stages, []]:
-        following: list[Step] = []
-        for indices, snapshot, state in fitter.answer([_request(plan, step, bool(budgets)) for step in steps]):
-            sharing = [steps[i] for i in indices]
-            yield sharing, snapshot, state
+    points = [CurvePoint(arm, split) for split in splits for arm in plan.arms]
+    rounds = [plan.budgets] if settings.protocol == "once" else [[budget] for budget in plan.budgets]
+    for budgets in [*rounds, []]:  # the last models are only tested
+        requests = [_request(plan, point, will_choose=bool(budgets)) for point in points]
+        next_points: list[CurvePoint] = []
+        for answer in fits.answer(requests):
+            sharing = [points[position] for position in answer.requests]
+            yield sharing, answer
             if budgets:
-                following += _acquire(plan, sharing, snapshot, budgets)
-        steps = following
+                next_points += _acquire(plan, sharing, answer.table, budgets)
+        points = next_points
 
 
-def is_final(plan: Plan, step: Step) -> bool:
+def is_final(plan: Plan, point: CurvePoint) -> bool:
     """Whether its model is the one to save: the first trial's, of the main strategy, at the last budget."""
-    return step.arm is plan.arms[0] and step.split.seed == plan.settings.seed and len(step.picks) == plan.budgets[-1]
+    is_main = point.arm is plan.arms[0] and point.split.seed == plan.settings.seed
+    return is_main and len(point.picks) == plan.budgets[-1]
 
 
-def _request(plan: Plan, step: Step, will_choose: bool) -> Request:
-    wanted = {"embeddings": will_choose, "model": is_final(plan, step)}
-    folds = 0 if step.arm.name == RANDOM_ALL else plan.settings.conformal.folds
-    return Request(step.split, step.labelled, frozenset(part for part, needed in wanted.items() if needed), folds)
+def _calibrator(plan: Plan, point: CurvePoint) -> Calibrator:
+    return Calibrator(NO_ROWS) if point.arm.trains_on_held_out else plan.steering_calibrator(point.split)
 
 
-def _acquire(plan: Plan, steps: Sequence[Step], snapshot: loop.Snapshot, budgets: Sequence[int]) -> Iterator[Step]:
-    """The steps that follow those which share one model, and so one pool."""
-    split, picks = steps[0].split, steps[0].picks
-    ids = split.pool[~torch.isin(split.pool, picks)]
-    labelled = steps[0].labelled
+def _request(plan: Plan, point: CurvePoint, will_choose: bool) -> Request:
+    calibrator = _calibrator(plan, point)
+    return Request(point.split, point.labelled, calibrator, will_choose, wants_state=is_final(plan, point))
+
+
+def _acquire(
+    plan: Plan, points: Sequence[CurvePoint], table: PredictionTable, budgets: Sequence[int]
+) -> Iterator[CurvePoint]:
+    """The points that follow some which share one model, and so one pool."""
+    first = points[0]
+    split = first.split
     labels = plan.data.labels
-    device = float64_device(plan.settings.device)
-    held_out = snapshot.held_out(split.calibration).to(device), labels[split.calibration].to(device)
-    pool = Pool(
-        ids.to(device),
-        snapshot.outputs(ids).to(device),
-        snapshot.features(ids, plan.inputs).to(device),
-        snapshot.features(labelled, plan.inputs).to(device),
-        calibration=held_out if len(split.calibration) else None,
-        score=plan.score,
-        cold=not snapshot.folds and len(labels[labelled].unique()) < 2,
-        kind=snapshot.prediction.kind,
+    calibrator = _calibrator(plan, first)
+    pool = build_pool(
+        unlabelled=table.subset(split.pool[~torch.isin(split.pool, first.picks)]),
+        labelled=table.subset(first.labelled),
+        labelled_labels=labels[first.labelled],
+        held_out=calibrator.for_strategies(table.lookup, labels),
+        device=float64_device(plan.settings.device),
+        score=plan.steering_calibrator(split).score,
     )
-    for budget in budgets:
-        batches = loop.choose(pool, [step.arm.strategy for step in steps], budget - len(picks), split.seed)
-        for step, batch in zip(steps, batches, strict=True):
-            yield replace(step, picks=torch.cat([step.picks, batch.ids]), notes=batch.notes)
+    sizes = [budget - len(first.picks) for budget in budgets]
+    batches = choose(pool, [point.arm.strategy for point in points], sizes, split.seed)
+    for same_budget in zip(*batches, strict=True):
+        for point, batch in zip(points, same_budget, strict=True):
+            yield replace(point, picks=torch.cat([point.picks, batch.ids]), last_batch=batch)

@@ -1,55 +1,79 @@
 """Measure a model on a trial's test items."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
-from cpal.conformal.calibration import Calibration, calibrate, cross_p_values
 from cpal.conformal.metrics import set_metrics
-from cpal.conformal.scores import Score
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
-from cpal.loop import Snapshot
+from cpal.loop import PredictionTable
 from cpal.numerics.tensors import generator
 
 Row = dict[str, float]
 
 
-def accuracies(outputs: Tensor, labels: Tensor) -> Row:
-    """Accuracy, and its mean over the classes that have test items."""
-    right, counts = (outputs.argmax(1) == labels).double(), labels.bincount()
-    recalls = labels.bincount(right)[counts > 0] / counts[counts > 0]
-    return {"accuracy": right.mean().item(), "balanced_accuracy": recalls.mean().item()}
+@dataclass(frozen=True, eq=False)
+class Measures:
+    """Of one model."""
 
-
-def validation_accuracy(plan: Plan, split: Split, snapshot: Snapshot) -> float:
-    items = split.validating
-    outputs = snapshot.outputs(items) if len(split.validation) else snapshot.held_out(items)
-    return accuracies(outputs, plan.data.labels[items])["accuracy"] if len(items) else math.nan
-
-
-def calibration_of(plan: Plan, items: Tensor, snapshot: Snapshot, score: Score, fold: int | None = None) -> Calibration:
-    by_class = plan.settings.conformal.class_conditional
-    return calibrate(snapshot.outputs(items, fold), plan.data.labels[items], score, by_class, snapshot.prediction.kind)
-
-
-def set_quality(plan: Plan, split: Split, snapshot: Snapshot) -> list[Row]:
+    accuracies: Row
+    sets: list[Row]
     """The plain sets' metrics at each gamma and epsilon, the job's own pair first."""
-    conformal, labels, rows = plan.settings.conformal, plan.data.labels[split.test], []
-    for gamma in dict.fromkeys([conformal.gamma, *conformal.gammas]) if len(split.certifying) else ():
-        p = _test_p_values(plan, split, snapshot, replace(plan.score, gamma=gamma))
+    correct: NDArray[np.uint8]
+    """Which test items it got right, as packed bits."""
+
+
+def measure(plan: Plan, split: Split, table: PredictionTable, has_held_out: bool) -> Measures:
+    """`has_held_out` is false for a model that has trained on the calibration and validation items."""
+    labels = plan.data.labels[split.test]
+    is_right = table.lookup(split.test).outputs.argmax(1) == labels
+    accuracies = {"accuracy": _mean(is_right), "balanced_accuracy": _mean_recall(is_right, labels)}
+    sets = []
+    if has_held_out:
+        accuracies["validation_accuracy"] = _validation_accuracy(plan, split, table)
+        sets = _set_quality(plan, split, table)
+    return Measures(accuracies, sets, np.packbits(is_right.numpy()))
+
+
+def _mean(is_right: Tensor) -> float:
+    return is_right.double().mean().item()
+
+
+def _mean_recall(is_right: Tensor, labels: Tensor) -> float:
+    """Over the classes that have test items. scikit-learn's takes longer than a fit of the smallest jobs."""
+    counts = labels.bincount()
+    recalls = labels.bincount(is_right.double())[counts > 0] / counts[counts > 0]
+    return recalls.mean().item()
+
+
+def _validation_accuracy(plan: Plan, split: Split, table: PredictionTable) -> float:
+    """On the validation items, or else on the calibration items."""
+    labels = plan.data.labels
+    if len(split.validation):
+        return _mean(table.lookup(split.validation).outputs.argmax(1) == labels[split.validation])
+    if not len(split.calibration):
+        return math.nan
+    held_out = plan.steering_calibrator(split).held_out(table.lookup, labels)
+    return _mean(held_out.outputs.argmax(1) == held_out.labels)
+
+
+def _set_quality(plan: Plan, split: Split, table: PredictionTable) -> list[Row]:
+    conformal = plan.settings.conformal
+    calibrator = plan.sets_calibrator(split)
+    if not len(calibrator.ids):
+        return []
+    held_out = calibrator.held_out(table.lookup, plan.data.labels)
+    test_outputs = [table.lookup(split.test, fold).outputs for fold in calibrator.calibrated_models]
+    test_labels = plan.data.labels[split.test]
+    rows = []
+    for gamma in dict.fromkeys([conformal.gamma, *conformal.gammas]):
+        at_gamma = replace(calibrator, score=replace(calibrator.score, gamma=gamma))
+        smoothing = generator(split.seed, "smoothing") if conformal.smoothed else None
+        p_values = at_gamma.p_values(held_out, test_outputs, smoothing)
         for epsilon in dict.fromkeys([conformal.epsilon, *conformal.epsilons]):
-            rows.append({"gamma": gamma, "epsilon": epsilon, **set_metrics(p > epsilon, labels)})
+            rows.append({"gamma": gamma, "epsilon": epsilon, **set_metrics(p_values > epsilon, test_labels)})
     return rows
-
-
-def _test_p_values(plan: Plan, split: Split, snapshot: Snapshot, score: Score) -> Tensor:
-    kind = snapshot.prediction.kind
-    if models := range(len(snapshot.folds)):
-        folds = split.calibration.tensor_split(len(models))
-        calibrations = [calibration_of(plan, folds[k], snapshot, score, k) for k in models]
-        return cross_p_values(calibrations, [snapshot.outputs(split.test, k) for k in models], kind)
-    smoothing = generator(split.seed, "smoothing") if plan.settings.conformal.smoothed else None
-    calibration = calibration_of(plan, split.certifying, snapshot, score)
-    return calibration.p_values(snapshot.outputs(split.test), kind, smoothing=smoothing)

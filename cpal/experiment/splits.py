@@ -1,5 +1,6 @@
 """Divide a data set into initial, calibration, pool and test items."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from cpal.data.dataset import Data
 from cpal.errors import require
-from cpal.experiment.settings import Settings
+from cpal.experiment.settings import Settings, SplitSettings
 from cpal.numerics.tensors import generator
 
 PAPER_CALIBRATION = 199
@@ -50,50 +51,60 @@ class Split:
         return self.initial, self.calibration, self.pool, self.holdout, self.validation, self.test
 
     @cached_property
-    def items(self) -> Tensor:
+    def ids(self) -> Tensor:
+        """All its rows, sorted."""
         return torch.cat(self.parts).sort().values
-
-    @property
-    def certifying(self) -> Tensor:
-        """The items that calibrate the reported sets."""
-        return self.holdout if len(self.holdout) else self.calibration
-
-    @property
-    def validating(self) -> Tensor:
-        """The items that a sweeper's objective is measured on."""
-        return self.validation if len(self.validation) else self.calibration
 
 
 def plan_sizes(data: Data, settings: Settings) -> Sizes:
     """Resolve each "auto", and refuse sizes that the data cannot fill."""
-    split, conformal, classes = settings.split, settings.conformal, len(data.classes)
-    counts = data.labels[_trainable(data)].bincount(minlength=classes)
-    initial = split.initial_per_class * classes if split.initial is None else split.initial
-    per_class, smallest = -(-initial // classes), int(counts.argmin())
-    require(
-        counts[smallest] >= per_class,
-        f"The class {data.classes[smallest]!r} has {counts[smallest]} training item(s), but the initial set needs "
-        f"{per_class} of each. Lower split.initial_per_class, or add items.",
-    )
+    split = settings.split
+    conformal = settings.conformal
+    counts = data.labels[_trainable(data)].bincount(minlength=len(data.classes))
+    initial = _initial_size(data, split, counts)
     left = int(counts.sum()) - initial
+
     calibration = max(1, min(PAPER_CALIBRATION, left // 5)) if conformal.size == "auto" else conformal.size
     require(calibration >= conformal.folds, f"{calibration} calibration items cannot fill {conformal.folds} folds.")
-    holdout = calibration * conformal.holdout
+    holdout = calibration if conformal.holdout else 0
     left -= calibration + holdout + split.validation
-    if data.is_test is not None:
-        require(split.test == "auto", f"{data.name} has its own test split, so split.test must be auto.")
-        reserved = 0
-    else:
-        reserved = split.test if split.test != "auto" else max(1, left // 3 if split.pool == "auto" else 0)
-    pool = max(1, min(LARGEST_AUTO_POOL, left - reserved)) if split.pool == "auto" else split.pool
+
+    least_test = _least_test_size(data, split, left)
+    pool = max(1, min(LARGEST_AUTO_POOL, left - least_test)) if split.pool == "auto" else split.pool
     require(
-        pool + reserved <= left,
+        pool + least_test <= left,
         f"{data.name} is too small: {int(counts.sum())} items cannot give {initial} initial, {calibration + holdout} "
-        f"calibration, {split.validation} validation, {pool} pool and {reserved} test items. "
+        f"calibration, {split.validation} validation, {pool} pool and {least_test} test items. "
         "Lower split.pool, split.initial_per_class or conformal.size.",
     )
-    test = int(data.is_test.sum()) if data.is_test is not None else left - pool if split.test == "auto" else reserved
+    if data.is_test is not None:
+        test = int(data.is_test.sum())
+    else:
+        test = left - pool if split.test == "auto" else split.test
     return Sizes(initial, calibration, pool, holdout, split.validation, test)
+
+
+def _initial_size(data: Data, split: SplitSettings, class_counts: Tensor) -> int:
+    classes = len(data.classes)
+    initial = split.initial_per_class * classes if split.initial is None else split.initial
+    per_class = math.ceil(initial / classes)
+    smallest = int(class_counts.argmin())
+    require(
+        class_counts[smallest] >= per_class,
+        f"The class {data.classes[smallest]!r} has {class_counts[smallest]} training item(s), but the initial set "
+        f"needs {per_class} of each. Lower split.initial_per_class, or add items.",
+    )
+    return initial
+
+
+def _least_test_size(data: Data, split: SplitSettings, left: int) -> int:
+    """How many of the `left` items must be kept from the pool."""
+    if data.is_test is not None:
+        require(split.test == "auto", f"{data.name} has its own test split, so split.test must be auto.")
+        return 0
+    if split.test != "auto":
+        return split.test
+    return max(1, left // 3) if split.pool == "auto" else 1
 
 
 def plan_budgets(settings: Settings, classes: int, pool: int) -> list[int]:
@@ -113,11 +124,10 @@ def draw_split(data: Data, sizes: Sizes, seed: int) -> Split:
     rows = _trainable(data)
     rows = rows[torch.randperm(len(rows), generator=generator(seed, "split"))]
     grouped, places = data.labels[rows].sort(stable=True)
-    turn = torch.empty_like(rows)
-    turn[places] = torch.arange(len(rows)) - torch.searchsorted(grouped, grouped)
-    is_initial = torch.zeros_like(rows, dtype=torch.bool).index_fill_(
-        0, turn.argsort(stable=True)[: sizes.initial], True
-    )
+    rank_in_class = torch.empty_like(rows)
+    rank_in_class[places] = torch.arange(len(rows)) - torch.searchsorted(grouped, grouped)
+    is_initial = torch.zeros_like(rows, dtype=torch.bool)
+    is_initial[rank_in_class.argsort(stable=True)[: sizes.initial]] = True
     # Shuffled again: the first of the remaining rows would otherwise favour the large classes.
     rest = rows[~is_initial]
     rest = rest[torch.randperm(len(rest), generator=generator(seed, "split the rest"))]

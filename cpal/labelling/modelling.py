@@ -42,7 +42,6 @@ class Classifier:
         require(items, "Only the calibration sample is left in the image folder. Add images, and run cpal init.")
         features = stored_features(project, items)
         learner = ActiveLearner(features, list(state.classes.names), project.setting("seed"), device=project.device)
-        learner.one_query = True
         learner.teach(np.searchsorted(items, list(training := state.training)), list(training.values()))
         return Classifier(learner, np.array(items))
 
@@ -52,11 +51,11 @@ class Classifier:
         return len(set(self.learner.labels.values())) >= 2
 
     def probabilities(self, items: list[int]) -> NDArray[np.float64]:
-        return self.learner.own_prediction().outputs.cpu().numpy()[self._rows(items)]
+        return self.learner._run.own_prediction().outputs.cpu().numpy()[self._rows(items)]
 
     def surest_first(self, items: list[int]) -> list[int]:
         """Positions in `items`."""
-        seen, rows = self.learner.own_prediction(), self._rows(items)
+        seen, rows = self.learner._run.own_prediction(), self._rows(items)
         assert seen.embeddings is not None
         return surest_first(seen.outputs[rows], seen.embeddings[rows], generator(self.learner.seed, "ties")).tolist()
 

@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from cpal.errors import InputError
+from cpal.errors import InputError, require
+from cpal.interfaces import declared
 from cpal.items import as_vectors
-from cpal.learners.prediction import Prediction
+from cpal.learners.prediction import Prediction, checked
 from cpal.memory_cache import MemoryCache
-from cpal.numerics.devices import Device
+from cpal.numerics.devices import CPU, Device, moved
 from cpal.numerics.kernels import evenly
 from cpal.numerics.scaling import SAMPLE, Scaling, scalings
+from cpal.registry import is_plain
 from cpal.store import Record
 from cpal.strategies.model_kernel import ModelKernel
 
@@ -185,6 +187,25 @@ class UniformModel(Model):
         if self.scaling:
             embeddings = self.scaling(as_vectors(inputs).to(self.scaling.bounds.centre.device))
         return Prediction(outputs, embeddings, "probabilities", kernel=self.kernel)
+
+
+def run_model(model: Model, inputs: Inputs, classes: int) -> Prediction:
+    """The model's prediction, checked. No model is asked about no items."""
+    model = model if len(inputs) else UniformModel(classes)
+    return checked(model.predict(inputs), len(inputs), classes, type(model).__name__)
+
+
+def saved_state(model: Model) -> Record:
+    """The model's `state()`. Raises `InputError` unless it could be loaded again."""
+    name = type(model).__name__
+    method = declared(model, Model).state
+    state = method() if callable(method) else None
+    require(state is not None, f"{name} cannot be saved. Give it a method state(), and its learner restore().")
+    require(
+        isinstance(state, dict) and is_plain(state),
+        f"{name}.state() must return a dict of tensors, numbers, strings and lists. Make arrays into tensors.",
+    )
+    return moved(state, CPU)
 
 
 def column_scaling(inputs: Tensor, fit: Fit) -> Scaling:

@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from cpal.errors import CpalError, require
 from cpal.learners.base import Fit, Learner, LoadContext, Model
-from cpal.learners.prediction import Prediction
 from cpal.learners.lenet import LeNet
+from cpal.learners.prediction import Prediction
 from cpal.learners.pretrained import Timm, as_network
 from cpal.learners.recipe import Recipe, augment, channel_moments, normalise, view_draws
 from cpal.learners.trainee import STEPS_AT_ONCE, GraphedTrainee, Trainee

@@ -11,8 +11,8 @@ from cpal.errors import require, require_positive
 from cpal.numerics.kmeans import best_of_each, kmeans
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import rank
-from cpal.strategies.large_pools import WorkingSetStrategy
 from cpal.strategies.base import Strategy
+from cpal.strategies.large_pools import WorkingSetStrategy
 from cpal.strategies.pool import Pool
 from cpal.strategies.simple import least_sure
 

@@ -15,7 +15,7 @@ from cpal.numerics.kernels import NEGLIGIBLE_EXPONENT, evenly, nearest, squared_
 from cpal.numerics.kmeans import kmeans
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.progress import progress
-from cpal.strategies.large_pools import WorkingSetStrategy, PairwiseStrategy
+from cpal.strategies.large_pools import PairwiseStrategy, WorkingSetStrategy
 from cpal.strategies.pool import Pool
 
 SAMPLE = 2048

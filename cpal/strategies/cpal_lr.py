@@ -19,9 +19,9 @@ from cpal.numerics.qp_problem import Problems
 from cpal.numerics.qpth_backend import require_qpth
 from cpal.numerics.tensors import Array, as_finite, rank, returned_to, row_blocks
 from cpal.progress import progress, say_once
+from cpal.strategies.base import Strategy
 from cpal.strategies.large_pools import PAIRWISE_ITEMS
 from cpal.strategies.neighbourhoods import Neighbourhoods
-from cpal.strategies.base import Strategy
 from cpal.strategies.pool import DENSE_LIMIT, Pool
 
 WEIGHT_DECIMALS = 6

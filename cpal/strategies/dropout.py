@@ -7,8 +7,8 @@ from torch import Tensor
 
 from cpal.errors import require
 from cpal.numerics.tensors import rank, row_blocks
-from cpal.strategies.clustering import SETTLED, Clustering, cluster_middles
 from cpal.strategies.base import Strategy
+from cpal.strategies.clustering import SETTLED, Clustering, cluster_middles
 from cpal.strategies.pool import Pool
 
 

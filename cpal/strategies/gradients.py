@@ -11,7 +11,7 @@ from cpal.numerics.kernels import evenly
 from cpal.numerics.kmeans import spread_draws
 from cpal.numerics.tensors import rank, row_blocks
 from cpal.progress import progress
-from cpal.strategies.large_pools import WorkingSetStrategy, PairwiseStrategy
+from cpal.strategies.large_pools import PairwiseStrategy, WorkingSetStrategy
 from cpal.strategies.pool import Pool
 
 WIDEST = 2048

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.numerics.feature_maps import FeatureMap
-from cpal.numerics.graph import Graph
 from cpal.numerics.kernels import evenly
 from cpal.numerics.summary import representatives
 from cpal.progress import progress

@@ -1,6 +1,6 @@
 """What the error rate of a saved model's sets rests on, where it has no guarantee."""
 
-from cpal.store import Record
+from cpal.conformal.calibrator import Calibrator
 
 NO_HOLDOUT = (
     "It rests on calibration items that also steered the picks. Train with conformal.holdout=true to keep them apart."
@@ -18,17 +18,12 @@ UNRECORDED = (
     "It rests on a holdout, but this file does not record whether that was drawn like the data's other items. "
     "Run its job again to find out."
 )
-FITTED_KINDS = ("sift",)
-"""The features that learn from a data set's images."""
+STEERED = "It rests on calibration items that also steered the picks. Leave steer=True out to keep them apart."
+FOLDS = "It rests on calibration items that also train the model. Leave folds= out to keep them apart."
 
 
-def caveat_of_format_1(record: Record) -> str | None:
-    """That format says only whether there was a holdout."""
-    if not record["guaranteed"]:
-        return NO_HOLDOUT
-    if record["features"] and record["features"]["kind"] in FITTED_KINDS:
-        return FITTED_FEATURES
-    # cpal's own sets are balanced and have no test split. A folder of digits has its name, but hardly its shape too.
-    name = record["data"]
-    digits = name == "digits" and tuple(record["shape"]) == (1, 14, 14)
-    return None if digits or name == "generated_faces" or name.startswith("gaussians_") else UNRECORDED
+def of_calibrator(calibrator: Calibrator) -> str | None:
+    """For an `ActiveLearner`, whose calibration sample is uniform among its items."""
+    if calibrator.guarantees_coverage:
+        return None
+    return FOLDS if calibrator.folds else STEERED

@@ -1,0 +1,274 @@
+"""One run of active learning, driven by its user."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cpal.active.arguments import as_list, read_ids, read_items, read_labels
+from cpal.active.run import Run
+from cpal.active.saving import SavedLearner
+from cpal.conformal.calibration import sets_from
+from cpal.conformal.calibrator import Calibrator
+from cpal.conformal.outputs import as_probabilities
+from cpal.conformal.scores import Score, ScoreName
+from cpal.errors import require
+from cpal.items import Items, TensorItems
+from cpal.learners.base import Learner, Model
+from cpal.learners.registry import LEARNERS, make_learner
+from cpal.loop import Fitter
+from cpal.numerics.devices import Device, check_device, on_device
+from cpal.numerics.frames import column_names
+from cpal.numerics.modes import default_modes
+from cpal.numerics.tensors import Array, as_count
+from cpal.saved.caveats import of_calibrator
+from cpal.saved.input_format import InputFormat, NewItems
+from cpal.saved.predictor import Predictor, warn_if_measured
+from cpal.strategies import STRATEGIES, Strategy, make_strategy
+
+
+class ActiveLearner:
+    """Asks for labels, learns from them, and predicts. Ids are row numbers of `features`, and never shift.
+
+    Results are NumPy arrays. Bad input raises `InputError` and changes nothing.
+
+    Args:
+        features: all items. (n, d) as an array, a sparse matrix or a data frame, whose columns are later matched by
+            name; (n, channels, height, width) images; or a map-style `Dataset` of either. Arrays are copied, unless
+            they are memory-mapped.
+        classes: their number, or their names.
+        seed: decides every random draw.
+        learner: a name such as "graph" or "logistic", a scikit-learn classifier, or a `cpal.learners.Learner`.
+        strategy: a name such as "cpal_lr", or a `cpal.strategies.Strategy`.
+        folds: 2 or more for cross-conformal sets. The calibration labels then train the model too, and the sets'
+            coverage is measured, not guaranteed.
+        steer: let strategies see the calibration sample, as the paper does, so that "cpal_lr" goes by conformal
+            p-values. The sets' coverage is then measured too.
+        device: where to learn and choose: "auto", "cpu", "cuda", "cuda:N" or "mps". "auto" is the features' GPU,
+            or else any that works.
+
+    Example:
+        >>> features = np.arange(40.0).reshape(20, 2)
+        >>> active = ActiveLearner(features, classes=["small", "large"])
+        >>> ids = active.query(4)
+        >>> active.teach(ids, ["small" if row < 10 else "large" for row in ids])
+        >>> active.predict([[1.0, 2.0], [37.0, 38.0]]).tolist()
+        ['small', 'large']
+    """
+
+    @default_modes
+    def __init__(
+        self,
+        features: Array | torch.utils.data.Dataset,
+        classes: int | Sequence[Any],
+        seed: int = 0,
+        *,
+        learner: str | Learner = "graph",
+        strategy: str | Strategy = "variance",
+        folds: int = 0,
+        steer: bool = False,
+        device: Device = "auto",
+    ) -> None:
+        check_device(device)
+        columns = column_names(features)
+        items = read_items(features, device)
+        self.input_format = InputFormat.of(items, columns)
+        self.classes = list(range(classes)) if isinstance(classes, Integral) else as_list(classes)
+        are_distinct = len(set(self.classes)) == len(self.classes)
+        require(are_distinct and len(self.classes) >= 2, f"At least two distinct classes are needed, got {classes}.")
+        require(as_count(folds, "folds") != 1, "folds must be 0, or 2 or more.")
+        self.learner = on_device(make_learner(learner), device)
+        self.strategy = make_strategy(strategy)
+        self.seed = int(seed)
+        calibrator = Calibrator(torch.empty(0, dtype=torch.long), int(folds), steers=bool(steer))
+        self._run = Run(Fitter(self.learner, items, len(self.classes)), calibrator, self.seed, device)
+
+    @property
+    def labels(self) -> dict[int, Any]:
+        """Every label given so far, by id."""
+        ids = self._run.labelled_ids()
+        indices = self._run.labels[ids]
+        return {row: self.classes[index] for row, index in zip(ids.tolist(), indices.tolist(), strict=True)}
+
+    @property
+    def caveat(self) -> str | None:
+        """Why the coverage of `prediction_sets` is only measured; None if it is guaranteed."""
+        return of_calibrator(self._run.calibrator)
+
+    @property
+    def guaranteed(self) -> bool:
+        """Whether that coverage holds for new items that are drawn like `features`."""
+        return self.caveat is None
+
+    @default_modes
+    def calibration_sample(self, size: int = 199) -> np.ndarray:
+        """Reserve a uniform sample, before any query or label. Teach its labels to get prediction sets.
+
+        Args:
+            size: how many ids. A second call with the same size gives the same ones.
+        """
+        return self._run.reserve(as_count(size, "size")).numpy().copy()
+
+    @default_modes
+    def query(self, size: int = 10, exclude: Array = ()) -> np.ndarray:
+        """The unlabelled ids to label next, best first. It changes no label.
+
+        Args:
+            size: how many; fewer come back if few are left.
+            exclude: ids that this call must not return, such as ones that are out with an annotator, or that nobody
+                can label. They still count among the unlabelled items that the model learns from.
+        """
+        excluded = read_ids(exclude, len(self._run.labels))
+        return self._run.query(self.strategy, as_count(size, "size"), excluded).numpy()
+
+    @default_modes
+    def teach(self, ids: Array, labels: Any) -> None:
+        """Give or correct the labels of any items. The model is trained afresh when it is next needed.
+
+        Args:
+            ids: their row numbers.
+            labels: one of `classes` for each id in their order, or a dict from id to label.
+        """
+        self._run.teach(*read_labels(ids, labels, self.classes, len(self._run.labels)))
+
+    @default_modes
+    def predict_proba(self, features: NewItems | None = None) -> np.ndarray:
+        """(m, classes) probabilities. They are estimates, not guarantees.
+
+        Args:
+            features: new items like the learner's own, which are the default.
+        """
+        prediction = self._run.predict(self._read(features))
+        return as_probabilities(prediction.outputs, prediction.kind or "logits").numpy()
+
+    @default_modes
+    def predict(self, features: NewItems | None = None) -> np.ndarray:
+        """(m,) the likeliest classes.
+
+        Args:
+            features: as in `predict_proba`.
+        """
+        self._run.require_taught()
+        indices = self._run.predict(self._read(features)).outputs.argmax(1).numpy()
+        are_mixed = len({type(name) for name in self.classes}) > 1
+        return np.array(self.classes, dtype=object if are_mixed else None)[indices]
+
+    @default_modes
+    def prediction_sets(
+        self, features: NewItems, epsilon: float = 0.1, *, score: ScoreName = "margin", class_conditional: bool = False
+    ) -> np.ndarray:
+        """(m, classes) bool: the classes that cannot be ruled out. Warns with `caveat`, if there is one.
+
+        Args:
+            features: new items that are drawn like the learner's own.
+            epsilon: the share of sets that may miss the true class.
+            score: the nonconformity score; see `cpal.prediction_sets`.
+            class_conditional: hold that rate for each class.
+        """
+        run = self._run
+        calibrator = replace(run.calibrator, score=Score(score), class_conditional=class_conditional)
+        run.require_labelled_sample("Prediction sets need")
+        items = self._read(features)
+        held_out = calibrator.held_out(run.predict_rows, run.labels)
+        prediction = run.predict(items)
+        by_fold = [run.predict(items, fold).outputs for fold in range(calibrator.folds)]
+        p_values = calibrator.p_values(held_out, by_fold or [prediction.outputs])
+        sets = sets_from(p_values, epsilon, prediction.outputs)
+        warn_if_measured(self.caveat)
+        return sets.numpy()
+
+    @default_modes
+    def model(self) -> Model:
+        """The classifier of the labels so far, as its learner made it."""
+        return self._run.model()
+
+    @default_modes
+    def predictor(self, *, score: ScoreName = "margin", class_conditional: bool = False) -> Predictor:
+        """The model of the labels so far, to use or save without the items. Later labels do not change it.
+
+        It has prediction sets if there is a calibration sample and there are no folds.
+
+        Args:
+            score: as in `prediction_sets`.
+            class_conditional: as in `prediction_sets`.
+        """
+        run = self._run
+        run.require_taught()
+        calibrator = replace(run.calibrator, score=Score(score), class_conditional=class_conditional)
+        if len(calibrator.ids):
+            run.require_labelled_sample("Prediction sets need")
+        calibration = calibrator.for_saved_model(run.predict_rows, run.labels)
+        classes = list(self.classes)
+        return Predictor(run.model(), type(self.learner), classes, self.input_format, calibration, self.caveat)
+
+    @default_modes
+    def save(self, path: str | Path) -> None:
+        """Write the features, labels and settings to one file, to go on later. `predictor` saves a model.
+
+        Args:
+            path: the file; one that exists is replaced.
+        """
+        run = self._run
+        SavedLearner(
+            features=run.fitter.items.in_memory,
+            columns=self.input_format.columns,
+            classes=self.classes,
+            seed=self.seed,
+            folds=run.calibrator.folds,
+            steer=run.calibrator.steers,
+            learner=LEARNERS.describe(self.learner),
+            strategy=STRATEGIES.describe(self.strategy),
+            labels=run.labels,
+            calibration_ids=run.calibrator.ids,
+            has_started=run.has_started,
+        ).write(path)
+
+    @classmethod
+    @default_modes
+    def load(
+        cls,
+        path: str | Path,
+        learner: Learner | None = None,
+        strategy: Strategy | None = None,
+        device: Device = "auto",
+        features: torch.utils.data.Dataset | None = None,
+    ) -> "ActiveLearner":
+        """Read what `save` wrote, without running code.
+
+        Args:
+            path: the file.
+            learner: replaces the saved one. It is needed for a scikit-learn classifier, and for a learner of your own
+                unless that is registered and has plain settings.
+            strategy: likewise.
+            device: as in the constructor.
+            features: the same `Dataset` again, if the learner read it lazily: the file does not hold it.
+        """
+        saved = SavedLearner.read(path)
+        is_lazy = saved.features is None
+        require(not is_lazy or features is not None, f"{path} does not hold its Dataset. Pass it as features=.")
+        require(is_lazy or features is None, f"{path} holds its own features. Leave features= out.")
+        loaded = cls(
+            features if saved.features is None else TensorItems(saved.features),  # type: ignore[arg-type]
+            saved.classes,
+            saved.seed,
+            learner=LEARNERS.rebuild_stored(saved.learner, path) if learner is None else learner,
+            strategy=STRATEGIES.rebuild_stored(saved.strategy, path) if strategy is None else strategy,
+            folds=saved.folds,
+            steer=saved.steer,
+            device=device,
+        )
+        run = loaded._run
+        items = len(run.labels)
+        require(items == len(saved.labels), f"{path} has {len(saved.labels)} items, but features has {items}.")
+        run.labels = saved.labels
+        run.calibrator = replace(run.calibrator, ids=saved.calibration_ids)
+        run.has_started = saved.has_started
+        loaded.input_format = replace(loaded.input_format, columns=saved.columns)
+        return loaded
+
+    def _read(self, features: NewItems | None) -> Items | None:
+        return None if features is None else self.input_format.read(features, "features")

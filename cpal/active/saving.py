@@ -1,0 +1,46 @@
+"""The file of a saved `ActiveLearner`: its items, labels and settings, and no model."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from cpal.errors import require
+from cpal.registry import Description
+from cpal.store import load_record, save_record
+
+FORMAT = 2
+LACKING_IN_FORMAT_1 = {"columns": None, "steer": False}
+STORED_NAMES = {"labels": "_labels", "calibration_ids": "_held", "has_started": "_started"}
+"""The file's keys, where they differ from the fields."""
+
+
+@dataclass(frozen=True, eq=False)
+class SavedLearner:
+    features: Tensor | None
+    """None for items that are read lazily."""
+    columns: list[str] | None
+    classes: list[Any]
+    seed: int
+    folds: int
+    steer: bool
+    learner: Description | None
+    """None for one that must be passed again, as for the strategy."""
+    strategy: Description | None
+    labels: Tensor
+    calibration_ids: Tensor
+    has_started: bool
+
+    def write(self, path: str | Path) -> None:
+        record = {STORED_NAMES.get(name, name): value for name, value in vars(self).items()}
+        save_record({"active_learner": FORMAT, **record}, Path(path).expanduser())
+
+    @staticmethod
+    def read(path: str | Path) -> "SavedLearner":
+        record = load_record(Path(path).expanduser()) or {}
+        require("active_learner" in record, f"{path} is missing, or is not a saved ActiveLearner.")
+        require(record["active_learner"] <= FORMAT, f"{path} was saved by a newer cpal. Upgrade cpal.")
+        record = LACKING_IN_FORMAT_1 | record
+        names = [field.name for field in fields(SavedLearner)]
+        return SavedLearner(**{name: record[STORED_NAMES.get(name, name)] for name in names})

@@ -1,0 +1,94 @@
+"""Write a job's tables and its figure, from the measures of its models."""
+
+from typing import Any
+
+import pandas as pd
+
+from cpal.errors import require
+from cpal.experiment.curves import learning_curves
+from cpal.experiment.drawing import save_figure
+from cpal.experiment.folder import RunFolder
+from cpal.experiment.intervals import Intervals
+from cpal.experiment.plan import Plan
+from cpal.experiment.protocols import CurvePoint
+from cpal.experiment.run_files import write_correct
+from cpal.experiment.scoring import Measures
+from cpal.experiment.splits import Split
+from cpal.experiment.tables import RESULT_COLUMNS, arm_names, write_csv
+
+STRATEGY_COLUMNS = ("eta", "eta_scale", "lam", "unweighted", "residual")
+"""Those of `RESULT_COLUMNS` that a strategy fills. Its other diagnostics get columns after them all."""
+
+
+def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: RunFolder) -> None:
+    """`results.csv` comes last, so that a folder which has it has the rest."""
+    points = sorted(measured, key=lambda point: (plan.arms.index(point.arm), point.split.seed, len(point.picks)))
+    rows = [_result_row(plan, point, measured[point]) for point in points]
+    columns = dict.fromkeys([*RESULT_COLUMNS, *(name for row in rows for name in row)])
+    results = pd.DataFrame(rows, columns=list(columns)).astype({"unweighted": "Int64"})
+
+    conformal = plan.settings.conformal
+    if plan.sizes.calibration and (conformal.gammas or conformal.epsilons):
+        fixed = [point for point in points if not point.arm.in_grid]
+        set_rows = [_keys(plan, point) | row for point in fixed for row in measured[point].sets]
+        write_csv(pd.DataFrame(set_rows), folder.path / "sets.csv")
+    write_csv(_picks(plan, points), folder.path / "picks.csv")
+    if plan.fitter.items.shape[1:] == (2,):
+        write_csv(_plane(plan, points[0].split), folder.path / "points.csv")
+    write_correct([measured[point].correct for point in points], folder.path)
+    curves = learning_curves(results.assign(arm=arm_names(results)), Intervals.of(folder.manifest), plan.title)
+    save_figure(curves, folder.path / "learning_curve.png")
+    write_csv(results, folder.path / "results.csv")
+
+
+def strategy_cells(point: CurvePoint) -> dict[str, Any]:
+    """What a point's strategy adds to its row. Raises `InputError` if that would replace one of the job's figures."""
+    cells = point.arm.grid_values | (point.last_batch.diagnostics if point.last_batch else {})
+    for name in cells:
+        is_free = name in STRATEGY_COLUMNS or str(name).strip().lower() not in RESULT_COLUMNS
+        require(is_free, f"{point.arm.name} gives the diagnostic {name}, which results.csv already has. Rename it.")
+    return cells
+
+
+def _keys(plan: Plan, point: CurvePoint) -> dict[str, Any]:
+    """The cells that identify a point's rows in every table."""
+    return {
+        "data": plan.data.name,
+        "strategy": point.arm.name,
+        "setting": point.arm.setting,
+        "seed": point.split.seed,
+        "acquired": len(point.picks),
+    }
+
+
+def _result_row(plan: Plan, point: CurvePoint, measures: Measures) -> dict[str, Any]:
+    row = _keys(plan, point) | strategy_cells(point) | measures.accuracies
+    row["learner"] = plan.learner_name
+    row["labels"] = plan.sizes.labelled + len(point.picks)
+    row["in_grid"] = point.arm.in_grid
+    if point.last_batch:
+        row["select_seconds"] = point.last_batch.seconds
+    if measures.sets:
+        row |= measures.sets[0]
+    return row
+
+
+def _picks(plan: Plan, points: list[CurvePoint]) -> pd.DataFrame:
+    """Everything acquired up to each point, in the order of acquisition."""
+    data = plan.data
+    rows = []
+    for point in points:
+        keys = _keys(plan, point).values()
+        picked = zip(point.picks.tolist(), data.labels[point.picks].tolist(), strict=True)
+        rows += [(*keys, rank, data.ids[row], data.classes[label]) for rank, (row, label) in enumerate(picked, 1)]
+    return pd.DataFrame(rows, columns=[*_keys(plan, points[0]), "rank", "id", "label"])
+
+
+def _plane(plan: Plan, split: Split) -> pd.DataFrame:
+    """A trial's pool of two-dimensional items, for drawing the picks among them."""
+    data = plan.data
+    return pd.DataFrame(plan.fitter.items[split.pool].numpy(), columns=["x", "y"]).assign(
+        seed=split.seed,
+        id=[data.ids[row] for row in split.pool.tolist()],
+        label=[data.classes[label] for label in data.labels[split.pool].tolist()],
+    )

@@ -1,0 +1,60 @@
+"""The last step of a round: let strategies choose from a pool."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cpal.errors import require
+from cpal.interfaces import declared
+from cpal.numerics.tensors import as_tensor, generator
+from cpal.strategies.base import Strategy
+from cpal.strategies.covering import MaxHerding
+from cpal.strategies.pool import Pool
+
+COLD_START_STRATEGY = MaxHerding()
+"""Chooses for every strategy that needs a model, until two classes have labels."""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The items that one strategy chose."""
+
+    ids: Tensor
+    """Row numbers on the CPU, best first."""
+    seconds: float
+    """With its share of the work that several settings did together."""
+    diagnostics: dict[str, float]
+
+
+def choose(pool: Pool, strategies: Sequence[Strategy], sizes: Sequence[int], seed: int) -> list[list[Batch]]:
+    """For each strategy, a batch of each size. All start from the same random stream, so that they can be paired."""
+    if pool.cold_start:
+        strategies = [COLD_START_STRATEGY if declared(each, Strategy).needs_model else each for each in strategies]
+    by_class: dict[type, list[Strategy]] = defaultdict(list)
+    for strategy in strategies:
+        declared(strategy, Strategy).check(min(max(sizes), len(pool)))
+        by_class[type(strategy)].append(strategy)
+    shared_seconds = {cls: _prepare_together(pool, group) for cls, group in by_class.items()}
+    return [[_select(pool, each, size, seed, shared_seconds[type(each)]) for size in sizes] for each in strategies]
+
+
+def _prepare_together(pool: Pool, group: Sequence[Strategy]) -> float:
+    """Returns each one's share of the time."""
+    started = time.perf_counter()
+    declared(group[0], Strategy).prepare_together(pool, group)
+    return (time.perf_counter() - started) / len(group)
+
+
+def _select(pool: Pool, strategy: Strategy, size: int, seed: int, shared_seconds: float) -> Batch:
+    started = time.perf_counter()
+    ids = as_tensor(strategy.select(pool, size, generator(seed, f"choose from {len(pool)}"))).to(pool.ids)
+    seconds = shared_seconds + time.perf_counter() - started
+    expected = min(size, len(pool))
+    is_valid = ids.shape == (expected,) and int(torch.isin(pool.ids, ids).sum()) == expected
+    require(is_valid, f"{type(strategy).__name__}.select must return {size} distinct entries of pool.ids.")
+    diagnostics = declared(strategy, Strategy).diagnostics(pool, ids)
+    return Batch(ids.cpu(), seconds, {name: float(value) for name, value in diagnostics.items()})

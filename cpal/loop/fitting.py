@@ -1,0 +1,56 @@
+"""The first step of a round: train models, and run them."""
+
+from collections.abc import Iterator, Sequence
+
+from torch import Tensor
+
+from cpal.errors import InputError
+from cpal.interfaces import declared
+from cpal.items import Items, TensorItems
+from cpal.learners.base import Fit, Inputs, Learner, Model, run_model
+from cpal.learners.prediction import Prediction
+from cpal.memory_cache import MemoryCache
+
+
+class Fitter:
+    """A learner with the items that it learns from, and the cache that its fits share.
+
+    Unless the learner reads lazily, the items are read here, once. Its `check` runs here too.
+    """
+
+    def __init__(self, learner: Learner, items: Items, classes: int) -> None:
+        self.learner = learner
+        self.classes = classes
+        self._declared = declared(learner, Learner)
+        self.reads_lazily = self._declared.reads_lazily
+        self.items = items if self.reads_lazily else TensorItems(items.read_all())
+        self._cache = MemoryCache()
+        self._declared.check(self.inputs())
+
+    def inputs(self, ids: Tensor | None = None) -> Inputs:
+        """Some rows, or all, as the learner and its models take them."""
+        items = self.items if ids is None else self.items.subset(ids)
+        return items if self.reads_lazily else items.read_all()
+
+    def new_inputs(self, items: Items) -> Inputs:
+        """The same for items from elsewhere. A tensor goes to the device of the learner's own."""
+        return items if self.reads_lazily else items.read_all().to(self.items.read_all().device)
+
+    def make_fit(self, ids: Tensor, labels: Tensor, seed: int, pool: Tensor) -> Fit:
+        """`labels` are those of every row. The learner gets only the ones of `ids`."""
+        return Fit(ids, labels[ids], seed, pool, self._cache)
+
+    def train(self, fits: Sequence[Fit]) -> Iterator[Model]:
+        """One model for each fit, as it is ready. The learner's `fit` never sees one without labels."""
+        inputs = self.inputs()
+        with_labels = [fit for fit in fits if len(fit.ids)]
+        models = iter(self.learner.fit(inputs, self.classes, with_labels) if with_labels else ())
+        for fit in fits:
+            model = next(models, None) if len(fit.ids) else self._declared.untrained(inputs, self.classes, fit)
+            if model is None:
+                raise InputError(f"{type(self.learner).__name__}.fit must give one model for each fit.")
+            yield model
+
+    def predict(self, model: Model, ids: Tensor | None = None) -> Prediction:
+        """For some rows, or all."""
+        return run_model(model, self.inputs(ids), self.classes)

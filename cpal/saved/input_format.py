@@ -1,0 +1,99 @@
+"""What a model's items look like, and how new ones are brought into that form."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cpal.dataset_items import DatasetItems
+from cpal.errors import InputError, require
+from cpal.items import Items, TensorItems
+from cpal.numerics.frames import in_order
+from cpal.numerics.tensors import Array, as_finite, as_tensor
+from cpal.store import Record
+
+NewItems = Array | Items | torch.utils.data.Dataset | Sequence[str | Path] | str | Path
+"""Image files, or an array, a data frame or a `Dataset` like the one that the model was trained on."""
+BRIGHTEST_FLOAT = 16
+"""A float image up to this value has its white at 1, with room for highlights. Above it, it has that of 16 bits."""
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """The form of a data set's items, before any feature extractor."""
+
+    shape: tuple[int, ...]
+    """Of one item."""
+    takes_bytes: bool
+    """Whether they are uint8 pixels, rather than floats."""
+    columns: list[str] | None = None
+    """The names of a data frame's columns."""
+    image_format: Record | None = None
+    """The fields of the `cpal.data.images.ImageFormat` by which image files became items."""
+
+    @staticmethod
+    def of(items: Items, columns: list[str] | None = None, image_format: Record | None = None) -> "InputFormat":
+        return InputFormat(tuple(items.shape[1:]), items.dtype == torch.uint8, columns, image_format)
+
+    def read(self, new: NewItems, name: str) -> Items:
+        """New items, checked. `name` is that of the caller's argument."""
+        new = [new] if isinstance(new, str | Path) else new
+        if isinstance(new, Sequence) and all(isinstance(each, str | Path) for each in new):
+            return TensorItems(self._read_files(new))
+        items = lazy_items(new)
+        if items is None:
+            items = TensorItems(self._as_tensor(new, name))
+        shape = tuple(items.shape[1:])
+        if len(shape) == len(self.shape) == 1:
+            require(shape == self.shape, f"{name} must have {self.shape[0]} columns, got {shape[0]}.")
+        require(shape == self.shape, f"Each item must have the shape {self.shape}, got {shape}.")
+        # Pixels in [0, 1] where 0 to 255 are expected would give confident nonsense.
+        expected = "uint8 pixels" if self.takes_bytes else "floating-point values"
+        require((items.dtype == torch.uint8) == self.takes_bytes, f"This model takes {expected}, got {items.dtype}.")
+        return items
+
+    def _as_tensor(self, new: Any, name: str) -> Tensor:
+        if len(self.shape) == 1 and not self.takes_bytes:
+            return as_finite(in_order(new, self.columns), name, 2)
+        return images_as_tensor(new, name)
+
+    def _read_files(self, paths: Sequence[Any]) -> Tensor:
+        require(paths, "There are no items to predict.")
+        if self.image_format is None:
+            raise InputError("This model was trained on tensors, not on image files. Pass tensors like those.")
+        return torch.cat([_read_file(str(path), self.image_format) for path in paths])
+
+
+def lazy_items(given: Any) -> Items | None:
+    """None unless it is a `Dataset`, or `Items` already."""
+    if isinstance(given, torch.utils.data.Dataset):
+        return DatasetItems(given)
+    return given if isinstance(given, Items) else None
+
+
+def images_as_tensor(given: Array, name: str) -> Tensor:
+    """uint8 pixels stay as they are, and all else becomes finite floats."""
+    values = as_tensor(given)
+    return values if values.dtype == torch.uint8 else as_finite(values, name)
+
+
+def _read_file(path: str, image_format: Record) -> Tensor:
+    """By itself, so that no picture depends on the others in a call."""
+    # Imported here, so that a model of features does not wait for the image libraries.
+    from cpal.data.deep import WHITE
+    from cpal.data.images import ImageFormat, decode, extremes_of, stack_images
+    from cpal.data.ranges import misfits
+
+    wanted = ImageFormat(**image_format)
+    image = decode(Path(path).expanduser().read_bytes(), path, wanted)
+    extremes = extremes_of(image)
+    if extremes and wanted.colour_range is None:
+        wanted = replace(wanted, colour_range=(0, 1 if extremes.high <= BRIGHTEST_FLOAT else WHITE))
+    pixels, wanted = stack_images([image], wanted)
+    for line in misfits({path: extremes}, wanted):
+        warnings.warn(line, stacklevel=2)
+    return pixels
