@@ -20,9 +20,10 @@ def p_values(calibration_scores: Array, scores: Array, *, smoothing: torch.Gener
         calibration_scores: (n,) scores of the true labels of held-out items.
         scores: (m, classes) scores of every label of every candidate.
         smoothing: a generator for smoothed p-values, which break ties at random and are exactly uniform.
+            None gives the usual, conservative ones.
 
     Returns:
-        (m, classes) float64 values in [0, 1].
+        (m, classes) float64 values in [0, 1], on the device of `scores`.
 
     Example:
         >>> p_values([1.0, 2.0, 3.0], [[2.0, 9.0]]).tolist()
@@ -32,17 +33,19 @@ def p_values(calibration_scores: Array, scores: Array, *, smoothing: torch.Gener
     require(candidates.ndim, "scores must have the shape (items, classes), got a single number.")
     reference = as_finite(calibration_scores, "calibration_scores", 1).to(candidates.device)
     precision = torch.promote_types(reference.dtype, candidates.dtype)
-    reference, candidates = reference.to(precision).sort().values, candidates.to(precision).contiguous()
+    reference = reference.to(precision).sort().values
+    candidates = candidates.to(precision).contiguous()
     n = len(reference)
+    # The number of scores that are at least as large as a candidate's, its own included.
     at_least = (n + 1 - torch.searchsorted(reference, candidates)).double()
     if smoothing is None:
         return returned_to(scores, at_least.div_(n + 1))
     above = n - torch.searchsorted(reference, candidates, right=True)
     # One draw for each item keeps its labels in the order of their scores.
-    shape = (len(candidates), *[1] * (candidates.ndim - 1))
+    shape = (len(candidates),) + (1,) * (candidates.ndim - 1)
     dtype = torch.float32 if smoothing.device.type == "mps" else torch.float64
-    share = torch.rand(shape, generator=smoothing, dtype=dtype, device=smoothing.device).to(above.device)
-    return returned_to(scores, (above + share * (at_least - above)) / (n + 1))
+    tie_share = torch.rand(shape, generator=smoothing, dtype=dtype, device=smoothing.device).to(above.device)
+    return returned_to(scores, (above + tie_share * (at_least - above)) / (n + 1))
 
 
 def uncertainty(p: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Order a model's predictions so that the first ones are wrong as rarely as can be, without any label."""
+"""Rank a model's predictions by confidence, without any label, so that the first ones are wrong most rarely."""
 
 import torch
 from torch import Tensor
@@ -9,19 +9,37 @@ from cpal.numerics.tensors import rank
 
 
 def surest_first(probabilities: Tensor, points: Tensor, rng: torch.Generator) -> Tensor:
-    """(m,) rows, by the sum of two ranks.
+    """(m,) rows from the most confident prediction down, by the sum of their ranks under two measures.
 
-    A model that follows local neighbours is sure of some of its mistakes. So one rank is its doubt times
-    the mean doubt of the predicted class, and the other the margin of a linear discriminant that is fitted
-    to all its predictions, and sees each class as a whole.
+    The first measure is an item's doubt, one minus its top probability, times the mean doubt of its predicted class.
+    But a model that follows local neighbours is sure of some of its mistakes. So the second is the margin of a linear
+    discriminant that is fitted to all its predictions, and sees each class as a whole.
+
+    Args:
+        probabilities: (m, classes)
+        points: (m, d) the items' embeddings.
+        rng: breaks ties.
     """
     top = probabilities.argmax(1)
     doubt = probabilities.scatter(1, top[:, None], 0).sum(1)  # 1 minus the top probability would round to 0
-    groups = top.unique(return_inverse=True)[1]
-    counts = groups.bincount()
-    keys = [-doubt * (group_sums(groups, doubt, len(counts)) / counts)[groups]]
+    _, predicted = top.unique(return_inverse=True)  # numbered among the classes that are predicted at all
+    counts = predicted.bincount()
+    class_doubt = group_sums(predicted, doubt, len(counts)) / counts
+    rank_sums = _ranks(-doubt * class_doubt[predicted])
     if len(counts) > 1:
-        weights, biases = discriminant(points, groups, len(counts))
-        scores = points @ weights + biases
-        keys.append(scores.gather(1, groups[:, None])[:, 0] - scores.scatter(1, groups[:, None], -torch.inf).amax(1))
-    return rank(torch.stack([key.argsort(stable=True).argsort() for key in keys]).sum(0), rng=rng)
+        rank_sums += _ranks(_discriminant_margins(points, predicted, len(counts)))
+    return rank(rank_sums, rng=rng)
+
+
+def _discriminant_margins(points: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """(m,) the logit of each point's label minus the best other one, under LDA fitted to those labels."""
+    weights, biases = discriminant(points, labels, classes)
+    logits = points @ weights + biases
+    own = logits.gather(1, labels[:, None])[:, 0]
+    best_other = logits.scatter(1, labels[:, None], -torch.inf).amax(1)
+    return own - best_other
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """(m,) each value's position in rising order."""
+    return values.argsort(stable=True).argsort()

@@ -1,4 +1,4 @@
-"""Share the processor's cores among whole tasks."""
+"""Run independent tasks in parallel threads, one on each core."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +14,7 @@ R = TypeVar("R")
 
 @contextmanager
 def one_thread_each() -> Iterator[int]:
-    """Give each torch operation one thread, so that whole tasks can share the cores. Yields their number."""
+    """Give each torch operation one thread, so that parallel tasks can share the cores. Yields the former number."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -24,7 +24,7 @@ def one_thread_each() -> Iterator[int]:
 
 
 def across_cores(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
-    """`map`, with one task on each core and few results waiting."""
+    """A parallel `map` that keeps the order. It reads the tasks lazily, so few results wait in memory."""
     with one_thread_each() as threads, ThreadPoolExecutor(threads) as workers:
         running: deque[Future[R]] = deque()
         for task in tasks:

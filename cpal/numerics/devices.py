@@ -1,4 +1,4 @@
-"""Where work runs, and at which precision."""
+"""Choose the device that work runs on, and the precision and memory layout that suit it."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ Device = str | torch.device
 """ "auto", "cpu", "cuda", "cuda:N" or "mps"."""
 
 CPU = torch.device("cpu")
-NAME = re.compile(r"auto|cpu|cuda(:\d+)?|mps(:0)?")
+DEVICE_NAME = re.compile(r"auto|cpu|cuda(:\d+)?|mps(:0)?")
 
 
 def resolve_device(setting: Device, inputs: Tensor | None = None) -> torch.device:
@@ -30,42 +30,47 @@ def resolve_device(setting: Device, inputs: Tensor | None = None) -> torch.devic
     device(type='cpu')
     """
     name = str(setting).strip().lower()
-    require(NAME.fullmatch(name), f"There is no device {setting}. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    require(DEVICE_NAME.fullmatch(name), f"There is no device {setting}. Choose from: auto, cpu, cuda, cuda:N, mps.")
     if name == "cpu":
         return CPU
     if name == "auto":
-        return inputs.device if inputs is not None and inputs.is_cuda else _first_that_works()
+        if inputs is not None and inputs.is_cuda:
+            return inputs.device
+        return _first_working_device()
     gpus = _gpus()
     matching = [gpu for gpu in gpus if name in (gpu.type, str(gpu))]
     found = ", ".join(map(str, gpus)) or "no GPU"
     require(matching, f"The device is set to {name}, but torch finds {found}. Choose another, or auto.")
-    fault = _fault(matching[0])
-    require(not fault, f"{matching[0]} does not work ({fault}). Choose the device cpu, or install a torch for it.")
-    return matching[0]
+    gpu = matching[0]
+    failure = _failure(gpu)
+    require(not failure, f"{gpu} does not work ({failure}). Choose the device cpu, or install a torch for it.")
+    return gpu
 
 
 def float64_device(setting: Device, inputs: Tensor | None = None) -> torch.device:
-    """The same for work in double precision, which Apple's GPUs lack."""
+    """`resolve_device` for work in double precision. Apple's GPUs lack that, so the CPU takes their place."""
     device = resolve_device(setting, inputs)
     return CPU if device.type == "mps" else device
 
 
 def check_device(setting: Device) -> None:
-    """Refuse a device that cannot be used. "auto" always can, and so wakes no GPU."""
+    """Refuse a device that cannot be used. "auto" always can, so checking it does not initialise a GPU."""
     if setting != "auto":
         resolve_device(setting)
 
 
 def device_setting(part: object) -> Device:
-    """That of a learner or a feature extractor. One without such a setting gets its inputs on the CPU."""
+    """The `device` setting of a learner or a feature extractor, or the CPU if it has no such setting."""
     setting = str(getattr(part, "device", CPU))
-    return setting if NAME.fullmatch(setting) else CPU
+    return setting if DEVICE_NAME.fullmatch(setting) else CPU
 
 
 def on_device(part: T, setting: Device) -> T:
-    """A learner or a feature extractor with its `device` set, if it has that setting and has left it open."""
-    is_open = is_dataclass(part) and getattr(part, "device", None) == "auto"
-    return replace(part, device=str(setting)) if is_open and setting != "auto" else part  # type: ignore[type-var]
+    """A copy of a learner or a feature extractor with this `device`, if its own is "auto"; else the same object."""
+    is_auto = is_dataclass(part) and getattr(part, "device", None) == "auto"
+    if not is_auto or setting == "auto":
+        return part
+    return replace(part, device=str(setting))  # type: ignore[type-var]
 
 
 @contextmanager
@@ -79,12 +84,12 @@ def as_current(device: torch.device) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(RuntimeError):  # that one may be full, or taken
+        with suppress(RuntimeError):  # the former GPU may be full, or in exclusive use
             torch.cuda.set_device(before)
 
 
 def moved(value: Any, device: torch.device) -> Any:
-    """The same dicts, lists and tuples, with every tensor in them on a device."""
+    """A copy of nested dicts, lists and tuples, with every tensor in them moved to a device."""
     if isinstance(value, dict):
         return {key: moved(each, device) for key, each in value.items()}
     if type(value) in (list, tuple):
@@ -93,15 +98,20 @@ def moved(value: Any, device: torch.device) -> Any:
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """The precision at which a network runs quickest there."""
+    """The precision at which a network runs quickest on a device."""
     if device.type == "cuda":
-        generation = torch.cuda.get_device_capability(device)[0]  # tensor cores came with 7, and bfloat16 with 8
-        return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
-    return torch.bfloat16 if device == CPU and torch.cpu._is_avx512_bf16_supported() else torch.float32
+        generation, _ = torch.cuda.get_device_capability(device)  # tensor cores came with 7, and bfloat16 with 8
+        if generation >= 8:
+            return torch.bfloat16
+        return torch.float16 if generation == 7 else torch.float32
+    # torch 2.9 has no public test for this: `get_cpu_capability` says "AVX512" with or without bfloat16.
+    if device == CPU and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    """Run a network at that precision. A CUDA graph cannot use autocast's cache."""
+    """A context in which a network runs at this precision. Its cache is off, since a CUDA graph cannot use it."""
     if dtype == torch.float32:
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, dtype, cache_enabled=False)
@@ -113,37 +123,39 @@ def image_layout(device: torch.device) -> torch.memory_format:
 
 
 def time_to_ask(step: int, device: torch.device, every: int) -> bool:
-    """Whether a loop should read at this step if it is done. That is free on the CPU, but waits for a GPU."""
+    """Whether a loop should test for convergence at this step. That is free on the CPU, but waits for a GPU."""
     return device == CPU or step % every == 0
 
 
 def hardware(device: torch.device) -> str:
-    """Differs where results may round differently."""
+    """A description of the device, which differs between machines whose results may round differently."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{device.type} {torch.backends.cpu.get_cpu_capability()} {fast_dtype(device)}"
 
 
 def _gpus() -> list[torch.device]:
-    """All that torch finds, the current one first."""
+    """All GPUs that torch finds, the current one first."""
     if torch.cuda.is_available():
         indices = list(range(torch.cuda.device_count()))
-        with suppress(RuntimeError):  # CUDA cannot start, as after a fork; the test kernel will say so
-            indices.insert(0, indices.pop(torch.cuda.current_device()))
+        with suppress(RuntimeError):  # CUDA cannot start, as after a fork; `_failure` will say so
+            current = indices.pop(torch.cuda.current_device())
+            indices.insert(0, current)
         return [torch.device("cuda", index) for index in indices]
     return [torch.device("mps", 0)] if torch.backends.mps.is_available() else []
 
 
-def _first_that_works() -> torch.device:
+def _first_working_device() -> torch.device:
     for gpu in _gpus():
-        if not (fault := _fault(gpu)):
+        failure = _failure(gpu)
+        if not failure:
             return gpu
-        say_once(f"{gpu} does not work ({fault}), so cpal does without it.")
+        say_once(f"{gpu} does not work ({failure}), so cpal does without it.")
     return CPU
 
 
-def _fault(gpu: torch.device) -> str:
-    """Why a GPU cannot run a kernel. torch also lists cards that it was not built for, and ones that are taken."""
+def _failure(gpu: torch.device) -> str:
+    """Why a GPU cannot run a kernel, or "". torch also lists cards that are busy, or that it was not built for."""
     try:
         torch.ones(1, dtype=torch.float32, device=gpu).add_(1).item()
     except RuntimeError as error:

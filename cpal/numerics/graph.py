@@ -1,4 +1,4 @@
-"""A neighbour graph, and the kernels that spread labels along it."""
+"""A nearest-neighbour graph, and the diffusion kernels that spread labels along it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,130 +7,153 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cpal.numerics.kernels import LARGEST_BURST, burst_radius, evenly
+from cpal.numerics.kernels import MAX_NEAR_DUPLICATES, evenly, near_duplicate_radius
 from cpal.numerics.neighbours import nearest_neighbours, self_first
 from cpal.numerics.sums import group_sums
 
 NEIGHBOURS = 7
-BURST_GAP = 4.0
-"""Near-duplicates share a node if the next neighbour is twice as far; they would fill each other's links."""
-SAME = 2e-6
-"""Squared distances below this are rounding errors."""
+MERGE_GAP = 4.0
+"""Near-duplicates share a node if the next neighbour is twice as far, or they would be each other's only neighbours."""
+COPY_DISTANCE = 2e-6
+"""Squared distances up to this are rounding errors between copies."""
+WIDTH_SAMPLE = 512
+"""The number of nodes from which the median distance is estimated."""
 
 
 @dataclass(frozen=True, eq=False)
 class Links:
-    """How some items hang on a graph: each is a weighted mean of nodes."""
+    """Extends a graph to m further items: each item is a weighted mean of its k nearest nodes."""
 
     nodes: Tensor
-    """(m, k)"""
+    """(m, k) indices of nodes."""
     weights: Tensor
+    """(m, k) each row sums to 1."""
 
     def __getitem__(self, rows: Tensor | slice) -> "Links":
         return Links(self.nodes[rows], self.weights[rows])
 
     def mean(self, values: Tensor) -> Tensor:
-        """(m, c) from (nodes, c)."""
+        """(m, c) the items' values, interpolated from the nodes' (nodes, c) values."""
         return functional.embedding_bag(self.nodes, values, per_sample_weights=self.weights.to(values), mode="sum")
 
     def between(self, kernel: Tensor) -> Tensor:
-        """(m, m) the items' kernel from the nodes'."""
+        """(m, m) the kernel between the items, interpolated from the (nodes, nodes) kernel."""
         return self.mean(self.mean(kernel).T.contiguous())
 
 
 def link(points: Tensor, nodes: Tensor) -> Links:
-    """Hang items on their nearest nodes. A copy of a node is that node alone."""
+    """Link (m, d) points to their nearest among (nodes, d). A copy of a node is linked to that node alone."""
     distances, rows = nearest_neighbours(points, nodes, NEIGHBOURS)
     weights = _edge_weights(distances)
-    weights[distances[:, 0] <= SAME, 1:] = 0
+    is_copy = distances[:, 0] <= COPY_DISTANCE
+    weights[is_copy, 1:] = 0
     return Links(rows, functional.normalize(weights, p=1))
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Each node is linked to its seven nearest; a burst of near-duplicates is one node."""
+    """A graph in which each node has edges to its seven nearest. A group of near-duplicates is one node."""
 
     nodes: Tensor
-    """(nodes, d)"""
+    """(nodes, d) their coordinates."""
     node_of: Tensor
     """(n,) the node of each point that the graph was built on."""
     neighbours: Tensor
+    """(nodes, k) indices of nodes, the nearest first."""
     distances: Tensor
+    """(nodes, k) the squared distances to those."""
 
     @staticmethod
     def of(points: Tensor) -> "Graph":
-        """From (n, d) points of unit length."""
-        distances, rows = _nearest_others(points, max(LARGEST_BURST + 1, NEIGHBOURS))
-        radius = burst_radius(distances[:, : len(points) // 2], BURST_GAP) + SAME
+        """Build the graph of (n, d) points of unit length."""
+        distances, rows = _nearest_others(points, max(MAX_NEAR_DUPLICATES + 1, NEIGHBOURS))
+        radius = near_duplicate_radius(distances[:, : len(points) // 2], MERGE_GAP) + COPY_DISTANCE
         node_of = torch.arange(len(points), device=points.device)
-        # A row with more copies than a list of neighbours holds needs several passes.
-        while (is_close := distances <= radius).any():
-            kept, merged = _leaders(rows, is_close).unique(return_inverse=True)
+        # A point with more copies than a list of neighbours holds needs several passes.
+        is_close = distances <= radius
+        while is_close.any():
+            kept, merged = _roots(rows, is_close).unique(return_inverse=True)
             if len(kept) == len(points):
                 break
             points = points[kept]
             node_of = merged[node_of]
             distances, rows = _nearest_others(points, NEIGHBOURS)
-            radius = distances.new_tensor(SAME)
+            is_close = distances <= distances.new_tensor(COPY_DISTANCE)
         return Graph(points, node_of, rows[:, :NEIGHBOURS].clone(), distances[:, :NEIGHBOURS].clone())
 
     @cached_property
     def width(self) -> float:
-        """The median squared distance between nodes, for a kernel that sees them all."""
-        sample = self.nodes[evenly(len(self.nodes), 512, self.nodes.device)]
-        return float(torch.pdist(sample).median().square()) if len(sample) > 1 else 1.0
+        """The median squared distance between nodes: the median heuristic for a Gaussian kernel's width."""
+        sample = self.nodes[evenly(len(self.nodes), WIDTH_SAMPLE, self.nodes.device)]
+        if len(sample) < 2:
+            return 1.0
+        return float(torch.pdist(sample).median().square())
 
     @cached_property
     def far_kernel(self) -> Tensor:
-        """For spreading labels."""
-        return self.diffusion(0.99)
+        """(nodes, nodes) a long-range diffusion, along which the graph learner spreads labels."""
+        return self.diffusion(alpha=0.99)
 
     @cached_property
     def local_kernel(self) -> Tensor:
-        """For spreading a batch: a shorter diffusion, and a fifth of a Gaussian kernel."""
-        return self.diffusion(0.9).lerp_(similarity(self.nodes, self.nodes, self.width), 0.2)
+        """(nodes, nodes) a shorter diffusion mixed with a Gaussian kernel, which keeps the picks of a batch apart."""
+        return self.diffusion(alpha=0.9).lerp_(similarity(self.nodes, self.nodes, self.width), weight=0.2)
 
     def diffusion(self, alpha: float) -> Tensor:
-        """(nodes, nodes) `(I - alpha S)^-2` at a unit diagonal, where S is the normalised adjacency."""
+        """(nodes, nodes) `(I - alpha S)^-2` scaled to a unit diagonal, where S is the normalised adjacency matrix."""
         n, k = self.neighbours.shape
-        if not k:
+        if k == 0:
             return self.nodes.new_ones(n, n)
-        own = torch.arange(n, device=self.nodes.device)
-        starts, ends = own.repeat_interleave(k), self.neighbours.flatten()
-        starts, ends = torch.cat([starts, ends]), torch.cat([ends, starts])
+        indices = torch.arange(n, device=self.nodes.device)
+        own = indices.repeat_interleave(k)
+        others = self.neighbours.flatten()
+        # Every edge goes both ways.
+        sources = torch.cat([own, others])
+        targets = torch.cat([others, own])
         weights = _edge_weights(self.distances).flatten().repeat(2)
-        scale = group_sums(starts, weights, n).rsqrt()
-        values = -alpha * weights * scale[starts] * scale[ends]
-        operator = torch.eye(n, device=own.device).index_put_((starts, ends), values, accumulate=True)
+        degree_scale = group_sums(sources, weights, n).rsqrt()
+        entries = -alpha * weights * degree_scale[sources] * degree_scale[targets]
+        operator = torch.eye(n, device=indices.device).index_put_((sources, targets), entries, accumulate=True)
+
         # Squaring while it is sparse leaves one dense inversion, and no dense product. Each row of that square is a
         # weighted sum of rows, which an embedding bag takes in a fixed order on a GPU too.
-        starts, order = starts.sort(stable=True)
-        offsets = torch.searchsorted(starts, own)
-        square = functional.embedding_bag(ends[order], operator, offsets, per_sample_weights=values[order], mode="sum")
-        kernel = torch.cholesky_inverse(torch.linalg.cholesky(square.add_(operator).T)).T
-        unit = kernel.diagonal().rsqrt()
-        return torch.threshold_(kernel.mul_(unit).mul_(unit[:, None]), 1e-9, 0.0).contiguous()
+        sources, order = sources.sort(stable=True)
+        offsets = torch.searchsorted(sources, indices)
+        square = functional.embedding_bag(
+            targets[order], operator, offsets, per_sample_weights=entries[order], mode="sum"
+        )
+        square.add_(operator)
+        kernel = torch.cholesky_inverse(torch.linalg.cholesky(square.T)).T
+        diagonal_scale = kernel.diagonal().rsqrt()
+        kernel.mul_(diagonal_scale).mul_(diagonal_scale[:, None])
+        return torch.threshold_(kernel, 1e-9, 0.0).contiguous()  # tiny entries would slow every later product
 
 
 def similarity(rows: Tensor, columns: Tensor, width: float) -> Tensor:
-    """(m, n) `exp(-squared distance / width)` in single precision."""
+    """(m, n) the Gaussian kernel `exp(-squared distance / width)` of (m, d) and (n, d) points, in their precision."""
     exponent = torch.addmm(columns.square().sum(1), rows, columns.T, beta=-1 / width, alpha=2 / width)
-    return exponent.sub_(rows.square().sum(1, keepdim=True) / width).clamp_(-20, 0).exp_()
+    exponent.sub_(rows.square().sum(1, keepdim=True) / width)
+    return exponent.clamp_(-20, 0).exp_()
 
 
-def _leaders(rows: Tensor, is_close: Tensor) -> Tensor:
-    """(n,) for each point, the first one that a chain of close neighbours leads to."""
-    own = torch.arange(len(rows), device=rows.device)[:, None]
-    leaders = torch.cat([own, torch.where(is_close, rows, own)], 1).amin(1)
-    while not torch.equal(leaders[leaders], leaders):
-        leaders = leaders[leaders]
-    return leaders
+def _roots(neighbours: Tensor, is_close: Tensor) -> Tensor:
+    """(n,) where each point arrives by stepping to its close neighbour of lowest index, for as long as that falls."""
+    own = torch.arange(len(neighbours), device=neighbours.device)[:, None]
+    close_neighbours = torch.where(is_close, neighbours, own)
+    roots = torch.cat([own, close_neighbours], 1).amin(1)
+    while not torch.equal(roots[roots], roots):
+        roots = roots[roots]
+    return roots
 
 
 def _edge_weights(distances: Tensor) -> Tensor:
-    return torch.exp(-4 * distances / distances[:, -1:].clamp(min=1e-30))
+    """Gaussian weights from (m, k) sorted squared distances; each row's farthest neighbour sets its width."""
+    farthest = distances[:, -1:].clamp(min=1e-30)
+    return torch.exp(-4 * distances / farthest)
 
 
 def _nearest_others(points: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`nearest_neighbours` of points among themselves, without each point itself."""
     distances, rows = nearest_neighbours(points, points, k + 1)
-    return distances[:, 1:], self_first(rows, torch.arange(len(points), device=points.device))[:, 1:]
+    rows = self_first(rows, torch.arange(len(points), device=points.device))
+    return distances[:, 1:], rows[:, 1:]

@@ -1,4 +1,4 @@
-"""How much work a device has room for."""
+"""Choose batch and block sizes that fit a device's free memory."""
 
 import psutil
 import torch
@@ -6,44 +6,55 @@ from torch import Tensor, nn
 
 from cpal.numerics.modes import eval_mode
 
-SHARE = 0.5
-"""Of the free memory. The rest is for what the estimates leave out, and for other programs."""
-ASSUMED_FREE = 2**31
-"""For a GPU whose driver does not tell."""
-LAYERS_ALIVE = 16
-"""A pass without gradients is taken to hold so many times its largest layer's output."""
+USABLE_SHARE = 0.5
+"""The share of the free memory to plan with. The rest is for what the estimates leave out, and for other programs."""
+ASSUMED_FREE_BYTES = 2**31
+"""For a GPU whose driver does not report its free memory."""
+INFERENCE_MEMORY_FACTOR = 16
+"""A forward pass without gradients is assumed to need this many times its largest layer's output."""
 
 
 def free_memory(device: torch.device) -> int:
-    """In bytes. Apple's GPUs share the machine's memory."""
+    """The bytes that are free on a device. Apple's GPUs share the machine's memory."""
     if device.type != "cuda":
         return psutil.virtual_memory().available
     try:
-        unused = torch.cuda.mem_get_info(device)[0]
+        unused, _ = torch.cuda.mem_get_info(device)
     except RuntimeError:
-        return ASSUMED_FREE
-    return unused + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return ASSUMED_FREE_BYTES
+    cached_by_torch = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return unused + cached_by_torch
 
 
 def how_many_fit(device: torch.device, bytes_each: int, most: int) -> int:
-    """From 1 to `most`. Any fewer are a power of two, so that a small change in free memory changes no rounding."""
-    count = max(1, int(SHARE * free_memory(device) / max(1, bytes_each)))
-    return most if count >= most else 2 ** (count.bit_length() - 1)
+    """How many things of this size fit in a device's memory, from 1 to `most`.
+
+    A count below `most` is rounded down to a power of two. A small change in free memory then seldom changes the
+    count, and with it how results round.
+    """
+    count = max(1, int(USABLE_SHARE * free_memory(device) / max(1, bytes_each)))
+    if count >= most:
+        return most
+    return 2 ** (count.bit_length() - 1)
 
 
 def at_once(device: torch.device, bytes_each: int, cpu: int, gpu: int) -> int:
-    """The size of a block of work: on the CPU what suits its caches, and on a GPU as much of `gpu` as fits."""
+    """The size of a block of work: `cpu`, which should suit the caches, or on CUDA as much of `gpu` as fits."""
     return how_many_fit(device, bytes_each, gpu) if device.type == "cuda" else cpu
 
 
 def layer_outputs(network: nn.Module, example: Tensor) -> list[int]:
-    """The bytes of an item, and of what each layer makes of it. Give two, since some networks cannot take one."""
+    """The bytes per item of a network's input, and of each layer's output.
+
+    The example should be a batch of two items, since some networks cannot take one.
+    """
     sizes = [example.nbytes]
 
-    def note(_layer: nn.Module, _inputs: object, output: object) -> None:
+    def record(_layer: nn.Module, _inputs: object, output: object) -> None:
         sizes.append(output.nbytes if isinstance(output, Tensor) else 0)
 
-    hooks = [layer.register_forward_hook(note) for layer in network.modules() if not any(layer.children())]
+    layers = [module for module in network.modules() if not any(module.children())]
+    hooks = [layer.register_forward_hook(record) for layer in layers]
     try:
         with eval_mode(network):
             network(example)
@@ -54,5 +65,6 @@ def layer_outputs(network: nn.Module, example: Tensor) -> list[int]:
 
 
 def inference_batch(network: nn.Module, example: Tensor, most: int) -> int:
-    """How many items like the example's the network can take at a time, on their device."""
-    return how_many_fit(example.device, LAYERS_ALIVE * max(layer_outputs(network, example)), most)
+    """The batch size, up to `most`, at which the network can predict items like the example's on their device."""
+    bytes_each = INFERENCE_MEMORY_FACTOR * max(layer_outputs(network, example))
+    return how_many_fit(example.device, bytes_each, most)

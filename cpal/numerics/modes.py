@@ -1,4 +1,7 @@
-"""Set torch's global modes aside while cpal works, so that a result never depends on the code around a call."""
+"""Reset torch's global modes while cpal works, so that a result never depends on the code around a call.
+
+Those are autocast, TF32, the gradient and inference modes, and the default dtype and device.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -12,12 +15,12 @@ from torch import nn
 P = ParamSpec("P")
 R = TypeVar("R")
 
-EXACT = ("ieee", "none")
+FULL_PRECISIONS = ("ieee", "none")
 """The values of an `fp32_precision` that round nothing away."""
 
 
 def default_modes(function: Callable[P, R]) -> Callable[P, R]:
-    """Run a function as in a fresh process. A generator gives its caller's modes back whenever it yields."""
+    """Decorate a function to run in torch's default modes. A generator restores its caller's whenever it yields."""
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -28,7 +31,8 @@ def default_modes(function: Callable[P, R]) -> Callable[P, R]:
     def iterate(*args: P.args, **kwargs: P.kwargs) -> Any:
         steps: Any = function(*args, **kwargs)
         end = object()
-        while (step := default_modes(next)(steps, end)) is not end:
+        advance = default_modes(next)
+        while (step := advance(steps, end)) is not end:
             yield step
 
     return iterate if inspect.isgeneratorfunction(function) else call
@@ -39,13 +43,13 @@ def full_precision() -> Iterator[None]:
     """No autocast, and float32 products that are not rounded to TF32 or bfloat16."""
     backends: Any = torch.backends
     with ExitStack() as stack:
-        for kind in ("cpu", "cuda", "mps"):
-            if torch.is_autocast_enabled(kind):
-                stack.enter_context(torch.autocast(kind, enabled=False))
-        operations = backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv
-        if any(operation.fp32_precision not in EXACT for operation in operations):
+        for device_type in ("cpu", "cuda", "mps"):
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+        operations = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
+        if any(operation.fp32_precision not in FULL_PRECISIONS for operation in operations):
             for operation in operations:
-                stack.enter_context(_unrounded(operation))
+                stack.enter_context(_ieee_precision(operation))
             # torch keeps an older switch beside those, and raises if it is read while they disagree.
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
@@ -58,20 +62,20 @@ def exact_convolutions(device: torch.device) -> Iterator[None]:
     cudnn: Any = torch.backends.cudnn
     with ExitStack() as stack:
         if device.type == "cuda":
-            stack.enter_context(_set(cudnn, "benchmark", False))
-            stack.enter_context(_set(cudnn, "deterministic", True))
+            stack.enter_context(_temporarily(cudnn, "benchmark", False))
+            stack.enter_context(_temporarily(cudnn, "deterministic", True))
             # A network may read this older switch, which raises unless it agrees with the newer ones.
             with suppress(RuntimeError):  # the caller has already made them disagree
-                stack.enter_context(_set(cudnn, "allow_tf32", False))
-            stack.enter_context(_unrounded(cudnn))
-            if cudnn.conv.fp32_precision not in EXACT:
-                stack.enter_context(_unrounded(cudnn.conv))
+                stack.enter_context(_temporarily(cudnn, "allow_tf32", False))
+            stack.enter_context(_ieee_precision(cudnn))
+            if cudnn.conv.fp32_precision not in FULL_PRECISIONS:
+                stack.enter_context(_ieee_precision(cudnn.conv))
         yield
 
 
 @contextmanager
 def eval_mode(module: nn.Module) -> Iterator[None]:
-    """No gradients either. Each sub-module's mode and the CPU's random stream are left as they were."""
+    """Evaluation mode without gradients. Each sub-module's mode and the CPU's random state are restored after it."""
     modes = [(part, part.training) for part in module.modules()]
     module.eval()
     try:
@@ -83,7 +87,8 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _set(owner: Any, name: str, value: bool) -> Iterator[None]:
+def _temporarily(owner: Any, name: str, value: bool) -> Iterator[None]:
+    """Set an attribute, and restore it afterwards."""
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:
@@ -93,7 +98,8 @@ def _set(owner: Any, name: str, value: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _unrounded(operation: Any) -> Iterator[None]:
+def _ieee_precision(operation: Any) -> Iterator[None]:
+    """Run a backend's operation in full float32 precision, and restore its setting afterwards."""
     before = operation.fp32_precision
     operation.fp32_precision = "ieee"
     try:
@@ -112,7 +118,8 @@ def _default_tensors() -> Iterator[None]:
         stack.enter_context(torch.enable_grad())
         if torch.get_default_device().type != "cpu":
             stack.enter_context(torch.device("cpu"))
-        if (dtype := torch.get_default_dtype()) != torch.float32:
+        dtype = torch.get_default_dtype()
+        if dtype != torch.float32:
             stack.callback(torch.set_default_dtype, dtype)
             torch.set_default_dtype(torch.float32)
         yield

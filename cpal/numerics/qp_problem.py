@@ -1,4 +1,4 @@
-"""A batch of box-constrained quadratic programmes, and what all methods for them share."""
+"""A batch of box-constrained quadratic programmes (box QPs), and what all solvers for them share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,65 +10,81 @@ from torch import Tensor
 from cpal.numerics.memory import at_once
 
 TOLERANCE = 1e-9
-TINY = 1e-300
+"""A problem is solved once its residual is at most this."""
 
 
 def projected_residual(w: Tensor, gradient: Tensor) -> Tensor:
-    """The largest move of a unit projected-gradient step."""
-    return (w - (w - gradient).clamp_(0, 1)).abs_().amax(-1)
+    """(...,) the largest move of a unit projected-gradient step from (..., n) w; 0 only at the optimum."""
+    stepped = (w - gradient).clamp_(0, 1)
+    return (w - stepped).abs_().amax(-1)
 
 
 @dataclass(frozen=True)
 class Problems:
-    """Groups of cells. A group shares a Hessian, to which each of its cells adds a diagonal."""
+    """Box QPs in groups. A group shares a Hessian, and each of its problems has its own linear term and diagonal.
+
+    A point `w` has the shape (groups, group size, n).
+    """
 
     hessian: Tensor
     """(groups, n, n)"""
     linear: Tensor
-    """(groups, cells, n)"""
+    """(groups, group size, n)"""
     diagonal: Tensor
-    """(groups, cells, n)"""
+    """(groups, group size, n) what each problem adds to its group's Hessian."""
 
     def __getitem__(self, groups: slice) -> "Problems":
         return Problems(self.hessian[groups], self.linear[groups], self.diagonal[groups])
 
     @cached_property
     def scale(self) -> Tensor:
-        """Dividing by this makes the residual independent of the objective's units."""
+        """(groups, group size, 1) the divisor that makes a residual independent of the objective's units."""
         largest = self.linear.abs().amax(-1, keepdim=True)
         return torch.where(largest > 0, largest, 1.0)
 
-    def times(self, w: Tensor) -> Tensor:
+    def hessian_product(self, w: Tensor) -> Tensor:
+        """`(H + diag(diagonal)) w` for each problem."""
         return (w @ self.hessian).addcmul_(self.diagonal, w)
 
     def gradient(self, w: Tensor) -> Tensor:
-        return self.times(w).sub_(self.linear)
+        return self.hessian_product(w).sub_(self.linear)
 
     def residual(self, w: Tensor) -> Tensor:
         return projected_residual(w, self.gradient(w) / self.scale)
 
     def unsolved(self, w: Tensor) -> Tensor:
-        """(groups, cells) bool; NaN counts as unsolved."""
+        """(groups, group size) bool; NaN counts as unsolved."""
         return ~(self.residual(w) <= TOLERANCE)
 
-    def blocks(self, cells: Tensor, variables: Tensor) -> Tensor:
-        """(k, m, m) the Hessians of (k,) cells, numbered through all groups, on (k, m) of their variables."""
-        _, cells_in_a_group, n = self.linear.shape
+    def submatrices(self, indices: Tensor, variables: Tensor) -> Tensor:
+        """(k, m, m) the Hessians of some problems, diagonals added, on some of their variables.
+
+        Args:
+            indices: (k,) the problems, numbered through all groups.
+            variables: (k, m) the variables of each.
+        """
+        _, group_size, n = self.linear.shape
         k, m = variables.shape
-        rows = (cells // cells_in_a_group)[:, None] * n + variables
-        bands = self.hessian.flatten(0, 1).index_select(0, rows.flatten()).view(k, m, n)
-        blocks = bands.gather(2, variables[:, None].expand(k, m, m))
-        blocks.diagonal(dim1=1, dim2=2).add_(self.diagonal.flatten(0, 1)[cells].gather(1, variables))
-        return blocks
+        groups = indices // group_size
+        rows = groups[:, None] * n + variables
+        whole_rows = self.hessian.flatten(0, 1).index_select(0, rows.flatten()).view(k, m, n)
+        matrices = whole_rows.gather(2, variables[:, None].expand(k, m, m))
+        added = self.diagonal.flatten(0, 1)[indices].gather(1, variables)
+        matrices.diagonal(dim1=1, dim2=2).add_(added)
+        return matrices
 
-    def cells_at_once(self, variables: int) -> int:
-        """How many cells' matrices to hold, on so many variables each."""
+    def submatrix_batch_size(self, variables: int) -> int:
+        """How many problems' `submatrices` to hold at a time, on this number of variables each."""
         values = variables * self.linear.shape[-1]
-        return at_once(self.linear.device, 4 * 8 * values, cpu=max(1, 2**19 // values), gpu=2**15)
+        bytes_each = 4 * 8 * values  # four float64 matrices
+        return at_once(self.linear.device, bytes_each, cpu=max(1, 2**19 // values), gpu=2**15)
 
 
-def factorise(matrices: Tensor, shift: Tensor) -> Callable[[Tensor], Tensor]:
-    """Solves with each matrix + diag(shift), or gives zeros where that is not positive definite. Changes them."""
+def cholesky_solver(matrices: Tensor, shift: Tensor) -> Callable[[Tensor], Tensor]:
+    """A function that solves `(matrix + diag(shift)) x = vector` for (k, n) vectors and these (k, n, n) matrices.
+
+    It gives zeros where a matrix is not positive definite. The shift is added in place.
+    """
     matrices.diagonal(dim1=1, dim2=2).add_(shift)
     factors, failures = torch.linalg.cholesky_ex(matrices.mT)  # the transpose is already in LAPACK's layout
 

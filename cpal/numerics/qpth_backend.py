@@ -25,24 +25,19 @@ def qpth_minimum(hessian: Tensor, linear: Tensor) -> Tensor:
     # qpth's tolerances are absolute, and it refuses a singular Hessian.
     scale = hessian.diagonal().max().clamp(min=torch.finfo(hessian.dtype).tiny)
     identity = torch.eye(len(linear), dtype=hessian.dtype, device=hessian.device)
+    constraints = torch.cat([identity, -identity])  # w <= 1 and -w <= 0
     bounds = torch.cat([torch.ones_like(linear), torch.zeros_like(linear)])
     no_equalities = linear.new_empty(0)
-    solution = QPFunction(verbose=-1, check_Q_spd=False)(
-        hessian / scale + 1e-10 * identity,
-        -linear / scale,
-        torch.cat([identity, -identity]),
-        bounds,
-        no_equalities,
-        no_equalities,
-    )
+    regularised = hessian / scale + 1e-10 * identity
+    solve = QPFunction(verbose=-1, check_Q_spd=False)
+    solution = solve(regularised, -linear / scale, constraints, bounds, no_equalities, no_equalities)
     return solution[0].clamp(0, 1)
 
 
 def solve_with_qpth(problems: Problems) -> Tensor:
-    """(groups, cells, n), one problem at a time: qpth needs some twenty matrices for each."""
-    solutions = [
-        qpth_minimum(hessian + diagonal.diag(), linear)
-        for hessian, linears, diagonals in zip(problems.hessian, problems.linear, problems.diagonal, strict=True)
-        for linear, diagonal in zip(linears, diagonals, strict=True)
-    ]
+    """(groups, group size, n) qpth's answers, one problem at a time, since it needs some twenty matrices for each."""
+    solutions = []
+    for hessian, linears, diagonals in zip(problems.hessian, problems.linear, problems.diagonal, strict=True):
+        for linear, diagonal in zip(linears, diagonals, strict=True):
+            solutions.append(qpth_minimum(hessian + diagonal.diag(), linear))
     return torch.stack(solutions).reshape(problems.linear.shape)

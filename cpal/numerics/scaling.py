@@ -6,83 +6,90 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpal.numerics.columns import WIDE, are_components, are_normalised, share_a_scale, without_outsized
 from cpal.numerics.kernels import evenly
-from cpal.numerics.sentinels import GAP, Bounds, Columns, slack
+from cpal.numerics.scale_checks import MANY_COLUMNS, are_normalised, cap_outsized, look_like_pca_scores, share_a_scale
+from cpal.numerics.sentinels import OUTLIER_RATIO, Bounds, Columns, small_sample_factor
 from cpal.numerics.tensors import least_precision
 
-GLANCE = 1000
-"""So many rows tell a table from pixels and embeddings."""
+CHECKED_ROWS = 1000
+"""The number of rows that decide whether features need scaling at all."""
 SAMPLE = 5000
-"""So many rows give a table's statistics."""
-KNEE = 3.0
-"""Beyond about so many typical deviations, a standardised column grows only as a logarithm."""
-TALLEST_FLAG = 3.0
-"""A rare flag has a small standard deviation, and dividing by that would make its rows outliers."""
-SENTINEL_FLAG = 2.0
-"""As tall as a standardised flag that half the rows have."""
+"""The number of rows from which a table's statistics are estimated."""
+LINEAR_DEVIATIONS = 3.0
+"""A standardised column is linear up to about this many typical deviations from its median, and logarithmic beyond."""
+MAX_BINARY_HEIGHT = 3.0
+"""The most that a 0/1 column is scaled up. Dividing a rare one by its standard deviation would make outliers."""
+INDICATOR_HEIGHT = 2.0
+"""The value that marks a sentinel in an indicator column: that of a standardised 0/1 column with half its rows set."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Replaces cells that lie far out and, if it has weights, centres and rescales the columns."""
+    """Replaces outliers and sentinels and, if it has weights, centres and rescales the columns."""
 
     bounds: Bounds
     weights: Tensor | None = None
     """(d,) what each column is multiplied by."""
     knee: Tensor | None = None
-    """The distance from the centre beyond which a heavy tail is drawn in."""
+    """(d,) the distance from the centre beyond which `asinh` compresses a column's tails."""
     flags: Tensor | None = None
-    """Above 0 for a column that gets a second one, which has this height where the first had a sentinel."""
+    """(d,) above 0 for a column that gets an indicator column, which has this height where the first had a sentinel."""
 
     def __call__(self, features: Tensor) -> Tensor:
-        """(m, d or more) float32."""
+        """(m, d + indicator columns) float32, from (m, d) features."""
         if self.weights is None:
-            return (self.bounds.replace_far(features)[0] if self._has_far_cells(features) else features).float()
-        features, sides = self.bounds.replace_far(features.double())
+            if self._has_outliers(features):
+                features, _ = self.bounds.replace_outliers(features)
+            return features.float()
+        features, outlier_signs = self.bounds.replace_outliers(features.double())
         offsets = features - self.bounds.centre
         if self.knee is not None:
             offsets.div_(self.knee).asinh_().mul_(self.knee)
         scaled = offsets.mul_(self.weights).float()
         if self.flags is None:
             return scaled
-        flagged = self.flags > 0
-        return torch.cat([scaled, sides[:, flagged] * self.flags[flagged].float()], dim=1)
+        has_indicator = self.flags > 0
+        indicators = outlier_signs[:, has_indicator] * self.flags[has_indicator].float()
+        return torch.cat([scaled, indicators], dim=1)
 
     @staticmethod
     def restore(state: dict[str, Any]) -> "Scaling":
-        """From what `dataclasses.asdict` made of one."""
+        """The inverse of `dataclasses.asdict`."""
         return replace(Scaling(**state), bounds=Bounds(**state["bounds"]))
 
-    def _has_far_cells(self, features: Tensor) -> bool:
+    def _has_outliers(self, features: Tensor) -> bool:
         """Most features have none, which their extremes show without a copy."""
-        extremes = torch.stack([features.amin(0), features.amax(0)]) if len(features) else features
+        if not len(features):
+            return False
+        extremes = torch.stack([features.amin(0), features.amax(0)])
         return bool(((extremes - self.bounds.centre).abs() > self.bounds.limit).any())
 
 
 def scalings(features: Tensor) -> list[Scaling]:
-    """The scalings of (n, d) features for labels to choose from, the likeliest first.
+    """The candidate scalings of (n, d) features, the likeliest first. A learner chooses among them by its labels.
 
-    Features that already share a scale get a single one, which changes nothing but sentinels.
+    Features that already share a scale get a single one, which changes nothing but sentinels. A table gets one that
+    standardises its columns, one that keeps their proportions, and, if some are outsized, one that caps those.
     """
-    glance = features[evenly(len(features), GLANCE, features.device)]
-    if _need_no_scaling(glance):
-        glance = glance.float()
-        edges = torch.stack([glance.amin(0), glance.amax(0)])
-        widest = edges.diff(dim=0).max()
-        limit = GAP * slack(glance) * torch.where(widest > 0, widest, torch.inf)
-        return [Scaling(Bounds(glance.mean(0), limit.repeat(features.shape[1]), edges, codes=glance.new_empty(0)))]
+    checked = features[evenly(len(features), CHECKED_ROWS, features.device)]
+    if _need_no_scaling(checked):
+        return [_outliers_only(checked.float())]
+
     sample = _sample(features).double()
     columns = Columns.of(sample)
-    spreads = _spreads(columns, sample)
-    standard = _standardised(columns, sample)
-    as_given = _with_spreads(spreads, spreads, columns)
-    capped = without_outsized(spreads)
-    kept = [as_given] if torch.equal(capped, spreads) else [_with_spreads(capped, spreads, columns), as_given]
-    if are_components(as_given(sample)):
-        return [*reversed(kept), standard]
-    like_pixels = features.shape[1] >= WIDE and share_a_scale(kept[0](sample), most_drowned=0.25)
-    return [*kept, standard] if like_pixels else [standard, *kept]
+    stds = _stds(columns, sample)
+    standardised = _standardised(columns, sample)
+    as_given = _with_stds(stds, stds, columns)
+    proportional = [as_given]
+    capped = cap_outsized(stds)
+    if not torch.equal(capped, stds):
+        proportional.insert(0, _with_stds(capped, stds, columns))
+
+    if look_like_pca_scores(as_given(sample)):
+        return [*reversed(proportional), standardised]
+    if features.shape[1] >= MANY_COLUMNS and share_a_scale(proportional[0](sample), max_dominated=0.25):
+        return [*proportional, standardised]
+    return [standardised, *proportional]
 
 
 def _need_no_scaling(features: Tensor) -> bool:
@@ -92,44 +99,55 @@ def _need_no_scaling(features: Tensor) -> bool:
         return True
     if not share_a_scale(features):
         return False
-    # Sentinels in all columns alike leave the spreads even. Any that matter make their columns the widest.
+    # Sentinels in all columns alike leave the variances even. Any that matter give their columns the widest ranges.
     ranges = features.amax(0) - features.amin(0)
-    widest = features[:, ranges.topk(min(8, len(ranges))).indices].double()
-    return not Columns.of(widest).has_sentinels.any()
+    widest = ranges.topk(min(8, len(ranges))).indices
+    return not Columns.of(features[:, widest].double()).has_sentinels.any()
+
+
+def _outliers_only(sample: Tensor) -> Scaling:
+    """A scaling that changes only values far beyond the widest range of any column."""
+    edges = torch.stack([sample.amin(0), sample.amax(0)])
+    widest = edges.diff(dim=0).max()
+    limit = OUTLIER_RATIO * small_sample_factor(sample) * torch.where(widest > 0, widest, torch.inf)
+    return Scaling(Bounds(sample.mean(0), limit.repeat(sample.shape[1]), edges, codes=sample.new_empty(0)))
 
 
 def _sample(features: Tensor) -> Tensor:
-    """Evenly spaced rows, and others where those would miss a rare flag."""
+    """Evenly spaced rows, and one more for each column that varies but would be constant in those."""
     if len(features) <= SAMPLE:
         return features
     sample = features[evenly(len(features), SAMPLE, features.device)]
     differs = features != sample[0]
-    missed = differs.any(0) & (sample == sample[0]).all(0)
-    return torch.cat([sample, features[differs[:, missed].byte().argmax(0).unique()]])
+    is_missed = differs.any(0) & (sample == sample[0]).all(0)
+    extra_rows = differs[:, is_missed].byte().argmax(0).unique()
+    return torch.cat([sample, features[extra_rows]])
 
 
-def _spreads(columns: Columns, sample: Tensor) -> Tensor:
-    """Standard deviations without the sentinels, taken in units in which squares cannot overflow."""
-    bounded = Scaling(columns.bounds, _ratio(1, columns.bounds.limit))(sample)
-    return bounded.std(0, correction=0) * columns.bounds.limit * (columns.deviation > 0)
+def _stds(columns: Columns, sample: Tensor) -> Tensor:
+    """(d,) standard deviations without the sentinels, taken in units in which squares cannot overflow."""
+    bounded = Scaling(columns.bounds, _safe_divide(1, columns.bounds.limit))(sample)
+    varies = columns.deviation > 0
+    return bounded.std(0, correction=0) * columns.bounds.limit * varies
 
 
 def _standardised(columns: Columns, sample: Tensor) -> Scaling:
-    """Every column at a standard deviation of about 1, with its tails drawn in."""
-    knee = KNEE * torch.where(columns.deviation > 0, columns.deviation, 1)
-    softened = Scaling(columns.bounds, _ratio(1, columns.deviation), knee)
-    spreads = softened(sample).clamp_(-3 * KNEE, 3 * KNEE).std(0, correction=0).clamp_(min=1 / TALLEST_FLAG)
-    weights = _ratio(1, spreads * columns.deviation)
-    return replace(softened, weights=weights, flags=SENTINEL_FLAG * columns.has_sentinels)
+    """Every column at a standard deviation of about 1, with its tails compressed."""
+    knee = LINEAR_DEVIATIONS * torch.where(columns.deviation > 0, columns.deviation, 1)
+    compressed = Scaling(columns.bounds, _safe_divide(1, columns.deviation), knee)
+    clipped = compressed(sample).clamp_(-3 * LINEAR_DEVIATIONS, 3 * LINEAR_DEVIATIONS)
+    stds = clipped.std(0, correction=0).clamp_(min=1 / MAX_BINARY_HEIGHT)
+    weights = _safe_divide(1, stds * columns.deviation)
+    return replace(compressed, weights=weights, flags=INDICATOR_HEIGHT * columns.has_sentinels)
 
 
-def _with_spreads(wanted: Tensor, spreads: Tensor, columns: Columns) -> Scaling:
-    """The columns' spreads in the wanted proportions, the widest at 1."""
-    wanted = _ratio(wanted, wanted.max())
-    flags = SENTINEL_FLAG * wanted * columns.has_sentinels
-    return Scaling(columns.bounds, _ratio(wanted, spreads), flags=flags)
+def _with_stds(wanted: Tensor, stds: Tensor, columns: Columns) -> Scaling:
+    """Brings the columns' (d,) standard deviations to the wanted proportions, the largest at 1."""
+    wanted = _safe_divide(wanted, wanted.max())
+    flags = INDICATOR_HEIGHT * wanted * columns.has_sentinels
+    return Scaling(columns.bounds, _safe_divide(wanted, stds), flags=flags)
 
 
-def _ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:
-    """0 where the denominator is: a constant column says nothing."""
+def _safe_divide(numerator: Tensor | float, denominator: Tensor) -> Tensor:
+    """The quotient, or 0 where the denominator is 0, so that a constant column gets no weight."""
     return torch.where(denominator > 0, numerator / denominator, 0)

@@ -1,4 +1,7 @@
-"""Find the cells of a table that lie far outside their column, and robust statistics without them."""
+"""Find the outliers in a table's columns, and compute robust statistics without them.
+
+A sentinel is an outlier that stands for "missing", such as -999 or 1e30. The values that are no outliers are inliers.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -8,138 +11,169 @@ from torch.nn import functional
 
 from cpal.numerics.tensors import row_blocks
 
-GAP = 3.0
-"""A code is so many times as far from its column's middle as all the measurements."""
-LONE_GAP = 10.0
-"""The same for a single value of any digits. Two such values may both be real, and must stay apart."""
-ABSURD = 300.0
-"""A value that is so many times as far out as the limit is a code, whatever its digits."""
-LEAST_SIZE = 90.0
-"""Of those two kinds: a 1 beside values of about 1e-6 is no sentinel."""
+OUTLIER_RATIO = 3.0
+"""A value that looks like a sentinel is an outlier if it is this many times as far out as every inlier."""
+SINGLE_OUTLIER_RATIO = 10.0
+"""The same for a column's farthest value, whatever its digits. Two such values may both be real, so both stay."""
+EXTREME_RATIO = 300.0
+"""A value that is this many times as far out as its column's limit is a sentinel, whatever its digits."""
+MIN_MAGNITUDE = 90.0
+"""The two rules that ignore digits need this magnitude too: a 1 beside values of about 1e-6 is no sentinel."""
 INTEGER_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1)
-MOST_CODES = 5
-"""In one column."""
+MAX_SENTINELS = 5
+"""The most distinct sentinels that are looked for in one column."""
 
 
 @dataclass(frozen=True, eq=False)
 class Bounds:
-    """Where each of d columns has its measurements."""
+    """Where the inliers of each of d columns lie."""
 
     centre: Tensor
+    """(d,)"""
     limit: Tensor
-    """A cell that is farther than this from the centre is replaced."""
+    """(d,) a value that is farther than this from the centre is an outlier."""
     edges: Tensor
-    """(2, d) the least and the largest measurement."""
+    """(2, d) the smallest and the largest inlier."""
     codes: Tensor
-    """Values that lie far out in several columns."""
+    """Values that are outliers in several columns, and so count as sentinels whatever their digits."""
 
-    def replace_far(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, and -1 or 1 where a cell lay far below or above.
+    def replace_outliers(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The (m, d) features without outliers, and (m, d) signs: -1 or 1 where one lay below or above, else 0.
 
-        A code becomes the centre. Any other value becomes the nearer edge, since an amount of 20,000 may be real.
+        A sentinel becomes the centre. Any other outlier becomes the nearer edge, since an amount of 20,000 may be real.
         """
         offsets = features - self.centre
-        is_far = offsets.abs() > self.limit
-        if not is_far.any():
-            return features, is_far.float()
-        is_code = look_like_codes(features, offsets.abs(), self.limit) | torch.isin(features, self.codes)
-        nearer = torch.where(is_code, self.centre, torch.where(offsets > 0, self.edges[1], self.edges[0]))
-        return torch.where(is_far, nearer, features), (offsets.sign() * is_far).float()
+        is_outlier = offsets.abs() > self.limit
+        if not is_outlier.any():
+            return features, is_outlier.float()
+        is_sentinel = look_like_sentinels(features, offsets.abs(), self.limit) | torch.isin(features, self.codes)
+        replacement = torch.where(offsets > 0, self.edges[1], self.edges[0])
+        replacement = torch.where(is_sentinel, self.centre, replacement)
+        signs = (offsets.sign() * is_outlier).float()
+        return torch.where(is_outlier, replacement, features), signs
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Robust statistics that leave far cells out. The bounds' centre is the median."""
+    """Robust statistics of a table's d columns, which leave outliers out."""
 
     bounds: Bounds
+    """Their centre is the median."""
     deviation: Tensor
-    """(d,) the median distance of the other values from the median: 1 for a flag, and 0 only for a constant."""
+    """(d,) the median distance from the median, among values that differ from it: 1 if binary, and 0 if constant."""
     has_sentinels: Tensor
+    """(d,) whether a column has any outlier."""
 
     @staticmethod
     def of(features: Tensor) -> "Columns":
-        """From (n, d) float64."""
+        """The statistics of (n, d) float64 features."""
         blocks = [_statistics(features[:, block]) for block in row_blocks(features.shape[1], len(features))]
-        median, deviation, limit, least, largest = (torch.cat(each) for each in zip(*blocks, strict=True))
-        is_far = (features - median).abs() > limit
-        columns = is_far.nonzero()[:, 1]
-        far_values = (
-            torch.stack([features[is_far], columns.to(features)]).unique(dim=1)[0] if len(columns) else median[:0]
-        )
-        values, counts = far_values.unique(return_counts=True)
-        bounds = Bounds(median, limit, torch.stack([least, largest]), values[counts > 1])
-        return Columns(bounds, deviation, is_far.any(0))._with_coded_constants(values)
+        median, deviation, limit, smallest, largest = (torch.cat(each) for each in zip(*blocks, strict=True))
+        is_outlier = (features - median).abs() > limit
+        values, column_counts = _distinct_outliers(features, is_outlier)
+        bounds = Bounds(median, limit, torch.stack([smallest, largest]), codes=values[column_counts > 1])
+        return Columns(bounds, deviation, is_outlier.any(0))._with_constant_columns(values)
 
-    def _with_coded_constants(self, far_values: Tensor) -> "Columns":
-        """A column of two values is a flag, unless one of them lies far out in others."""
-        bounds = self.bounds
-        least, largest = bounds.edges
-        is_binary = (self.deviation > 0) & (self.deviation == largest - least)
-        is_coded = is_binary & (torch.isin(least, far_values) != torch.isin(largest, far_values))
-        constant = torch.where(torch.isin(least, far_values), largest, least)
+    def _with_constant_columns(self, outliers: Tensor) -> "Columns":
+        """Read a column of two values as a constant with sentinels, if one of them is an outlier in another column."""
+        smallest, largest = self.bounds.edges
+        has_two_values = (self.deviation > 0) & (self.deviation == largest - smallest)
+        smallest_is_outlier = torch.isin(smallest, outliers)
+        is_constant = has_two_values & (smallest_is_outlier != torch.isin(largest, outliers))
+        constant = torch.where(smallest_is_outlier, largest, smallest)
         bounds = replace(
-            bounds,
-            centre=torch.where(is_coded, constant, bounds.centre),
-            limit=bounds.limit.masked_fill(is_coded, 0),
-            edges=torch.where(is_coded, constant, bounds.edges),
+            self.bounds,
+            centre=torch.where(is_constant, constant, self.bounds.centre),
+            limit=self.bounds.limit.masked_fill(is_constant, 0),
+            edges=torch.where(is_constant, constant, self.bounds.edges),
         )
-        return Columns(bounds, self.deviation.masked_fill(is_coded, 0), self.has_sentinels | is_coded)
+        return Columns(bounds, self.deviation.masked_fill(is_constant, 0), self.has_sentinels | is_constant)
 
 
-def look_like_codes(values: Tensor, distances: Tensor, limit: Tensor) -> Tensor:
-    """Whether values are nines, a negative power of ten, an integer type's limit, or absurdly far out.
+def look_like_sentinels(values: Tensor, distances: Tensor, limit: Tensor) -> Tensor:
+    """Whether each value is like 9999 or 9998, like -1000, an integer type's limit, or extremely far out.
 
-    >>> values = torch.tensor([-999.0, 9998.0, 32767.0, 1e30, 20000.0])
-    >>> look_like_codes(values, values.abs(), torch.tensor(200.0)).tolist()
-    [True, True, True, True, False]
+    Args:
+        values: of any shape.
+        distances: how far each value lies from its column's centre.
+        limit: the distance beyond which a value is an outlier.
+
+    Example:
+        >>> values = torch.tensor([-999.0, 9998.0, 32767.0, 1e30, 20000.0])
+        >>> look_like_sentinels(values, values.abs(), torch.tensor(200.0)).tolist()
+        [True, True, True, True, False]
     """
-    size = values.abs().double()
-    power = 10 ** size.log10().round()
-    short = power - size
-    is_nines = (size == 9) | ((power >= 100) & (short > 0) & ((short <= 1) | ((short <= 4) & (short % 1 == 0))))
-    is_round = (values <= -100) & (short == 0)
-    is_limit = torch.isin(size, size.new_tensor(INTEGER_LIMITS))
-    is_absurd = (distances > ABSURD * limit) & (size >= LEAST_SIZE)
-    return is_nines | is_round | is_limit | is_absurd
+    magnitude = values.abs().double()
+    power_of_ten = 10 ** magnitude.log10().round()
+    shortfall = power_of_ten - magnitude
+    is_close = (shortfall <= 1) | ((shortfall <= 4) & (shortfall % 1 == 0))  # as 999.9 is, or 996 to 999
+    is_nines = (magnitude == 9) | ((power_of_ten >= 100) & (shortfall > 0) & is_close)
+    is_negative_power = (values <= -100) & (shortfall == 0)
+    is_integer_limit = torch.isin(magnitude, magnitude.new_tensor(INTEGER_LIMITS))
+    is_extreme = (distances > EXTREME_RATIO * limit) & (magnitude >= MIN_MAGNITUDE)
+    return is_nines | is_negative_power | is_integer_limit | is_extreme
 
 
-def slack(features: Tensor) -> float:
-    """A factor for thresholds: few rows show wide gaps and unequal spreads by chance."""
+def small_sample_factor(features: Tensor) -> float:
+    """A factor above 1 that loosens thresholds, since few rows show wide gaps and unequal variances by chance."""
     return 1 + 30 / len(features)
 
 
+def _distinct_outliers(features: Tensor, is_outlier: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct values of the outliers, and the number of columns in which each is one."""
+    columns = is_outlier.nonzero()[:, 1]
+    values = features.new_empty(0)
+    if len(columns):
+        value_and_column = torch.stack([features[is_outlier], columns.to(features)])
+        values = value_and_column.unique(dim=1)[0]
+    return values.unique(return_counts=True)
+
+
 def _statistics(features: Tensor) -> tuple[Tensor, ...]:
-    """Each column's median, deviation, limit, and least and largest measurement."""
+    """Each column's median, deviation, limit, and smallest and largest inlier, all (d,)."""
+    leeway = small_sample_factor(features)
     ordered = features.T.contiguous().sort().values
-    # Among distinct values a sentinel is a single one, however many cells hold it.
-    repeated = functional.pad(ordered[:, 1:] == ordered[:, :-1], (1, 0))
-    middle = _median(ordered, ~repeated)
-    distances = (ordered - middle[:, None]).abs()
-    farthest, places = distances.masked_fill(repeated, 0).topk(min(MOST_CODES + 1, len(features)))
-    reach = _reach(ordered.gather(1, places), farthest, slack(features))
-    is_measured = distances <= reach[:, None]
-    median = _median(ordered, is_measured)
-    deviations = (ordered - median[:, None]).abs().masked_fill_(~is_measured, 0).sort().values
+    # Among the distinct values a sentinel counts once, however many cells hold it, so it cannot be their median.
+    is_repeat = functional.pad(ordered[:, 1:] == ordered[:, :-1], (1, 0))
+    distinct_median = _masked_median(ordered, ~is_repeat)
+    distances = (ordered - distinct_median[:, None]).abs()
+    farthest, positions = distances.masked_fill(is_repeat, 0).topk(min(MAX_SENTINELS + 1, len(features)))
+    radius = _inlier_radius(ordered.gather(1, positions), farthest, leeway)
+    is_inlier = distances <= radius[:, None]
+
+    median = _masked_median(ordered, is_inlier)
+    deviations = (ordered - median[:, None]).abs().masked_fill_(~is_inlier, 0).sort().values
     # Values that differ by rounding alone, as 0.3 and 0.1 + 0.2 do, are the same.
     differs = deviations > 1e-15 * median.abs()[:, None]
-    limit = (GAP * slack(features) * reach - (median - middle).abs()).nan_to_num()
-    measured = torch.where(is_measured, ordered, median[:, None])
-    return median, _median(deviations, differs), limit, *measured.aminmax(dim=1)
+    deviation = _masked_median(deviations, differs)
+    limit = (OUTLIER_RATIO * leeway * radius - (median - distinct_median).abs()).nan_to_num()
+    smallest, largest = torch.where(is_inlier, ordered, median[:, None]).aminmax(dim=1)
+    return median, deviation, limit, smallest, largest
 
 
-def _reach(values: Tensor, distances: Tensor, slack: float) -> Tensor:
-    """(d,) how far the measurements go, from each column's (d, k) farthest distinct values, the farthest first."""
-    # Entry (column, i, j) asks whether the i-th value is a sentinel, if the measurements reach the j-th.
-    own, reached = distances[..., None], slack * distances[:, None]
-    is_sentinel = (own > GAP * reached) & look_like_codes(values[..., None], own, GAP * reached)
-    is_sentinel[:, :1, 1:2] |= ((own > LONE_GAP * reached) & (own >= LEAST_SIZE))[:, :1, 1:2]
-    is_farther = torch.ones_like(is_sentinel).triu_(1)
-    is_possible = (is_sentinel | ~is_farther).all(1) & (distances > 0)
+def _inlier_radius(values: Tensor, distances: Tensor, leeway: float) -> Tensor:
+    """(d,) how far the inliers go: the least distance beyond which every value is an outlier.
+
+    Args:
+        values: (d, k) each column's farthest distinct values, the farthest first.
+        distances: (d, k) their distances from the column's middle.
+        leeway: the `small_sample_factor`.
+    """
+    # Entry (column, i, j) says whether the i-th value is an outlier, supposing that the j-th is the farthest inlier.
+    distance = distances[..., None]
+    radius = leeway * distances[:, None]
+    limit = OUTLIER_RATIO * radius
+    is_outlier = (distance > limit) & look_like_sentinels(values[..., None], distance, limit)
+    stands_alone = (distance > SINGLE_OUTLIER_RATIO * radius) & (distance >= MIN_MAGNITUDE)
+    is_outlier[:, :1, 1:2] |= stands_alone[:, :1, 1:2]  # only the farthest value, against the second farthest
+    is_farther = torch.ones_like(is_outlier).triu_(1)
+    is_possible = (is_outlier | ~is_farther).all(1) & (distances > 0)
     return torch.where(is_possible, distances, distances[:, :1]).amin(1)
 
 
-def _median(ordered: Tensor, included: Tensor) -> Tensor:
-    """Of the included values of each sorted row; 0 if there are none."""
+def _masked_median(ordered: Tensor, included: Tensor) -> Tensor:
+    """(d,) the median of the included values in each sorted row of (d, n); 0 if there are none."""
     counts = included.cumsum(1)
     total = counts[:, -1:]
-    return ordered.gather(1, torch.searchsorted(counts, (total + 1) // 2)).masked_fill(total == 0, 0)[:, 0]
+    middle = torch.searchsorted(counts, (total + 1) // 2)
+    return ordered.gather(1, middle).masked_fill(total == 0, 0)[:, 0]

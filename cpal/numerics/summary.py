@@ -1,4 +1,4 @@
-"""Stand a few weighted points in for many."""
+"""Subsample a large pool: a few weighted rows that stand for all of them."""
 
 import torch
 from torch import Tensor
@@ -8,29 +8,41 @@ from cpal.numerics.kmeans import best_of_each, lloyd
 from cpal.numerics.sums import group_sums
 
 OVERSAMPLING = 20
+"""The number of rows that are sampled and clustered for each one that is kept."""
 WORTH_CLUSTERING = 4
+"""A pool of at most this many rows for each one that is kept is only sampled."""
 
 
 def priority_sample(weights: Tensor, count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Rows drawn in proportion to their weights, and new weights under which sums over them stay unbiased."""
+    """Priority sampling: draw `count` distinct rows, in proportion to their (n,) weights.
+
+    Returns:
+        The rows, and new weights with which a sum over them is an unbiased estimate of the sum over all.
+    """
     if count >= len(weights):
         return torch.arange(len(weights), device=weights.device), weights
     draws = 1 - torch.rand(len(weights), generator=rng, dtype=torch.float64).to(weights)
     priorities, rows = (weights / draws).topk(count + 1)
-    return rows[:-1], weights[rows[:-1]].clamp(min=priorities[-1])
+    threshold = priorities[-1]
+    rows = rows[:-1]
+    return rows, weights[rows].clamp(min=threshold)
 
 
 def representatives(features: Tensor, weights: Tensor, count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-    """`count` distinct rows, and the weight that each stands for.
+    """`count` distinct rows of (n, d) features, and the part of the (n,) weights that each stands for.
 
-    A thin sample has few typical items, so a larger one is clustered, and each cluster's middle is kept.
+    A small random sample has few typical items. So a larger one is clustered, and the row nearest each centre is kept.
     """
     if len(features) <= WORTH_CLUSTERING * count:
         return priority_sample(weights, count, rng)
     rows, weights = priority_sample(weights, OVERSAMPLING * count, rng)
     points = features[rows]
-    points = FeatureMap.of(points)(points)
+    feature_map = FeatureMap.of(points)
+    points = feature_map(points)
     weights = (weights / weights.max()).clamp(min=1e-9).float()
-    centres, clusters = lloyd(points, points[priority_sample(weights, count, rng)[0]], 3, weights)
-    middles = best_of_each(clusters, centres[clusters].sub_(points).norm(dim=1).argsort(stable=True))
-    return rows[middles], group_sums(clusters, weights, count)[clusters[middles]]
+    seeds, _ = priority_sample(weights, count, rng)
+    centres, clusters = lloyd(points, points[seeds], max_steps=3, weights=weights)
+    distances = centres[clusters].sub_(points).norm(dim=1)
+    kept = best_of_each(clusters, distances.argsort(stable=True))
+    cluster_weights = group_sums(clusters, weights, count)
+    return rows[kept], cluster_weights[clusters[kept]]

@@ -1,10 +1,10 @@
-"""Sums that come out the same in every run. On CUDA, torch's own add in whatever order its threads arrive."""
+"""Deterministic sums. On CUDA, torch's `index_add_` and `cumsum` add in whatever order their threads arrive."""
 
 from torch import Tensor
 
 
 def group_sums(groups: Tensor, values: Tensor, count: int) -> Tensor:
-    """(count, ...) the sum of the (n, ...) values in each group.
+    """(count, ...) the sum of the (n, ...) values in each of `count` groups, from their (n,) group indices.
 
     >>> import torch
     >>> group_sums(torch.tensor([2, 0, 2]), torch.tensor([1.0, 2.0, 4.0]), 3).tolist()
@@ -12,7 +12,9 @@ def group_sums(groups: Tensor, values: Tensor, count: int) -> Tensor:
     """
     sums = values.new_zeros(count, *values.shape[1:])
     # Each of these is deterministic on its own kind of device alone.
-    return sums.index_put_((groups,), values, accumulate=True) if values.is_cuda else sums.index_add_(0, groups, values)
+    if values.is_cuda:
+        return sums.index_put_((groups,), values, accumulate=True)
+    return sums.index_add_(0, groups, values)
 
 
 def running_sums(values: Tensor) -> Tensor:
@@ -24,7 +26,9 @@ def running_sums(values: Tensor) -> Tensor:
     """
     if not values.is_cuda:
         return values.cumsum(-1)
-    # Integers add up alike in any order, and 62 bits are finer than a double.
+    # Integers add up alike in any order, so the sum is taken in fixed point. Its 62 bits are finer than a double.
     precise = values.double()
-    unit = precise.abs().sum(-1, keepdim=True).clamp_(min=1e-280).log2_().ceil_().sub_(62).exp2_()
-    return ((precise / unit).round_().long().cumsum(-1) * unit).to(values.dtype)
+    largest_sum = precise.abs().sum(-1, keepdim=True).clamp_(min=1e-280)
+    unit = largest_sum.log2_().ceil_().sub_(62).exp2_()
+    integer_sums = (precise / unit).round_().long().cumsum(-1)
+    return (integer_sums * unit).to(values.dtype)

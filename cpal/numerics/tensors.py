@@ -12,15 +12,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from cpal.errors import InputError, require
-from cpal.numerics.frames import frame_values, is_frame, is_sparse_frame
+from cpal.numerics.frames import NUMERIC_KINDS, frame_values, is_frame, is_sparse_frame
 
 Array = Tensor | ArrayLike
 
-BLOCK = 2**20
+BLOCK_VALUES = 2**20
 """How many values row-by-row work takes at a time: few enough to stay in the processor's cache."""
-MOST_SPARSE_CELLS = 2**27
+MAX_SPARSE_CELLS = 2**27
 """A sparse matrix is made dense if that takes at most 1 GiB in double precision."""
-EXACT_IN_SINGLE = 2**24
+MAX_FLOAT32_INTEGER = 2**24
 """Single precision holds every whole number up to this one."""
 
 
@@ -37,11 +37,13 @@ def as_tensor(values: Array) -> Tensor:
         require(all(row.shape == rows[0].shape for row in rows), "Expected rows of equal length. Join batches first.")
         return torch.stack([row.to(rows[0].device) for row in rows])
     array = _as_array(values)
-    require(array.dtype.kind in "biuf", f"Expected numbers, got values of the type {array.dtype}.")
+    require(array.dtype.kind in NUMERIC_KINDS, f"Expected numbers, got values of the type {array.dtype}.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        reversed_ = min(array.strides, default=0) < 0
-        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=reversed_))
+        # torch takes neither negative strides nor a foreign byte order.
+        has_negative_stride = min(array.strides, default=0) < 0
+        native_dtype = array.dtype.newbyteorder("=")
+        return torch.from_numpy(array.astype(native_dtype, copy=has_negative_stride))
 
 
 def _dense(values: Any) -> Any:
@@ -49,9 +51,9 @@ def _dense(values: Any) -> Any:
     from_scipy = hasattr(values, "toarray")
     if from_torch or from_scipy or is_sparse_frame(values):
         require(
-            math.prod(values.shape) <= MOST_SPARSE_CELLS,
+            math.prod(values.shape) <= MAX_SPARSE_CELLS,
             f"A sparse matrix of the shape {tuple(values.shape)} is too large to make dense: the limit is "
-            f"{MOST_SPARSE_CELLS:,} cells. Reduce its columns first, as with scikit-learn's TruncatedSVD.",
+            f"{MAX_SPARSE_CELLS:,} cells. Reduce its columns first, as with scikit-learn's TruncatedSVD.",
         )
     if from_torch:
         return values.to_dense()
@@ -70,11 +72,13 @@ def _as_array(values: Any) -> np.ndarray:
 
 
 def returned_to(source: Array, result: Tensor) -> Tensor:
-    """A result on the device that an argument came from; on Apple's GPUs, in single precision."""
+    """Move a result to the device that the caller's argument is on; on Apple's GPUs, in single precision."""
     first = _first_entry(source)
     if not isinstance(first, Tensor):
         return result.cpu()
-    return (result.float() if first.is_mps and result.is_floating_point() else result).to(first.device)
+    if first.is_mps and result.is_floating_point():
+        result = result.float()
+    return result.to(first.device)
 
 
 def _first_entry(values: Any) -> Any:
@@ -83,8 +87,8 @@ def _first_entry(values: Any) -> Any:
     return values
 
 
-def row_blocks(rows: int, width: int, values: int = BLOCK) -> list[slice]:
-    """Slices that cover the rows, each of about so many values."""
+def row_blocks(rows: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
+    """Slices that cut a (rows, width) matrix into blocks of whole rows, each of about this many values."""
     step = max(1, values // max(1, width))
     return [slice(first, first + step) for first in range(0, rows, step)]
 
@@ -97,13 +101,19 @@ def unit_length(points: Tensor) -> Tensor:
 
 
 def as_finite(values: Array, name: str, dims: int | None = None) -> Tensor:
-    """A tensor of at least single precision, free of NaN and infinity."""
+    """`as_tensor` in float32, or in float64 if it has that type or large integers. NaN and infinity are refused.
+
+    Args:
+        values: what the caller passed.
+        name: what error messages call it.
+        dims: the number of dimensions that it must have, if any.
+    """
     tensor = as_tensor(values)
     require(dims in (None, tensor.ndim), f"{name} must have {dims} dimension(s), got {tuple(tensor.shape)}.")
     if tensor.dtype != torch.float64:
         single = tensor.float()
-        large_integers = not tensor.is_floating_point() and bool((single.abs() >= EXACT_IN_SINGLE).any())
-        tensor = tensor.double() if large_integers else single
+        has_large_integers = not tensor.is_floating_point() and bool((single.abs() >= MAX_FLOAT32_INTEGER).any())
+        tensor = tensor.double() if has_large_integers else single
     # The extremes show any NaN or infinity in one pass, without a mask of the same size.
     finite = not tensor.numel() or all(bound.isfinite() for bound in tensor.aminmax())
     if not finite:
@@ -123,32 +133,36 @@ def least_precision(features: Tensor) -> torch.dtype:
         return torch.float32
     if not torch.stack(features.aminmax()).float().isfinite().all():
         return torch.float64
-    sample = features[:: 1 + len(features) // 1000]
-    steps = sample.diff(dim=0)
-    blurred = (sample.float().diff(dim=0) - steps).abs() > 0.01 * steps.abs()
-    return torch.float64 if (blurred.sum(0) > 0.1 * steps.count_nonzero(0)).any() else torch.float32
+    stride = 1 + len(features) // 1000
+    sample = features[::stride]
+    differences = sample.diff(dim=0)
+    errors = (sample.float().diff(dim=0) - differences).abs()
+    # A column is blurred if over a tenth of its differences between rows are off by more than 1%.
+    is_off = errors > 0.01 * differences.abs()
+    is_blurred = is_off.sum(0) > 0.1 * differences.count_nonzero(0)
+    return torch.float64 if is_blurred.any() else torch.float32
 
 
 def as_count(value: Any, name: str) -> int:
-    """A whole number of 0 or more."""
-    require(
-        isinstance(value, Integral) and int(value) >= 0, f"{name} must be a whole number of 0 or more, got {value!r}."
-    )
+    """The value as an int. Anything but a whole number of 0 or more is refused, under this name."""
+    is_count = isinstance(value, Integral) and int(value) >= 0
+    require(is_count, f"{name} must be a whole number of 0 or more, got {value!r}.")
     return int(value)
 
 
 def derive_seed(seed: int, purpose: str) -> int:
     """An independent seed for each purpose, so that one stream of draws never shifts another."""
-    return int.from_bytes(hashlib.sha256(f"{seed}/{purpose}".encode()).digest()[:4])
+    digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
+    return int.from_bytes(digest[:4])
 
 
 def generator(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
-    """The random stream of one purpose."""
+    """A new generator, seeded for one purpose by `derive_seed`."""
     return torch.Generator(device).manual_seed(derive_seed(seed, purpose))
 
 
 def rank(*keys: Tensor, rng: torch.Generator) -> Tensor:
-    """Indices from the largest key down; later keys break ties, and `rng` breaks the rest.
+    """A descending `argsort` by the first (n,) key; later keys break ties, and `rng` breaks the rest.
 
     >>> rank(torch.tensor([1, 2, 2]), torch.tensor([9, 0, 5]), rng=torch.Generator())
     tensor([2, 1, 0])

@@ -7,7 +7,13 @@ from scipy.stats import false_discovery_control
 from sklearn.datasets import load_iris
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from cpal.conformal.auto_labels import attempt_share, chance_within, conformal_selection, learn_then_test, most_errors
+from cpal.conformal.auto_labels import (
+    attempt_share,
+    conformal_selection,
+    error_bounds,
+    learn_then_test,
+    probability_within,
+)
 from cpal.conformal.ranking import surest_first
 from cpal.numerics.discriminant import discriminant
 
@@ -15,12 +21,13 @@ from cpal.numerics.discriminant import discriminant
 @pytest.mark.parametrize("limits", [[3, 6, 9, 12], [5, 5, 11, 11], [1, 2, 3, 4], [9, 10, 11, 12]])
 def test_the_chance_agrees_with_counting(limits):
     draws = np.array(list(combinations(range(1, 13), 4)))
-    assert chance_within(np.array(limits), 12) == pytest.approx((draws <= limits).all(1).mean())
+    assert probability_within(np.array(limits), 12) == pytest.approx((draws <= limits).all(1).mean())
 
 
 @pytest.mark.parametrize("population, sample", [(2000, 199), (10**6, 199), (210, 199), (500, 1), (9000, 2000)])
 def test_the_limits_fail_no_more_often_than_stated(population, sample):
-    rng, limits = np.random.default_rng(0), most_errors(population, sample, 0.08)[:-1] + 1
+    rng = np.random.default_rng(0)
+    limits = error_bounds(population, sample, 0.08)[:-1] + 1
     failed = np.mean([(np.sort(rng.choice(population, sample, replace=False)) + 1 > limits).any() for _ in range(3000)])
     assert 0.03 < failed < 0.095
 
@@ -32,9 +39,12 @@ def test_an_audit_of_everything_leaves_nothing_to_label():
 
 @pytest.mark.parametrize("profile", [lambda x: 0.055 + 0 * x, lambda x: 0.3 * x**3, lambda x: 0.5 * (x < 0.06)])
 def test_trying_every_level_and_three_audits_cannot_cheat(profile):
-    rng, everything, broken = np.random.default_rng(0), np.ones(3000, bool), 0
+    rng = np.random.default_rng(0)
+    everything = np.ones(3000, bool)
+    broken = 0
     for _ in range(400):
-        errors, claims = rng.random(3000) < profile(np.linspace(0, 1, 3000)), []
+        errors = rng.random(3000) < profile(np.linspace(0, 1, 3000))
+        claims = []
         for attempt in (1, 2, 3):
             audited = rng.permutation(3000) < 199
             for level in (0.02, 0.05, 0.1):
@@ -49,9 +59,12 @@ def test_the_shares_of_all_attempts_stay_within_the_risk():
 
 
 def test_conformal_selection_is_benjamini_hochberg_and_holds_on_average():
-    rng, everything, shares = np.random.default_rng(0), np.ones(1500, bool), []
+    rng = np.random.default_rng(0)
+    everything = np.ones(1500, bool)
+    shares = []
     for _ in range(500):
-        errors, audited = rng.random(1500) < 0.4 * np.linspace(0, 1, 1500) ** 2, rng.permutation(1500) < 199
+        errors = rng.random(1500) < 0.4 * np.linspace(0, 1, 1500) ** 2
+        audited = rng.permutation(1500) < 199
         chosen = conformal_selection(audited, errors & audited, everything, 0.0513)
         p = (1 + np.searchsorted(np.flatnonzero(errors & audited), np.flatnonzero(~audited))) / 200
         assert np.array_equal(chosen[~audited], false_discovery_control(p) <= 0.0513)
@@ -61,9 +74,11 @@ def test_conformal_selection_is_benjamini_hochberg_and_holds_on_average():
 
 def test_the_ranking_doubts_a_sure_item_that_lies_among_another_class():
     rng = torch.Generator().manual_seed(0)
-    guesses, doubt = torch.arange(200) % 2, 0.01 + 0.3 * torch.rand(200, generator=rng).double()
+    guesses = torch.arange(200) % 2
+    doubt = 0.01 + 0.3 * torch.rand(200, generator=rng).double()
     points = 3 * torch.eye(4)[guesses] + torch.randn(200, 4, generator=rng)
-    doubt[0], points[0] = 1e-20, 3 * torch.eye(4)[1]
+    doubt[0] = 1e-20
+    points[0] = 3 * torch.eye(4)[1]
     order = surest_first((torch.eye(2)[guesses] - doubt[:, None]).abs(), points, rng).tolist()
     assert sorted(order) == list(range(200)) and order.index(0) > 80
     assert doubt[order[:50]].mean() < doubt[order[-50:]].mean()
@@ -71,7 +86,8 @@ def test_the_ranking_doubts_a_sure_item_that_lies_among_another_class():
 
 def test_the_discriminant_agrees_with_scikit_learn():
     points, labels = load_iris(return_X_y=True)
-    points, labels = points[20:], labels[20:]
+    points = points[20:]
+    labels = labels[20:]
     covariance = LinearDiscriminantAnalysis(store_covariance=True).fit(points, labels)
     weights = np.linalg.solve(
         covariance.covariance_ + covariance.covariance_.trace() / 4 * np.eye(4), covariance.means_.T

@@ -58,7 +58,8 @@ def test_a_few_rounded_probabilities_are_probabilities():
 
 
 def test_one_probability_is_two_classes():
-    p, labels = expit(LOGITS[:, 1] - 1), LABELS == 1
+    p = expit(LOGITS[:, 1] - 1)
+    labels = LABELS == 1
     both = np.c_[1 - p, p]
     single = cpal.prediction_sets(p[:40], labels[:40], p[40:], kind="probabilities")
     assert torch.equal(single, cpal.prediction_sets(both[:40], labels[:40], both[40:]))

@@ -29,7 +29,8 @@ def sample(n, seed=0, prior=(1.0, 1, 1, 1, 1)):
     ],
 )
 def test_scores_by_hand(score, expected):
-    p, fixed = torch.tensor([[0.3, 0.5, 0.05, 0.15]]), replace(score, randomised=False)
+    p = torch.tensor([[0.3, 0.5, 0.05, 0.15]])
+    fixed = replace(score, randomised=False)
     np.testing.assert_allclose(fixed(p)[0], expected, atol=1e-6)
     np.testing.assert_allclose(fixed(p.log() + 3)[0], expected, atol=1e-6)
     assert score(p).argsort().tolist() == [[1, 0, 3, 2]]
@@ -60,7 +61,8 @@ def test_a_set_does_not_depend_on_the_batch():
 
 def test_class_conditional_sets_cover_a_rare_class():
     logits, labels = sample(40_000, prior=(20.0, 20, 20, 20, 1))
-    arguments, rare = (logits[:20_000], labels[:20_000], logits[20_000:]), labels[20_000:] == 4
+    arguments = (logits[:20_000], labels[:20_000], logits[20_000:])
+    rare = labels[20_000:] == 4
     assert cpal.prediction_sets(*arguments)[rare, 4].float().mean() < 0.6
     assert cpal.prediction_sets(*arguments, class_conditional=True)[rare, 4].float().mean() == pytest.approx(
         0.9, abs=0.05
@@ -79,7 +81,8 @@ def test_cross_p_values_are_the_corrected_mean():
 @pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
 def test_one_logit_is_two_classes(score, shape):
     logit = sample(150)[0][:, 0].double()
-    labels, both = (logit + sample(150, 1)[0][:, 0] > 0).long(), torch.stack([0 * logit, logit], 1)
+    labels = (logit + sample(150, 1)[0][:, 0] > 0).long()
+    both = torch.stack([0 * logit, logit], 1)
     single = cpal.prediction_sets(logit[:99].view(shape), labels[:99].view(shape), logit[99:].view(shape), score=score)
     assert torch.equal(single, cpal.prediction_sets(both[:99], labels[:99], both[99:], score=score))
 
@@ -97,7 +100,8 @@ def test_outputs_of_an_unclear_or_mixed_kind_are_refused():
 def test_half_precision_and_mapped_files(tmp_path):
     logits, labels = sample(300)
     np.save(tmp_path / "logits.npy", logits.half().numpy())
-    mapped, exact = np.load(tmp_path / "logits.npy", mmap_mode="r"), logits.half().float()
+    mapped = np.load(tmp_path / "logits.npy", mmap_mode="r")
+    exact = logits.half().float()
     expected = cpal.prediction_sets(exact[:99], labels[:99], exact[99:], score="lac")
     assert torch.equal(cpal.prediction_sets(mapped[:99], labels[:99], mapped[99:], score="lac"), expected)
     assert torch.equal(cpal.prediction_sets(mapped[:99], labels[:99], mapped[:98:-1], score="lac"), expected.flip(0))

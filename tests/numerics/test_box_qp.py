@@ -10,7 +10,7 @@ from cpal.errors import InputError, SolverError
 from cpal.numerics import box_qp
 from cpal.numerics.box_qp import box_qp_residual
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation, squared_distances
-from cpal.numerics.qp_interior import solve_robustly
+from cpal.numerics.qp_interior import solve_by_interior_point
 from cpal.numerics.qp_problem import Problems
 from cpal.numerics.qpth_backend import qpth_minimum
 from cpal.strategies.cpal_lr import regression_terms
@@ -22,7 +22,8 @@ needs_qpth = pytest.mark.skipif(not find_spec("qpth"), reason="needs the qpth ex
 def regression(seed, n=60, dimensions=5, scale=1.0, lam=0.3, copies=0):
     """Eq. 6 as the least-squares problem ||Aw - t||."""
     rng = torch.Generator().manual_seed(seed)
-    points, y = torch.randn(n, dimensions, generator=rng), torch.rand(n, generator=rng).double()
+    points = torch.randn(n, dimensions, generator=rng)
+    y = torch.rand(n, generator=rng).double()
     points[:copies] = points[n - copies :]
     distances = squared_distances(points)
     kernel = gaussian_kernel(distances, scale * auto_eta(distances))
@@ -67,7 +68,8 @@ def test_random_problems_of_any_rank_and_sign():
     for _ in range(150):
         n, rank = torch.randint(1, 30, (2,), generator=rng).tolist()
         factor = torch.randn(rank, n, generator=rng).double() * torch.randn(n, generator=rng).exp()
-        hessian, linear = factor.T @ factor, 3 * torch.randn(n, generator=rng).double()
+        hessian = factor.T @ factor
+        linear = 3 * torch.randn(n, generator=rng).double()
         w = cpal.solve_box_qp(hessian, linear)
         assert 0 <= w.min() <= w.max() <= 1
         assert box_qp_residual(hessian, linear, w) <= 1e-7
@@ -93,12 +95,14 @@ def test_a_zero_hessian_is_a_linear_programme():
 def test_batches_equal_single_problems(hessians, linears):
     rng = torch.Generator().manual_seed(0)
     factor = torch.randn(*hessians, 12, 8, generator=rng).double()
-    hessian, linear = factor.mT @ factor, 4 * torch.randn(*linears, 8, generator=rng).double()
+    hessian = factor.mT @ factor
+    linear = 4 * torch.randn(*linears, 8, generator=rng).double()
     diagonal = torch.rand(*linears, 8, generator=rng).double()
     w = cpal.solve_box_qp(hessian, linear, diagonal=diagonal)
     batch = torch.broadcast_shapes(hessians, linears)
     assert w.shape == (*batch, 8)
-    whole, linear = (hessian + diagonal.diag_embed()).expand(*batch, 8, 8), linear.expand(*batch, 8)
+    whole = (hessian + diagonal.diag_embed()).expand(*batch, 8, 8)
+    linear = linear.expand(*batch, 8)
     for index in np.ndindex(*batch):
         torch.testing.assert_close(w[index], cpal.solve_box_qp(whole[index], linear[index]), atol=1e-7, rtol=0)
 
@@ -109,7 +113,7 @@ def test_the_fallback_solves_alone(scale):
     penalties = torch.tensor([0, 0.1, 3]).double()[None, :, None].expand(1, 3, 60)
     problems = Problems((a.T @ a)[None], (a.T @ t).expand(1, 3, 60), penalties)
     start = torch.full((1, 3, 60), 0.5).double()
-    w = solve_robustly(problems, start, torch.tensor([[True, False, True]]))
+    w = solve_by_interior_point(problems, start, torch.tensor([[True, False, True]]))
     assert problems.unsolved(w).tolist() == [[False, True, False]] and torch.equal(w[0, 1], start[0, 1])
 
 
@@ -150,7 +154,7 @@ def test_the_waits_for_a_gpu_do_not_grow_with_the_grid(case):
 
 def test_an_unconverged_solve_is_an_error(monkeypatch):
     monkeypatch.setattr(box_qp, "newton", lambda problem, w: w)
-    monkeypatch.setattr(box_qp, "solve_robustly", lambda problems, w, wanted: w)
+    monkeypatch.setattr(box_qp, "solve_by_interior_point", lambda problems, w, wanted: w)
     a, t = regression(0, scale=100)
     with pytest.raises(SolverError, match="did not converge"):
         cpal.solve_box_qp(a.T @ a, a.T @ t)

@@ -12,7 +12,8 @@ def points(n=200, dimensions=32):
 
 def test_distances_survive_a_large_offset():
     x = points(40, 384) + 50
-    x[1], x[3] = x[0], x[2] + 1e-3
+    x[1] = x[0]
+    x[3] = x[2] + 1e-3
     distances = squared_distances(x)
     np.testing.assert_allclose(distances, cdist(x, x, "sqeuclidean"), rtol=1e-6)
     assert distances[0, 1] == 0 and not distances.diagonal().any()
