@@ -26,8 +26,8 @@ import timing_cases as cases
 from cpal.data.backbone import DEFAULT_BACKBONE
 from cpal.strategies import STRATEGIES
 
-PATIENCE = 600
-MEMORY = 20 * 2**30
+TIMEOUT_SECONDS = 600
+PEER_MEMORY_BYTES = 20 * 2**30
 FORK = multiprocessing.get_context("fork")
 
 
@@ -47,9 +47,10 @@ def measure(case: Callable[..., Any], *arguments: Any, repeat: bool = True, limi
     def child() -> None:
         warnings.simplefilter("ignore")
         if limit:
-            resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+            resource.setrlimit(resource.RLIMIT_DATA, (PEER_MEMORY_BYTES, PEER_MEMORY_BYTES))
         try:
-            call, times = case(*arguments) or (lambda: None), []
+            call = case(*arguments) or (lambda: None)
+            times = []
             while not times or (repeat and len(times) < 7 and sum(times) < 4):
                 started = time.perf_counter()
                 call()
@@ -62,7 +63,7 @@ def measure(case: Callable[..., Any], *arguments: Any, repeat: bool = True, limi
     receiver, sender = FORK.Pipe(duplex=False)
     process = FORK.Process(target=child)
     process.start()
-    process.join(PATIENCE)
+    process.join(TIMEOUT_SECONDS)
     if process.is_alive():
         process.kill()
         return Timing(float("inf"), failure="over ten minutes")
@@ -96,7 +97,9 @@ def scale(work: Path, options: argparse.Namespace) -> None:
 
 def learners(work: Path, _: argparse.Namespace) -> None:
     row("Learning", "5,000 items", "100,000")
-    for title, known, first in [("first `query`", 0, True), *((f"round at {n} labels", n, False) for n in (200, 1000))]:
+    for known in (0, 200, 1000):
+        first = known == 0
+        title = "first `query`" if first else f"round at {known} labels"
         row(f"`ActiveLearner`, {title}", *(measure(cases.active_round, work, n, known, first) for n in (5000, 100_000)))
     for name in ("graph", "logistic", "svm", "sklearn", "rlsdla"):
         row(f"`learner={name}`", *(measure(cases.learner_fit, work, count, name) for count in (5000, 100_000)))
@@ -111,7 +114,8 @@ def conformal(work: Path, _: argparse.Namespace) -> None:
 def features(work: Path, _: argparse.Namespace) -> None:
     row("Features", "cpal", "timm loop", "")
     for size in ((4000, 3000), (400, 300)):
-        measure(cases.write_photos, folder := work / f"photos{size[0]}", 96, size)
+        folder = work / f"photos{size[0]}"
+        measure(cases.write_photos, folder, 96, size)
         for name in (DEFAULT_BACKBONE, "resnet18.a1_in1k"):
             timings = (measure(case, folder, name) for case in (cases.embed_folder, cases.timm_loop))
             row(f"96 JPEGs of {size[0]} x {size[1]}, `{name}`", *versus(*timings))
@@ -126,18 +130,21 @@ def commands(work: Path, _: argparse.Namespace) -> None:
         return measure(cases.command, work, *arguments, repeat=False)
 
     def answer(project: Path) -> Timing:
-        with (max((project / "batches").iterdir()) / "labels.csv").open(encoding="utf-8") as file:
+        latest_batch = max((project / "batches").iterdir())
+        with (latest_batch / "labels.csv").open(encoding="utf-8") as file:
             rows = [f"{each['id']},c{int(each['path'][:5]) % 7}" for each in csv.DictReader(file)]
         (work / "answers.csv").write_text("\n".join(["id,label", *rows]), encoding="utf-8")
         return timed("-m", "cpal.cli", "add", project, "answers.csv")
 
     columns = []
     for count in (1000, 10_000):
-        project, images, times = work / f"project{count}", work / f"images{count}", {}
+        project = work / f"project{count}"
+        images = work / f"images{count}"
+        times = {}
         measure(cases.write_photos, images, count, (160, 120))
-        init = "--images", images, "--classes", ",".join(f"c{i}" for i in range(7)), "--image-size", 56
+        classes = ",".join(f"c{i}" for i in range(7))
         steps = [
-            ("init", *init),
+            ("init", "--images", images, "--classes", classes, "--image-size", 56),
             ("init",),
             ("next", "--size", 200),
             ("add",),
@@ -145,8 +152,6 @@ def commands(work: Path, _: argparse.Namespace) -> None:
             ("add",),
             ("status",),
             ("audit",),
-        ]
-        steps += [
             ("add",),
             ("export", f"{count}.csv", "--max-error", 0.05),
             ("predict", work / "images1000", f"new{count}.csv"),
@@ -173,15 +178,18 @@ def main() -> None:
     parser.add_argument("--yaleb")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for count in (5000, 20_000, 100_000, *[1_000_000] * ("scale" in options.only)):
+        counts = [5000, 20_000, 100_000]
+        if "scale" in options.only:
+            counts.append(1_000_000)
+        for count in counts:
             measure(cases.write_items, Path(folder), count)
         for name in options.only:
             sections[name](Path(folder), options)
             print()
-    for script in ("solver", "training", "commands") if options.yaleb else ():
-        subprocess.run(
-            [sys.executable, Path(__file__).with_name(f"benchmark_{script}.py"), "--yaleb", options.yaleb], check=True
-        )
+    if options.yaleb:
+        for name in ("solver", "training", "commands"):
+            script = Path(__file__).with_name(f"benchmark_{name}.py")
+            subprocess.run([sys.executable, script, "--yaleb", options.yaleb], check=True)
 
 
 if __name__ == "__main__":

@@ -27,17 +27,27 @@ from cpal.numerics.tensors import generator, unit_length
 from cpal.strategies import STRATEGIES, Pool, make_strategy
 from cpal.strategies.variance import Prior
 
-POOL, OTHERS, LABELS, BATCH, COARSER, SEEDS = 20_000, 1000, 200, 20, 50, 10
+POOL = 20_000
+OTHERS = 1000
+LABELS = 200
+BATCH = 20
+COARSER = 50
+SEEDS = 10
+
+
+def flat_fashion(folder: Path, part: str, count: int) -> tuple[Tensor, Tensor]:
+    """(count, 784) pixels and (count,) labels, both as integers."""
+    images, labels = fashion(folder, part, count)
+    return torch.tensor(images).flatten(1).long(), torch.tensor(labels).long()
 
 
 class Trials:
     def __init__(self, folder: Path) -> None:
-        (pixels, self.labels), (test, self.test_labels) = (
-            [torch.tensor(each).reshape(len(each), -1).squeeze(1).long() for each in fashion(folder, part, count)]
-            for part, count in (("train", POOL + OTHERS), ("t10k", 10_000))
-        )
+        pixels, self.labels = flat_fashion(folder, "train", POOL + OTHERS)
+        test, self.test_labels = flat_fashion(folder, "t10k", 10_000)
         mean = pixels[:POOL].float().mean(0)
-        self.points, self.test = unit_length(pixels - mean), unit_length(test - mean)
+        self.points = unit_length(pixels - mean)
+        self.test = unit_length(test - mean)
         self.known = [
             POOL + torch.randperm(OTHERS, generator=generator(seed, "labels"))[:LABELS] for seed in range(SEEDS)
         ]
@@ -60,16 +70,17 @@ class Trials:
 def exact_cpal_lr(trials: Trials) -> list[Tensor]:
     """Eq. 6 on the whole Q by accelerated projected gradient, for all seeds at once; QQ would take too long."""
     distances = trials.pool(0).distances
-    penalty, kernel = (
-        0.3 * isolation(distances, 10).float().square(),
-        gaussian_kernel(distances.float(), auto_eta(distances)),
-    )
+    penalty = 0.3 * isolation(distances, 10).float().square()
+    kernel = gaussian_kernel(distances.float(), auto_eta(distances))
     targets = torch.stack([trials.pool(seed).uncertainty.float() for seed in range(SEEDS)])
     step = 1 / (kernel @ kernel.sum(1) + penalty)
-    weights = ahead = torch.zeros_like(targets)
+    weights = torch.zeros_like(targets)
+    ahead = weights
     for age in range(60):
-        moved = (ahead - step * ((ahead @ kernel - targets) @ kernel + penalty * ahead)).clamp(0, 1)
-        weights, ahead = moved, moved + age / (age + 3) * (moved - weights)
+        gradient = (ahead @ kernel - targets) @ kernel + penalty * ahead
+        moved = (ahead - step * gradient).clamp(0, 1)
+        ahead = moved + age / (age + 3) * (moved - weights)
+        weights = moved
     return list(weights.topk(BATCH, dim=1).indices)
 
 
@@ -77,7 +88,8 @@ def exact_picks(name: str, trials: Trials) -> list[Tensor]:
     """The pool is the same for all seeds, so its large matrices are built once."""
     if name == "cpal_lr":
         return exact_cpal_lr(trials)
-    shared, picks = {}, []
+    shared = {}
+    picks = []
     whole = Prior.of(trials.points[:POOL], trials.points[POOL:]) if name == "variance" else None
     for seed in range(SEEDS):
         pool = trials.pool(seed)
@@ -85,21 +97,24 @@ def exact_picks(name: str, trials: Trials) -> list[Tensor]:
         if whole:
             pool.memo[Prior] = replace(whole, labelled_rows=trials.known[seed])
         picks.append(loop.choose(pool, [make_strategy(name, working_set=POOL)], BATCH, seed)[0].ids)
-        shared = {
-            key: value for key, value in vars(pool).items() if key == ("kernel" if name == "gbmal" else "distances")
-        }
+        large_matrix = "kernel" if name == "gbmal" else "distances"
+        shared = {key: value for key, value in vars(pool).items() if key == large_matrix}
     return picks
 
 
 def compare(name: str, trials: Trials, chosen: Callable[..., list[Tensor]]) -> str:
     size = make_strategy(name).working_set // COARSER
-    coarse = chosen(name, working_set=size, **({"exact_up_to": 0} if name == "cpal_lr" else {}))
+    settings = {"working_set": size}
+    if name == "cpal_lr":
+        settings["exact_up_to"] = 0
+    coarse = chosen(name, **settings)
     exact = exact_picks(name, trials)
     loss = estimate([trials.accuracy(s, coarse[s]) - trials.accuracy(s, exact[s]) for s in range(SEEDS)])
     cells = [name, str(size), loss.percent("+")]
     for others in (coarse, chosen("margin")):
         common = sum(int(torch.isin(a, b).sum()) for a, b in zip(exact, others, strict=True)) / BATCH / SEEDS
-        cells.append(f"{sum(map(trials.gap, exact, others)) / SEEDS:.2f}, {common:.0%}")
+        gap = sum(map(trials.gap, exact, others)) / SEEDS
+        cells.append(f"{gap:.2f}, {common:.0%}")
     return " | ".join(cells)
 
 
@@ -107,18 +122,22 @@ def compare_graphs(trials: Trials) -> None:
     def accuracies(size: int) -> Tensor:
         fits = [Fit(rows, trials.labels[rows], 0, torch.arange(POOL)) for rows in trials.known]
         models = GraphLearner(size).fit(trials.points, 10, fits)
-        return torch.stack(
-            [(m.predict(trials.test).outputs.argmax(1) == trials.test_labels).double().mean() for m in models]
-        )
+        guesses = [model.predict(trials.test).outputs.argmax(1) for model in models]
+        return torch.stack([(each == trials.test_labels).double().mean() for each in guesses])
 
-    exact, usual = accuracies(POOL), GraphLearner().working_set
+    exact = accuracies(POOL)
+    usual = GraphLearner().working_set
     for size in (usual // COARSER, usual):
         loss = estimate((accuracies(size) - exact).tolist()).percent("+")
         print(f"graph learner | {size} | {loss} | of {exact.mean():.1%} |", flush=True)
 
 
+def has_working_set(strategy: type) -> bool:
+    return any(field.name == "working_set" for field in fields(strategy))
+
+
 def main() -> None:
-    bounded = [name for name, kind in STRATEGIES.items() if "working_set" in {each.name for each in fields(kind)}]
+    bounded = [name for name, strategy in STRATEGIES.items() if has_working_set(strategy)]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("fashion", type=Path)
     parser.add_argument("--only", nargs="+", default=[*bounded, "graph"])

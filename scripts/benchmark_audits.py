@@ -20,23 +20,23 @@ from cpal.conformal.ranking import surest_first
 from cpal.labelling.guarantee import dominant_class
 from cpal.labelling.modelling import likely_share
 
-AUDIT, ERROR, OTHER_ERRORS = 199, 0.05, (0.01, 0.02, 0.1, 0.2)
+AUDIT = 199
+ERROR = 0.05
+OTHER_ERRORS = (0.01, 0.02, 0.1, 0.2)
 
 
 def pools(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, int]]:
     """A name, features, labels, and how many labels the model is trained on."""
     fashion, caltech = (np.load(folder / f"{name}_dinov2.npz") for name in ("fashion", "caltech"))
-    features, labels = fashion["features"][:5000], fashion["labels"][:5000].astype(int)
+    features = fashion["features"][:5000]
+    labels = fashion["labels"][:5000].astype(int)
     yield "Fashion-MNIST", features, labels, 120
     yield "Caltech", caltech["features"], caltech["labels"], 120
     yield "Caltech, classes missing", caltech["features"], caltech["labels"], 20
-    shirts, others = np.flatnonzero(labels == 6)[:200], np.flatnonzero(labels != 6)[:3800]
-    yield (
-        "95:5, shirts among the rest",
-        features[np.r_[shirts, others]],
-        np.r_[np.ones(200, int), np.zeros(3800, int)],
-        120,
-    )
+    shirts = np.flatnonzero(labels == 6)[:200]
+    others = np.flatnonzero(labels != 6)[:3800]
+    is_shirt = np.r_[np.ones(200, int), np.zeros(3800, int)]
+    yield "95:5, shirts among the rest", features[np.r_[shirts, others]], is_shirt, 120
 
 
 def trained(features: np.ndarray, labels: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray, float]:
@@ -47,32 +47,34 @@ def trained(features: np.ndarray, labels: np.ndarray, count: int, seed: int) -> 
     for _ in range(count // 20):
         ids = learner.query(20)
         learner.teach(ids, labels[rows[ids]])
-    left, seen = np.setdiff1d(np.arange(len(rows)), list(learner.labels)), learner.own_prediction()
+    left = np.setdiff1d(np.arange(len(rows)), list(learner.labels))
+    seen = learner.own_prediction()
     left = left[surest_first(seen.outputs[left], seen.embeddings[left], torch.Generator().manual_seed(seed))]
-    return seen.outputs[left].argmax(1).numpy(), labels[rows[left]], likely_share(seen.outputs[left].numpy(), 1)
+    outputs = seen.outputs[left]
+    return outputs.argmax(1).numpy(), labels[rows[left]], likely_share(outputs.numpy(), 1)
 
 
 def one_user(guesses: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
     row: dict[str, float] = {"broken, any level or audit": False}
     for attempt in (1, 2, 3):
-        audited, errors, share = rng.permutation(len(truth)) < AUDIT, guesses != truth, attempt_share(attempt)
-        wrong, everything = errors & audited, np.ones_like(audited)
+        audited = rng.permutation(len(truth)) < AUDIT
+        errors = guesses != truth
+        share = attempt_share(attempt)
+        wrong = errors & audited
+        everything = np.ones_like(audited)
         allowed = guesses + 1 != dominant_class(truth[audited] + 1, ERROR)
-        sure, average = (
-            learn_then_test(audited, wrong, allowed, ERROR, RISK * share),
-            conformal_selection(audited, wrong, allowed, ERROR * share),
-        )
+        sure = learn_then_test(audited, wrong, allowed, ERROR, RISK * share)
+        average = conformal_selection(audited, wrong, allowed, ERROR * share)
         if attempt == 1:
             within = errors[~audited].cumsum() <= ERROR * np.arange(1, len(truth) - AUDIT + 1)
-            row |= {
-                "accuracy": 1 - errors.mean(),
-                "possible": (np.flatnonzero(within).max(initial=-1) + 1) / len(within),
-            }
-            row |= {"labelled": sure.sum() / len(within), "broken": errors[sure].sum() > ERROR * sure.sum()}
-            row |= {"on average: labelled": average.sum() / len(within), "withheld": not allowed.all()}
-            row["labelled, with the commonest"] = learn_then_test(
-                audited, wrong, everything, ERROR, RISK * share
-            ).sum() / len(within)
+            with_commonest = learn_then_test(audited, wrong, everything, ERROR, RISK * share)
+            row["accuracy"] = 1 - errors.mean()
+            row["possible"] = (np.flatnonzero(within).max(initial=-1) + 1) / len(within)
+            row["labelled"] = sure.sum() / len(within)
+            row["broken"] = errors[sure].sum() > ERROR * sure.sum()
+            row["on average: labelled"] = average.sum() / len(within)
+            row["withheld"] = not allowed.all()
+            row["labelled, with the commonest"] = with_commonest.sum() / len(within)
             row["on average: wrong"] = errors[average].sum() / max(1, average.sum())
         if sure.any():
             row.setdefault("broken, up to three", errors[sure].sum() > ERROR * sure.sum())
@@ -81,17 +83,21 @@ def one_user(guesses: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -
         for level in (ERROR, *OTHER_ERRORS):
             chosen = learn_then_test(audited, wrong, everything, level, RISK * share)
             row["broken, any level or audit"] |= errors[chosen].sum() > level * chosen.sum()
-        guesses, truth = guesses[~audited], truth[~audited]
+        guesses = guesses[~audited]
+        truth = truth[~audited]
     return {"broken, up to three": 0, "on average: wrong, up to three": 0} | row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", type=Path)
-    rng, columns = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    columns = {}
     for name, features, labels, count in pools(parser.parse_args().sets):
-        models = [trained(features, labels, count, seed) for seed in range(5)]
-        users = [one_user(*model[:2], rng) | {"status expected": model[2]} for model in models for _ in range(100)]
+        users = []
+        for seed in range(5):
+            guesses, truth, expected = trained(features, labels, count, seed)
+            users += [one_user(guesses, truth, rng) | {"status expected": expected} for _ in range(100)]
         columns[f"{name}, {count} labels"] = 100 * pd.DataFrame(users).astype(float).mean()
     print(pd.DataFrame(columns).round(1).sort_index().to_csv(sep="|"))
 

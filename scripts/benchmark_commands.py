@@ -20,7 +20,8 @@ from cpal.experiment.tables import RUN_KEYS, read_csv
 from cpal.strategies import PAPER_STRATEGIES
 
 ANSWERS = ["--help", "+trails=3", "strategy.lambda=1", "strategy.eta=0", "budgets=[5000]", "+experiment=ar_cnn"]
-SCALES, PENALTIES = ["0.5", "1", "2"], ["0", "0.3", "1"]
+SCALES = ["0.5", "1", "2"]
+PENALTIES = ["0", "0.3", "1"]
 
 
 def timed(*arguments: str, succeeds: bool = True) -> tuple[float, list[pd.DataFrame]]:
@@ -59,14 +60,17 @@ def main() -> None:
     arguments = parser.parse_args()
     if "answers" in arguments.only:
         for argument in ANSWERS:
-            print(f"{timed(argument, succeeds=argument == '--help')[0]:6.1f} s  {argument}", flush=True)
+            seconds, _ = timed(argument, succeeds=argument == "--help")
+            print(f"{seconds:6.1f} s  {argument}", flush=True)
     if "jobs" in arguments.only:
         jobs = [[], ["+experiment=synthetic_svm"]]
         if arguments.yaleb:
             everything = f"baselines=[{','.join(PAPER_STRATEGIES)}]"
             jobs.append(["+experiment=yaleb_svm", f"data.root={arguments.yaleb.resolve()}", everything])
         for job in jobs:
-            print(f"{timed(*job)[0]:6.1f} s  {job[0] if job else 'the default job'}", flush=True)
+            seconds, _ = timed(*job)
+            title = job[0] if job else "the default job"
+            print(f"{seconds:6.1f} s  {title}", flush=True)
     if "sweep" in arguments.only:
         sweep()
 

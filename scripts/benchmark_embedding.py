@@ -22,21 +22,29 @@ EACH = 8
 
 def accuracies(features: torch.Tensor) -> torch.Tensor:
     points = torch.nn.functional.normalize(features - features.mean(0)).view(-1, EACH, features.shape[1])
-    right = [(points @ points[:, shot].T).argmax(2) == torch.arange(len(points))[:, None] for shot in range(EACH)]
-    return torch.stack([(each.sum() - len(points)) / (each.numel() - len(points)) for each in right])
+    classes = len(points)
+    results = []
+    for shot in range(EACH):
+        guesses = (points @ points[:, shot].T).argmax(2)
+        is_right = guesses == torch.arange(classes)[:, None]
+        results.append((is_right.sum() - classes) / (is_right.numel() - classes))  # without the labelled images
+    return torch.stack(results)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("source", type=Path)
-    paths = [path for each in sorted(parser.parse_args().source.iterdir()) for path in sorted(each.iterdir())[:EACH]]
+    paths = []
+    for class_folder in sorted(parser.parse_args().source.iterdir()):
+        paths += sorted(class_folder.iterdir())[:EACH]
     with tempfile.TemporaryDirectory() as folder:
         for i, path in enumerate(paths):
             image = Image.open(path).convert("RGB")
             scale = (12e6 / image.width / image.height) ** 0.5
             size = round(image.width * scale), round(image.height * scale)
             image.resize(size, Image.Resampling.BILINEAR).save(Path(folder, f"{i:05}.jpg"), quality=90)
-        ours, plain = (accuracies(case(Path(folder), DEFAULT_BACKBONE)()) for case in (embed_folder, timm_loop))
+        ours = accuracies(embed_folder(Path(folder), DEFAULT_BACKBONE)())
+        plain = accuracies(timm_loop(Path(folder), DEFAULT_BACKBONE)())
     print(f"cpal {ours.mean():.1%}, timm loop {plain.mean():.1%}: {estimate((ours - plain).tolist()).percent('+')}")
 
 

@@ -40,7 +40,8 @@ def run_tests() -> tuple[Row, bool]:
         return ("", "", "FAILED: out of time; run `./run test -m gpu`"), False
     if done.returncode:
         print(done.stdout, done.stderr, file=sys.stderr)
-    summary = done.stdout.strip().rpartition("\n")[2].rpartition(" in ")[0]
+    last_line = done.stdout.strip().rpartition("\n")[2]
+    summary = last_line.rpartition(" in ")[0]
     return (f"{time.monotonic() - started:.0f}", "", summary), done.returncode == 0
 
 

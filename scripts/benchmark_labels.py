@@ -23,7 +23,8 @@ from cpal.experiment.statistics import estimate
 
 def cpal_run(trial: Trial, seed: int) -> list[dict]:
     """Test accuracy after each batch, at the default settings."""
-    learner, rows = cpal.ActiveLearner(trial.pool, trial.classes, seed=seed), []
+    learner = cpal.ActiveLearner(trial.pool, trial.classes, seed=seed)
+    rows = []
     for labels in range(trial.batch, trial.late_budget + 1, trial.batch):
         ids = learner.query(trial.batch)
         learner.teach(ids, trial.labels[ids])
@@ -42,19 +43,25 @@ def labels_to_reach(curve: pd.Series, target: float) -> float:
     return float(np.interp(target, span.to_numpy(), span.index))
 
 
+def best_peer(peers: pd.DataFrame, labels: int) -> pd.Series:
+    """Each seed's accuracy for the method with the best mean at this number of labels."""
+    by_method = peers[labels]
+    return by_method[by_method.mean().idxmax()]
+
+
 def compare(name: str, runs: pd.DataFrame, trial: Trial, figure: Figure, place: int) -> tuple[dict, np.ndarray]:
     """One row of the table, and the saving in each of 1000 resamplings of the seeds."""
     ours = runs[runs["method"] == "cpal"].pivot(index="seed", columns="labels", values="accuracy")
     peers = runs[runs["method"] != "cpal"].pivot(index="seed", columns=["labels", "method"], values="accuracy")
-    early, late = (peers[labels][peers[labels].mean().idxmax()] for labels in (trial.budget, trial.late_budget))
+    early = best_peer(peers, trial.budget)
+    late = best_peer(peers, trial.late_budget)
     draws = np.random.default_rng(0).integers(len(ours), size=(1000, len(ours)))
     resampled = np.array([labels_to_reach(ours.iloc[rows].mean(), early.iloc[rows].mean()) for rows in draws])
-    needed, (low, high) = (
-        labels_to_reach(ours.mean(), early.mean()),
-        np.quantile(resampled, [0.025, 0.975], method="nearest"),
-    )
+    needed = labels_to_reach(ours.mean(), early.mean())
+    low, high = np.quantile(resampled, [0.025, 0.975], method="nearest")
 
-    axes, curve = figure.axes[place], 100 * ours.mean().loc[: trial.budget]
+    axes = figure.axes[place]
+    curve = 100 * ours.mean().loc[: trial.budget]
     axes.plot(curve, color="#0072b2", label="cpal")
     axes.axhline(100 * early.mean(), color="#d55e00", linestyle=":")
     axes.plot(trial.budget, 100 * early.mean(), "o", color="#d55e00", label="scikit-activeml's best")
@@ -79,23 +86,28 @@ def main() -> None:
     parser.add_argument("--peer", required=True, help="a Python that has scikit-activeml")
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
-    sets, out = sorted(arguments.sets.glob("*.npz")), arguments.out
+    sets = sorted(arguments.sets.glob("*.npz"))
+    out = arguments.out
     out.mkdir(parents=True, exist_ok=True)
     for seed in range(arguments.seeds):
         for path in sets:
-            if not (file := out / f"{path.stem}-{seed}-cpal.json").exists():
+            file = out / f"{path.stem}-{seed}-cpal.json"
+            if not file.exists():
                 file.write_text(json.dumps(cpal_run(draw_trial(path, seed), seed)), encoding="utf-8")
-    figure, results = Figure(figsize=(2.6 * len(sets), 2.8), layout="constrained"), []
+    figure = Figure(figsize=(2.6 * len(sets), 2.8), layout="constrained")
+    results = []
     figure.subplots(1, len(sets))
     for place, path in enumerate(sets):
         runs = []
         for seed in range(arguments.seeds):
-            if not (file := out / f"{path.stem}-{seed}.json").exists():
+            file = out / f"{path.stem}-{seed}.json"
+            if not file.exists():
                 peer = [arguments.peer, Path(__file__).with_name("peer_labels.py"), path, str(seed), file]
                 subprocess.run(peer, check=True)
             runs += [pd.read_json(file), pd.read_json(out / f"{path.stem}-{seed}-cpal.json")]
         results.append(compare(path.stem, pd.concat(runs), draw_trial(path, 0), figure, place))
-    table, savings = pd.DataFrame([row for row, _ in results]), gmean([each for _, each in results])
+    table = pd.DataFrame([row for row, _ in results])
+    savings = gmean([each for _, each in results])
     figure.axes[0].set_ylabel("test accuracy, %")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(out / "labels.png", dpi=110)

@@ -29,15 +29,18 @@ from cpal.numerics.kernels import auto_eta, isolation, squared_distances
 from cpal.numerics.qpth_backend import qpth_minimum
 from cpal.strategies.cpal_lr import regression_terms
 
-RESIDUAL, LAM = 1e-6, 0.3
+RESIDUAL = 1e-6
+LAM = 0.3
 
 
 def real_pool(root: str, seed: int) -> tuple[Tensor, Tensor]:
     """Shuffled features of all images, and an SVM's conformal uncertainty about each."""
     data = yaleb(root, size=(192, 168))
     order = torch.randperm(len(data.labels), generator=torch.Generator().manual_seed(seed))
-    features, labels = RandomFaces().fit(data.inputs)[0][order], data.labels[order]
-    train, held = torch.arange(len(order))[-304:], slice(-503, -304)
+    features = RandomFaces().fit(data.inputs)[0][order]
+    labels = data.labels[order]
+    train = torch.arange(len(order))[-304:]
+    held = slice(-503, -304)
     [model] = Scikit(LinearSVC(C=30, dual=False)).fit(features, len(data.classes), [Fit(train, labels[train], seed)])
     outputs = model.predict(features).outputs
     return features, uncertainty(calibrate(outputs[held], labels[held]).p_values(outputs))
@@ -46,8 +49,10 @@ def real_pool(root: str, seed: int) -> tuple[Tensor, Tensor]:
 def piqp_minimum(hessian: Tensor, linear: Tensor) -> Tensor:
     solver = piqp.DenseSolver()
     # Its defaults stop short of the residual that is asked for.
-    solver.settings.eps_abs, solver.settings.eps_rel = 1e-9, 1e-11
-    solver.settings.eps_duality_gap_abs, solver.settings.eps_duality_gap_rel = 1e-10, 1e-12
+    solver.settings.eps_abs = 1e-9
+    solver.settings.eps_rel = 1e-11
+    solver.settings.eps_duality_gap_abs = 1e-10
+    solver.settings.eps_duality_gap_rel = 1e-12
     # The transpose of a symmetric matrix is the column-major copy that PIQP wants, at no cost.
     solver.setup(hessian.numpy().T, -linear.numpy(), x_l=np.zeros(len(linear)), x_u=np.ones(len(linear)))
     solver.solve()
@@ -66,7 +71,9 @@ def timed(solve: Callable[..., Tensor], *arguments: Tensor, **options: Tensor) -
 
 
 def single_problems(features: Tensor, y: Tensor, sizes: list[int], scales: list[float]) -> None:
-    solvers = {"cpal": cpal.solve_box_qp, "qpth": qpth_minimum} | ({} if y.is_cuda else {"PIQP": piqp_minimum})
+    solvers = {"cpal": cpal.solve_box_qp, "qpth": qpth_minimum}
+    if not y.is_cuda:
+        solvers["PIQP"] = piqp_minimum
     for solve in solvers.values():
         solve(torch.eye(50).to(y) + 1, torch.ones(50).to(y))  # imports and first-call costs
     print("| Items | eta_scale | " + " | ".join(f"{name} ms | residual" for name in solvers) + " |")
@@ -75,7 +82,9 @@ def single_problems(features: Tensor, y: Tensor, sizes: list[int], scales: list[
     for n in sizes:
         distances = squared_distances(features[:n])
         for scale in scales:
-            hessian, linear = (term[0, 0] for term in regression_terms(distances, y[:n], [scale * auto_eta(distances)]))
+            hessians, linears = regression_terms(distances, y[:n], [scale * auto_eta(distances)])
+            hessian = hessians[0, 0]
+            linear = linears[0, 0]
             hessian.diagonal().add_(LAM * isolation(distances, 10).square())
             cells = []
             for name, solve in solvers.items():
@@ -83,7 +92,8 @@ def single_problems(features: Tensor, y: Tensor, sizes: list[int], scales: list[
                 residual = box_qp_residual(hessian, linear, w).item()
                 assert name != "cpal" or residual <= RESIDUAL, residual
                 seconds[name].append(elapsed)
-                cells.append(f"{1000 * elapsed:.1f} | {residual:.0e}{' (missed)' * (residual > RESIDUAL)}")
+                remark = " (missed)" if residual > RESIDUAL else ""
+                cells.append(f"{1000 * elapsed:.1f} | {residual:.0e}{remark}")
             print(f"| {n} | {scale:g} | {' | '.join(cells)} |", flush=True)
     for name in list(solvers)[1:]:
         print(f"{geometric_mean(seconds[name]) / geometric_mean(seconds['cpal']):.1f}x {name} (geometric mean)")
@@ -92,7 +102,8 @@ def single_problems(features: Tensor, y: Tensor, sizes: list[int], scales: list[
 def grid(features: Tensor, y: Tensor) -> float:
     """Eight widths by eight penalties as one batch; qpth is timed on four cells and scaled."""
     distances = squared_distances(features)
-    hessian, linear = regression_terms(distances, y, (auto_eta(distances) * np.geomspace(0.5, 16, 8)).tolist())
+    etas = auto_eta(distances) * np.geomspace(0.5, 16, 8)
+    hessian, linear = regression_terms(distances, y, etas.tolist())
     penalty = torch.linspace(0, 3.5, 8).to(y)[:, None] * isolation(distances, 10).square()
     ours, w = timed(cpal.solve_box_qp, hessian, linear, diagonal=penalty)
     residual = max(box_qp_residual(hessian[i] + penalty.diag_embed(), linear[i], w[i]).max().item() for i in range(8))
@@ -114,7 +125,8 @@ def main() -> None:
     features, y = (each.to(arguments.device) for each in real_pool(arguments.yaleb, arguments.seed))
     single_problems(features, y, arguments.sizes, arguments.scales)
     grid_sizes = arguments.sizes if y.is_cuda else arguments.sizes[:1]  # qpth needs minutes for more on a CPU
-    print(f"{geometric_mean([grid(features[:n], y[:n]) for n in grid_sizes]):.1f}x qpth on a grid (geometric mean)")
+    speedups = [grid(features[:n], y[:n]) for n in grid_sizes]
+    print(f"{geometric_mean(speedups):.1f}x qpth on a grid (geometric mean)")
 
 
 if __name__ == "__main__":

@@ -48,9 +48,9 @@ def main() -> None:
     print("| Table | Labels | Raw | Standardised | Difference |\n|---|---|---|---|---|")
     for name, load in TABLES.items():
         features, labels = load(return_X_y=True)
-        raw, standardised = (
-            np.array([accuracies(features, labels, seed, arguments.learner, standardise) for seed in seeds])
-            for standardise in (False, True)
+        raw = np.array([accuracies(features, labels, seed, arguments.learner, standardise=False) for seed in seeds])
+        standardised = np.array(
+            [accuracies(features, labels, seed, arguments.learner, standardise=True) for seed in seeds]
         )
         margins = stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(raw - standardised)
         for budget, own, other, margin in zip(BUDGETS, raw.mean(0), standardised.mean(0), margins, strict=True):

@@ -43,12 +43,15 @@ class Stopwatch:
     """A learner that adds up the time spent in another's `fit`, set-up and graph capture included."""
 
     def __init__(self, learner: Cnn) -> None:
-        self.learner, self.seconds, self.models = learner, 0.0, 0
+        self.learner = learner
+        self.seconds = 0.0
+        self.models = 0
 
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[CnnModel]:
         started = time.perf_counter()
         for model in self.learner.fit(inputs, classes, fits):
-            self.seconds, self.models = self.seconds + time.perf_counter() - started, self.models + 1
+            self.seconds += time.perf_counter() - started
+            self.models += 1
             yield model
             started = time.perf_counter()
 
@@ -59,9 +62,10 @@ class Stock(lightning.LightningModule):
     def __init__(self, learner: Cnn, shape: tuple[int, ...], classes: int) -> None:
         super().__init__()
         self.automatic_optimization = False  # a recipe may have two optimisers
-        self.network, self.recipe = learner.network(shape, classes), learner.recipe
-        self.inner = [weight for weight in self.network.parameters() if weight.ndim > 1][1:-1]
-        self.inner = self.inner if self.recipe.muon_lr else []
+        self.network = learner.network(shape, classes)
+        self.recipe = learner.recipe
+        weights = [weight for weight in self.network.parameters() if weight.ndim > 1]
+        self.inner = weights[1:-1] if self.recipe.muon_lr else []
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         self.matrices = [weight.detach().flatten(1) for weight in self.inner]
@@ -72,20 +76,25 @@ class Stock(lightning.LightningModule):
         return [adamw, torch.optim.Muon(self.matrices, self.recipe.muon_lr, self.recipe.weight_decay, momentum=0.9)]
 
     def training_step(self, batch: tuple[Tensor, Tensor], step: int) -> None:
-        logits = self.network(augment(batch[0], self.recipe, torch.rand(7, len(batch[0])) * 2 - 1))
-        loss = torch.nn.functional.cross_entropy(logits, batch[1], label_smoothing=self.recipe.label_smoothing)
+        images, labels = batch
+        draws = torch.rand(7, len(images)) * 2 - 1
+        logits = self.network(augment(images, self.recipe, draws))
+        loss = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
         self.zero_grad()
         self.manual_backward(loss)
         for matrix, weight in zip(self.matrices, self.inner, strict=True):
             matrix.grad = weight.grad.flatten(1)
-        for optimiser in self.optimizers() if self.inner else [self.optimizers()]:
+        optimisers = self.optimizers() if self.inner else [self.optimizers()]
+        for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * one_cycle(step, self.recipe.steps)
             optimiser.step()
 
 
 def stock_fit(plan: Plan, learner: Cnn, seed: int, picks: list[str]) -> tuple[float, float]:
     """Seconds and test accuracy."""
-    data, recipe, split = plan.data, learner.recipe, draw_split(plan.data, plan.sizes, seed)
+    data = plan.data
+    recipe = learner.recipe
+    split = draw_split(plan.data, plan.sizes, seed)
     rows = torch.cat([split.initial, torch.tensor([data.ids.index(item) for item in picks])])
     started = time.perf_counter()
     torch.manual_seed(seed)
@@ -94,9 +103,8 @@ def stock_fit(plan: Plan, learner: Cnn, seed: int, picks: list[str]) -> tuple[fl
     sampler = RandomSampler(items, num_samples=recipe.steps * recipe.batch_size)
     module = Stock(learner, data.inputs.shape[1:], len(data.classes))
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    lightning.Trainer(max_epochs=1, devices=1, **quiet).fit(
-        module, DataLoader(items, recipe.batch_size, sampler=sampler)
-    )
+    trainer = lightning.Trainer(max_epochs=1, devices=1, **quiet)
+    trainer.fit(module, DataLoader(items, recipe.batch_size, sampler=sampler))
     seconds = time.perf_counter() - started
     outputs = CnnModel(module.network, learner.network, recipe, moments).predict(data.inputs[split.test]).outputs
     return seconds, (outputs.argmax(1) == data.labels[split.test]).double().mean().item()
@@ -112,7 +120,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     overrides = ["+experiment=yaleb_cnn", f"data.root='{arguments.yaleb}'", f"baselines=[{','.join(PAPER_STRATEGIES)}]"]
     with tempfile.TemporaryDirectory() as scratch, initialize_config_dir(str(CONFIGS), version_base="1.3"):
-        os.environ["XDG_CACHE_HOME"], folder = scratch, arguments.out or Path(scratch) / "job"
+        os.environ["XDG_CACHE_HOME"] = scratch
+        folder = arguments.out or Path(scratch) / "job"
         started = time.perf_counter()
         config = OmegaConf.to_container(compose("train", [*overrides, *arguments.overrides]), resolve=True)
         plan = make_plan(parse_settings(config), "cnn_yaleb")
@@ -122,7 +131,8 @@ def main() -> None:
         picks = read_csv(folder / "picks.csv").query(f"strategy == 'random' and acquired == {BUDGET}")
     stock = [stock_fit(plan, watch.learner, seed, rows["id"].tolist()) for seed, rows in picks.groupby("seed")]
 
-    ours, theirs = watch.seconds / watch.models, mean(seconds for seconds, _ in stock)
+    ours = watch.seconds / watch.models
+    theirs = mean(seconds for seconds, _ in stock)
     accuracy = results.query(f"strategy == 'random' and acquired == {BUDGET}")["accuracy"].mean()
     print(f"\ncpal:  {ours:.3f} s a model over {watch.models}, accuracy {accuracy:.1%}; the whole job {whole:.0f} s")
     print(f"stock: {theirs:.3f} s a model over {len(stock)}, accuracy {mean(each for _, each in stock):.1%}")

@@ -35,9 +35,8 @@ def compare_picks(features: np.ndarray, labels: np.ndarray, known: int) -> None:
     given = {"embeddings": features[known:], "labelled_embeddings": features[:known]}
     for name, (peer, arguments, settings) in cases.items():
         theirs, gains = peer.query(features, partly, batch_size=BATCH, return_utilities=True, **arguments)
-        ours = (
-            cpal.select(name, BATCH, outputs=head.predict_proba(features[known:]), **given, **settings).numpy() + known
-        )
+        outputs = head.predict_proba(features[known:])
+        ours = known + cpal.select(name, BATCH, outputs=outputs, **given, **settings).numpy()
         same = int(np.cumprod(ours == theirs).sum())
         tie = same < BATCH and gains[same, ours[same]] == gains[same, theirs[same]]
         print(f"{name}: the first {same} of {BATCH} picks agree" + (", and the next is a tie" if tie else ""))
@@ -54,7 +53,8 @@ def compare_sets(logits: torch.Tensor, labels: torch.Tensor, held: int) -> None:
         gap = (Score(name, randomised=False)(logits) - function(logits)).abs().max()
         print(f"{name}: the scores of all labels differ by at most {gap:.0e}")
         for kind in (predictor.SplitPredictor, predictor.ClassConditionalPredictor):
-            peer, by_class = kind(function), kind is not predictor.SplitPredictor
+            peer = kind(function)
+            by_class = kind is not predictor.SplitPredictor
             peer.calculate_threshold(logits[:held], labels[:held], 0.1)
             ours = cpal.prediction_sets(
                 logits[:held],
@@ -73,7 +73,8 @@ def main() -> None:
     torch.set_default_dtype(torch.float64)  # TorchCP keeps its thresholds in this type
     features, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(labels))
-    features, labels = features[order] - features.mean(0), labels[order]
+    features = features[order] - features.mean(0)
+    labels = labels[order]
     features /= np.linalg.norm(features, axis=1, keepdims=True)
     compare_picks(features, labels, known=50)
     logits = LogisticRegression(C=10).fit(features[:60], labels[:60]).decision_function(features[60:])

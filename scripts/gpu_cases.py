@@ -59,7 +59,8 @@ def training(device: torch.device, graphs: bool, networks: int = 16, steps: int 
     learner = replace(instantiate(config.learner, _convert_="all"), device=str(device), cuda_graphs=graphs)
     faces = generated_faces()
     order = torch.randperm(len(faces.labels), generator=torch.Generator().manual_seed(0))
-    taught, test = order[:800], order[800:1200]
+    taught = order[:800]
+    test = order[800:1200]
     fits = [Fit(taught, faces.labels[taught], seed) for seed in range(networks)]
 
     def call() -> str:
@@ -88,14 +89,17 @@ def embedding(device: torch.device, count: int = 2048, size: int = 224) -> Call:
 def solving(folder: Path, device: torch.device, count: int, side: int, solver: Any = "newton") -> Call:
     """A grid of widths by penalties around the defaults."""
     timing_cases.write_items(folder, count)
-    distances = squared_distances(torch.tensor(timing_cases.items(folder, count)[0][:count]).to(device))
+    points, _ = timing_cases.items(folder, count)
+    distances = squared_distances(torch.tensor(points[:count]).to(device))
     uncertainty = torch.rand(count, generator=torch.Generator().manual_seed(0)).to(distances)
-    hessian, linear = regression_terms(distances, uncertainty, list(auto_eta(distances) * np.geomspace(1, 16, side)))
+    etas = auto_eta(distances) * np.geomspace(1, 16, side)
+    hessian, linear = regression_terms(distances, uncertainty, list(etas))
     penalty = torch.linspace(0.3, 3.5, side).to(distances)[:, None] * isolation(distances, 10).square()
 
     def call() -> str:
         w = cpal.solve_box_qp(hessian, linear, diagonal=penalty, solver=solver)
-        return f"residual {float(Problems(hessian[:, 0], linear, penalty).residual(w).max()):.0e}"
+        residuals = Problems(hessian[:, 0], linear, penalty).residual(w)
+        return f"residual {float(residuals.max()):.0e}"
 
     return call
 

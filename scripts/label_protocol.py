@@ -36,7 +36,9 @@ class Trial:
 def draw_trial(path: Path, seed: int) -> Trial:
     """Each seed draws its pool from the items outside the test split: nine in ten, and at most 4000."""
     with np.load(path) as file:
-        features, labels, is_test = file["features"], file["labels"].astype(int), file["is_test"]
+        features = file["features"]
+        labels = file["labels"].astype(int)
+        is_test = file["is_test"]
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(~is_test))
     rows = rows[: min(LARGEST_POOL, len(rows) * 9 // 10)]
     features = features - features[rows].mean(0)

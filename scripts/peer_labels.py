@@ -57,7 +57,8 @@ def accuracies(name: str, trial: Trial, rows: np.ndarray) -> dict[str, float]:
 def main() -> None:
     warnings.simplefilter("ignore")
     seed = int(sys.argv[2])
-    trial, results = draw_trial(Path(sys.argv[1]), seed), []
+    trial = draw_trial(Path(sys.argv[1]), seed)
+    results = []
     for name in ("margin", "badge", "dropquery", "typiclust", "maxherding"):
         order = picks(name, trial, seed)
         for labels in (trial.budget, trial.late_budget):

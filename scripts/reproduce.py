@@ -59,7 +59,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("outputs/reproduction"))
     parser.add_argument("--only", nargs="+", default=[""], help="run the jobs whose folder contains one of these")
     arguments = parser.parse_args()
-    roots = {name: root for name in ("yaleb", "caltech", "ar") if (root := getattr(arguments, name))}
+    given = {"yaleb": arguments.yaleb, "caltech": arguments.caltech, "ar": arguments.ar}
+    roots = {name: root for name, root in given.items() if root}
     failed = []
     for folder, overrides in jobs(roots):
         if any(part in folder for part in arguments.only):

@@ -33,7 +33,8 @@ def flatten(source: Path, images: Path) -> dict[str, str]:
     truth = {}
     for path in sorted(source.glob("*/*")):
         name = hashlib.sha256(str(path.relative_to(source)).encode()).hexdigest()[:10] + path.suffix
-        truth[Path(shutil.copyfile(path, images / name)).name] = path.parent.name
+        shutil.copyfile(path, images / name)
+        truth[name] = path.parent.name
     return truth
 
 
@@ -52,17 +53,12 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--batches", type=int, default=10, help="audit after so many, whatever the advice")
     arguments, init_options = parser.parse_known_args()
-    project, out = arguments.work / "project", arguments.work / "labels.csv"
-    truth = flatten(arguments.source, arguments.work / "images")
-    cpal(
-        "init",
-        project,
-        "--images",
-        arguments.work / "images",
-        "--classes",
-        ",".join(sorted(set(truth.values()))),
-        *init_options,
-    )
+    project = arguments.work / "project"
+    out = arguments.work / "labels.csv"
+    images = arguments.work / "images"
+    truth = flatten(arguments.source, images)
+    classes = ",".join(sorted(set(truth.values())))
+    cpal("init", project, "--images", images, "--classes", classes, *init_options)
     for _ in range(arguments.batches):
         cpal("next", project)
         if "Next: cpal audit" in answer(project, truth):
@@ -72,7 +68,8 @@ def main() -> None:
     answer(project, truth)
     cpal("export", project, out, "--max-error", 0.05)
     rows = read(out)
-    people, model = ([row for row in rows if row["source"] == source] for source in ("person", "model"))
+    people = [row for row in rows if row["source"] == "person"]
+    model = [row for row in rows if row["source"] == "model"]
     wrong = sum(row["label"] != truth[row["path"]] for row in model)
     print(f"{len(people)} labels gave {len(model)} of the other {len(rows) - len(people)} one; {wrong} are wrong.")
 

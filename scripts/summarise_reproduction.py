@@ -4,7 +4,7 @@ python scripts/summarise_reproduction.py outputs/reproduction
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cpal.experiment.report.collect import Study, collect
@@ -50,17 +50,27 @@ def error_rates(studies: list[Study]) -> Iterator[Row]:
 def set_sizes(studies: list[Study]) -> Iterator[Row]:
     """At the default gamma a set that is not empty holds the top class, so only empty sets grow when shown."""
     for study in studies:
-        if paper := published_sets(experiment_of(study)):
+        paper = published_sets(experiment_of(study))
+        if paper:
             means = set_quality(study).query("gamma == 0.5").groupby("epsilon")[["avg_c", "empty"]].mean()
             shown = 100 * (means["avg_c"] + means["empty"] / study.manifest["classes"])
-            yield {"Study": study.title} | {
-                f"ε = {e:.0%}": f"{v:.1f} [{paper[e, 'best avg_c']}]" for e, v in shown.items()
-            }
+            row: Row = {"Study": study.title}
+            for epsilon, size in shown.items():
+                row[f"ε = {epsilon:.0%}"] = f"{size:.1f} [{paper[epsilon, 'best avg_c']}]"
+            yield row
 
 
 def print_table(rows: list[Row]) -> None:
-    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)] if rows else []
-    print("".join(f"| {' | '.join(map(str, line))} |\n" for line in lines))
+    if rows:
+        print_line(rows[0].keys())
+        print_line(["---"] * len(rows[0]))
+    for row in rows:
+        print_line(row.values())
+    print()
+
+
+def print_line(cells: Iterable[object]) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |")
 
 
 def main() -> None:

@@ -15,7 +15,9 @@ from cpal.learners import Fit
 from cpal.numerics.tensors import as_tensor
 
 Call = Callable[[], Any]
-WIDTH, CLASSES, LABELLED = 384, 100, 300
+WIDTH = 384
+CLASSES = 100
+LABELLED = 300
 
 
 def write_items(folder: Path, count: int) -> None:
@@ -23,7 +25,8 @@ def write_items(folder: Path, count: int) -> None:
     if (folder / f"{count}.npy").exists():
         return
     rng = np.random.default_rng(0)
-    spectrum, labels = np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.5, np.arange(count + LABELLED) % CLASSES
+    spectrum = np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.5
+    labels = np.arange(count + LABELLED) % CLASSES
     means = (0.45 * rng.normal(size=(CLASSES, WIDTH)) * spectrum).astype(np.float32)
     points = rng.standard_normal((len(labels), WIDTH), dtype=np.float32) * spectrum + means[labels]
     points /= np.linalg.norm(points, axis=1, keepdims=True)
@@ -47,11 +50,15 @@ def select(folder: Path, count: int, name: str, size: int, device: str) -> Call:
     """The head's pass over the pool is timed too, as it is for the peer."""
     points, labels = items(folder, count)
     model = head(points, labels)
-    weight, bias = (torch.tensor(each, dtype=torch.float32, device=device) for each in (model.coef_, model.intercept_))
+    weight = torch.tensor(model.coef_, dtype=torch.float32, device=device)
+    bias = torch.tensor(model.intercept_, dtype=torch.float32, device=device)
     labelled, pool = as_tensor(points).to(device).tensor_split([LABELLED])
-    return lambda: cpal.select(
-        name, size, embeddings=pool, outputs=torch.addmm(bias, pool, weight.T), labelled_embeddings=labelled
-    ).tolist()
+
+    def call() -> list[int]:
+        logits = torch.addmm(bias, pool, weight.T)
+        return cpal.select(name, size, embeddings=pool, outputs=logits, labelled_embeddings=labelled).tolist()
+
+    return call
 
 
 PEER_STRATEGIES = {
@@ -74,7 +81,8 @@ def peer_select(folder: Path, count: int, name: str, size: int) -> Call:
     from skactiveml.classifier import SklearnClassifier
 
     points, labels = items(folder, count)
-    points, partly = np.array(points), np.where(np.arange(len(labels)) < LABELLED, labels, np.nan)
+    points = np.array(points)
+    partly = np.where(np.arange(len(labels)) < LABELLED, labels, np.nan)
     kind, settings = PEER_STRATEGIES[name]
     model: dict[str, Any] = {}
     if name == "bald":  # as many members as cpal makes passes
@@ -114,19 +122,22 @@ def learner_fit(folder: Path, count: int, name: str) -> Call:
     points, labels = map(torch.tensor, items(folder, count))
     fit = Fit(torch.arange(LABELLED), labels[:LABELLED], 0, torch.arange(len(points)))
     config = OmegaConf.load(CONFIGS / "learner" / f"{name}.yaml")
-    return lambda: [
-        loop.predict(m, points, CLASSES)
-        for m in loop.train(on_device(instantiate(config), "cpu"), points, CLASSES, [fit])
-    ]
+
+    def call() -> list[Any]:
+        learner = on_device(instantiate(config), "cpu")
+        models = loop.train(learner, points, CLASSES, [fit])
+        return [loop.predict(model, points, CLASSES) for model in models]
+
+    return call
 
 
 def conformal(folder: Path, count: int, what: str) -> Call:
     """1000 calibration items. "cpal", "crepes" and "torchcp" give p-values; any other name is a score's sets."""
-    p, labels = (
-        torch.tensor(np.load(folder / f"{count}-logits.npy")[:count]).double().softmax(1),
-        torch.arange(1000) % CLASSES,
-    )
-    scores, held = (1 - p).numpy(), (1 - p[torch.arange(1000), labels]).numpy()
+    logits = np.load(folder / f"{count}-logits.npy")[:count]
+    p = torch.tensor(logits).double().softmax(1)
+    labels = torch.arange(1000) % CLASSES
+    scores = (1 - p).numpy()
+    held = (1 - p[torch.arange(1000), labels]).numpy()
     if what == "cpal":
         return lambda: cpal.p_values(held, scores)
     if what == "crepes":
@@ -149,9 +160,8 @@ def write_photos(folder: Path, count: int, size: tuple[int, int]) -> None:
     grain = rng.integers(0, 24, (size[1], size[0], 1), dtype=np.uint8)
     for i in range(count):
         coarse = Image.fromarray(rng.integers(0, 230, (3 + i % 7, 4 + i % 5, 3), dtype=np.uint8))
-        Image.fromarray(np.asarray(coarse.resize(size, Image.Resampling.BILINEAR)) + grain).save(
-            folder / f"{i:05}.jpg", quality=90
-        )
+        smooth = np.asarray(coarse.resize(size, Image.Resampling.BILINEAR))
+        Image.fromarray(smooth + grain).save(folder / f"{i:05}.jpg", quality=90)
 
 
 def embed_folder(folder: Path, name: str) -> Call:
@@ -161,25 +171,30 @@ def embed_folder(folder: Path, name: str) -> Call:
     from cpal.labelling.scanning import embed_files, list_files
 
     backbone = Backbone(name, device="cpu")
-    _ = backbone.network
-    return lambda: torch.stack(
-        [
-            file.features
-            for file in embed_files(folder, list_files(folder, {}), backbone, ImageFormat(224, 224, grey=False))
-        ]
-    )
+    _ = backbone.network  # loads the weights before the timing starts
+
+    def call() -> torch.Tensor:
+        files = embed_files(folder, list_files(folder, {}), backbone, ImageFormat(224, 224, grey=False))
+        return torch.stack([file.features for file in files])
+
+    return call
 
 
 def timm_loop(folder: Path, name: str) -> Call:
     import timm
 
-    model = timm.create_model(
-        name, pretrained=True, num_classes=0, **({"img_size": 224} if "vit" in name else {})
-    ).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224)})
+    options = {"img_size": 224} if "vit" in name else {}
+    model = timm.create_model(name, pretrained=True, num_classes=0, **options).eval()
+    data_config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224)}
+    transform = timm.data.create_transform(**data_config)
     images = timm.data.ImageDataset(str(folder), transform=transform)
     loader = torch.utils.data.DataLoader(images, batch_size=16, num_workers=torch.get_num_threads())
-    return torch.no_grad()(lambda: torch.cat([model(batch) for batch, _ in loader]))
+
+    @torch.no_grad()
+    def call() -> torch.Tensor:
+        return torch.cat([model(batch) for batch, _ in loader])
+
+    return call
 
 
 def extract(name: str, count: int) -> Call:
