@@ -19,6 +19,7 @@ from cpal.conformal.auto_labels import RISK, attempt_share, conformal_selection,
 from cpal.conformal.ranking import surest_first
 from cpal.labelling.guarantee import dominant_class
 from cpal.labelling.modelling import likely_share
+from cpal.learners.graph import GraphLearner
 
 AUDIT = 199
 ERROR = 0.05
@@ -42,8 +43,7 @@ def pools(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, int]]:
 def trained(features: np.ndarray, labels: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray, float]:
     """The guesses and the true classes of the rest, the surest first, and what `status` would expect."""
     rows = np.random.default_rng(seed).permutation(len(labels))[: len(labels) * 9 // 10]
-    learner = cpal.ActiveLearner(features[rows], int(labels.max()) + 1, seed)
-    learner.one_query = True
+    learner = cpal.ActiveLearner(features[rows], int(labels.max()) + 1, seed, learner=GraphLearner(warm_up=False))
     for _ in range(count // 20):
         ids = learner.query(20)
         learner.teach(ids, labels[rows[ids]])

@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 
 import cpal
-from cpal.learners import Fit
 from cpal.numerics.tensors import as_tensor
 
 Call = Callable[[], Any]
@@ -115,18 +114,18 @@ def learner_fit(folder: Path, count: int, name: str) -> Call:
     from hydra.utils import instantiate
     from omegaconf import OmegaConf
 
-    from cpal import loop
+    from cpal.items import TensorItems
+    from cpal.loop import Fitter
     from cpal.numerics.devices import on_device
     from cpal.train import CONFIGS
 
     points, labels = map(torch.tensor, items(folder, count))
-    fit = Fit(torch.arange(LABELLED), labels[:LABELLED], 0, torch.arange(len(points)))
     config = OmegaConf.load(CONFIGS / "learner" / f"{name}.yaml")
 
     def call() -> list[Any]:
-        learner = on_device(instantiate(config), "cpu")
-        models = loop.train(learner, points, CLASSES, [fit])
-        return [loop.predict(model, points, CLASSES) for model in models]
+        fitter = Fitter(on_device(instantiate(config), "cpu"), TensorItems(points), CLASSES)
+        fit = fitter.make_fit(torch.arange(LABELLED), labels, 0, pool=torch.arange(len(points)))
+        return [fitter.predict(model) for model in fitter.train([fit])]
 
     return call
 

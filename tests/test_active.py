@@ -62,7 +62,7 @@ def test_left_out_scores_equal_refitting():
 def test_the_logistic_head_agrees_with_scikit_learn():
     learner = ActiveLearner(X[:200], 11, learner="logistic")  # one class has no label
     learner.teach(range(60), Y[:60])
-    points = learner.model().view(learner.features).double()
+    points = learner.model().feature_map(torch.tensor(X[:200]).float()).double()
     expected = LogisticRegression(C=100, tol=1e-10, max_iter=5000).fit(points[:60], Y[:60]).predict_proba(points)
     np.testing.assert_allclose(learner.predict_proba(), np.pad(expected, ((0, 0), (0, 1))), atol=3e-3)
 
@@ -169,13 +169,13 @@ def test_cross_conformal_labels_also_train():
 
 def test_self_training_does_not_sway_a_small_pool():
     learner = rounds(ActiveLearner(X[:100], 10), Y)
-    plain = replace(learner.model(), linear=None).predict(torch.tensor(X[1200:])).outputs
+    plain = replace(learner.model(), discriminant=None).predict(torch.tensor(X[1200:])).outputs
     np.testing.assert_allclose(learner.predict_proba(X[1200:]), plain, atol=0.01)
 
 
 @pytest.mark.parametrize("nodes", [200, 400])
 def test_a_pool_larger_than_the_graph(monkeypatch, nodes):
-    monkeypatch.setattr("cpal.active.CANDIDATES", 500)
+    monkeypatch.setattr("cpal.active.run.MOST_CANDIDATES", 500)
     assert accuracy(rounds(ActiveLearner(X[:1200], 10, learner=GraphLearner(working_set=nodes)), Y, 4)) > 0.85
 
 

@@ -19,6 +19,7 @@ from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import require
 from cpal.items import Items, TensorItems
 from cpal.learners.base import Learner, Model
+from cpal.learners.prediction import Prediction
 from cpal.learners.registry import LEARNERS, make_learner
 from cpal.loop import Fitter
 from cpal.numerics.devices import Device, check_device, on_device
@@ -185,6 +186,11 @@ class ActiveLearner:
     def model(self) -> Model:
         """The classifier of the labels so far, as its learner made it."""
         return self._run.model()
+
+    @default_modes
+    def own_prediction(self) -> Prediction:
+        """That model's outputs and embeddings for the learner's own items, as tensors that must stay unchanged."""
+        return self._run.own_prediction()
 
     @default_modes
     def predictor(self, *, score: ScoreName = "margin", class_conditional: bool = False) -> Predictor:

@@ -51,11 +51,11 @@ class Classifier:
         return len(set(self.learner.labels.values())) >= 2
 
     def probabilities(self, items: list[int]) -> NDArray[np.float64]:
-        return self.learner._run.own_prediction().outputs.cpu().numpy()[self._rows(items)]
+        return self.learner.own_prediction().outputs.cpu().numpy()[self._rows(items)]
 
     def surest_first(self, items: list[int]) -> list[int]:
         """Positions in `items`."""
-        seen, rows = self.learner._run.own_prediction(), self._rows(items)
+        seen, rows = self.learner.own_prediction(), self._rows(items)
         assert seen.embeddings is not None
         return surest_first(seen.outputs[rows], seen.embeddings[rows], generator(self.learner.seed, "ties")).tolist()
 

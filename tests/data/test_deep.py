@@ -14,7 +14,7 @@ from PIL import Image
 from cpal.data import from_dataset, image_folder
 from cpal.data.images import ImageFormat, decode, stack_images, thumbnail
 from cpal.errors import InputError
-from cpal.learners.predictor import load_model
+from cpal.saved.predictor import load_model
 from cpal.store import load_record, save_record
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3))

@@ -7,8 +7,8 @@ from torch.nn import functional
 from cpal.data.backbone import Backbone, pretrained_network
 from cpal.data.input_size import adapt_to_size
 from cpal.errors import InputError
-from cpal.learners.predictor import load_model
 from cpal.learners.pretrained import Timm
+from cpal.saved.predictor import load_model
 from cpal.store import load_record, save_record
 
 PIXELS = torch.rand(2, 3, 40, 40, generator=torch.Generator().manual_seed(0))

@@ -7,7 +7,7 @@ import cpal
 from cpal.experiment.guarantee import val_e_basis
 from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import tables_of
-from cpal.learners import caveats
+from cpal.saved import caveats
 from cpal.store import load_record, save_record
 
 BALANCED = [60] * 4

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import cpal
-from cpal.learners import caveats
+from cpal.saved import caveats
 from tests.released import questions
 
 HERE = Path(__file__).parent
