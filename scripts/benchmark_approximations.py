@@ -9,7 +9,7 @@ and a logistic head is tested after the batch. The exact paths need some 14 GB.
 
 import argparse
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
@@ -22,10 +22,12 @@ from cpal import loop
 from cpal.experiment.statistics import estimate
 from cpal.learners.base import Fit
 from cpal.learners.graph import GraphLearner
+from cpal.memory_cache import MemoryCache
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation
 from cpal.numerics.tensors import generator, unit_length
 from cpal.strategies import STRATEGIES, Pool, make_strategy
-from cpal.strategies.variance import Prior
+from cpal.strategies.base import Strategy
+from cpal.strategies.model_kernel import GraphKernel
 
 POOL = 20_000
 OTHERS = 1000
@@ -84,19 +86,25 @@ def exact_cpal_lr(trials: Trials) -> list[Tensor]:
     return list(weights.topk(BATCH, dim=1).indices)
 
 
+def batch_of(pool: Pool, strategy: Strategy, seed: int) -> Tensor:
+    [[batch]] = loop.choose(pool, [strategy], [BATCH], seed)
+    return batch.ids
+
+
 def exact_picks(name: str, trials: Trials) -> list[Tensor]:
     """The pool is the same for all seeds, so its large matrices are built once."""
     if name == "cpal_lr":
         return exact_cpal_lr(trials)
     shared = {}
     picks = []
-    whole = Prior.of(trials.points[:POOL], trials.points[POOL:]) if name == "variance" else None
+    whole = GraphKernel.of(trials.points) if name == "variance" else None
     for seed in range(SEEDS):
         pool = trials.pool(seed)
         vars(pool).update(shared)
         if whole:
-            pool.memo[Prior] = replace(whole, labelled_rows=trials.known[seed])
-        picks.append(loop.choose(pool, [make_strategy(name, working_set=POOL)], BATCH, seed)[0].ids)
+            pool.model_kernel = whole
+            pool.labelled_ids = trials.known[seed]
+        picks.append(batch_of(pool, make_strategy(name, working_set=POOL), seed))
         large_matrix = "kernel" if name == "gbmal" else "distances"
         shared = {key: value for key, value in vars(pool).items() if key == large_matrix}
     return picks
@@ -120,7 +128,8 @@ def compare(name: str, trials: Trials, chosen: Callable[..., list[Tensor]]) -> s
 
 def compare_graphs(trials: Trials) -> None:
     def accuracies(size: int) -> Tensor:
-        fits = [Fit(rows, trials.labels[rows], 0, torch.arange(POOL)) for rows in trials.known]
+        cache = MemoryCache()  # all fits share one graph
+        fits = [Fit(rows, trials.labels[rows], 0, torch.arange(POOL), cache) for rows in trials.known]
         models = GraphLearner(size).fit(trials.points, 10, fits)
         guesses = [model.predict(trials.test).outputs.argmax(1) for model in models]
         return torch.stack([(each == trials.test_labels).double().mean() for each in guesses])
@@ -146,7 +155,7 @@ def main() -> None:
 
     @cache
     def chosen(name: str, **settings: int) -> list[Tensor]:
-        return [loop.choose(trials.pool(s), [make_strategy(name, **settings)], BATCH, s)[0].ids for s in range(SEEDS)]
+        return [batch_of(trials.pool(seed), make_strategy(name, **settings), seed) for seed in range(SEEDS)]
 
     print("Path | Working set | Accuracy minus the exact path's | Distance to its picks, shared | The same for margin")
     for name in arguments.only:

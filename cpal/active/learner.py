@@ -179,7 +179,7 @@ class ActiveLearner:
         by_fold = [run.predict(items, fold).outputs for fold in range(calibrator.folds)]
         p_values = calibrator.p_values(held_out, by_fold or [prediction.outputs])
         sets = sets_from(p_values, epsilon, prediction.outputs)
-        warn_if_measured(self.caveat)
+        warn_if_measured(self.caveat, stacklevel=3)  # past default_modes
         return sets.numpy()
 
     @default_modes

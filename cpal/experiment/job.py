@@ -80,7 +80,7 @@ def _save_model(plan: Plan, split: Split, answer: Answer, path: Path) -> None:
     image_format = asdict(data.image_format) if data.image_format else None
     predictor = Predictor(
         model=answer.model,
-        learner=type(plan.fitter.learner),
+        learner=type(plan.learner),
         classes=data.classes,
         input_format=InputFormat.of(data.items, image_format=image_format),
         calibration=plan.sets_calibrator(split).for_saved_model(answer.table.lookup, data.labels),

@@ -47,11 +47,14 @@ class Plan:
         return f"{self.data.name}, {self.learner_name}"
 
     @property
+    def learner(self) -> Learner:
+        return self.fitter.learner
+
+    @property
     def device(self) -> torch.device:
         """Where the learner trains."""
-        learner = self.fitter.learner
-        setting = device_setting(learner)
-        return float64_device(setting) if declared(learner, Learner).needs_float64 else resolve_device(setting)
+        setting = device_setting(self.learner)
+        return float64_device(setting) if declared(self.learner, Learner).needs_float64 else resolve_device(setting)
 
     @property
     def study(self) -> str:

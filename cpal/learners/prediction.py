@@ -26,6 +26,7 @@ class Prediction:
             predictions on disk, and leaves it out.
 
     Example:
+        >>> import torch
         >>> prediction = Prediction(torch.tensor([[0.25, 0.75], [1.0, 0.0]]), kind="probabilities")
         >>> prediction.subset(torch.tensor([1])).outputs.tolist()
         [[1.0, 0.0]]

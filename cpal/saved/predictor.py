@@ -90,7 +90,7 @@ class Predictor:
                 "This model has no held-out items, so no sets. Train it without folds, and with conformal.size "
                 "above 0, a calibration_sample or cpal init --calibrate."
             )
-        warn_if_measured(self.caveat)
+        warn_if_measured(self.caveat, stacklevel=2)
         prediction = self._prediction(items)
         sets = self.calibration.sets(prediction.outputs, epsilon, prediction.kind)
         return named_sets(sets, prediction.outputs, self.classes)
@@ -132,9 +132,11 @@ class Predictor:
         return on_device(FEATURES.rebuild((self.features["kind"], self.features["settings"])), self.device)
 
 
-def warn_if_measured(caveat: str | None) -> None:
+def warn_if_measured(caveat: str | None, stacklevel: int) -> None:
+    """`stacklevel` counts from the caller, as in `warnings.warn`."""
     if caveat:
-        warnings.warn(f"These sets' error rate has no guarantee: their coverage is measured. {caveat}", stacklevel=3)
+        message = f"These sets' error rate has no guarantee: their coverage is measured. {caveat}"
+        warnings.warn(message, stacklevel=stacklevel + 1)
 
 
 @default_modes
