@@ -29,9 +29,11 @@ from cpal.writing import atomic
 log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
+"""Tensors and plain values by name: what one saved file holds."""
 LIBRARIES = ("torch", "torchvision", "numpy", "scipy", "scikit-learn", "pillow", "lightning", "timm")
+"""A new version of any of these may change a result."""
 PACKAGE = Path(__file__).parent
-PRESENTATION = (
+PRESENTATION_CODE = (
     "cli.py",
     "labelling",
     "experiment/curves.py",
@@ -43,7 +45,7 @@ PRESENTATION = (
     "experiment/summary.py",
     "experiment/tracking.py",
 )
-"""The parts of cpal that no result of a job passes through."""
+"""The parts of cpal that no result of a job passes through, so that editing them keeps the cache."""
 
 _caching = ContextVar("caching", default=True)
 
@@ -56,69 +58,77 @@ def digest(*parts: Any) -> str:
         if isinstance(part, Tensor):
             state.update(f"{part.dtype}{tuple(part.shape)}".encode())
             content = part.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+        elif isinstance(part, bytes):
+            content = part
         else:
-            content = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
-        state.update(len(content).to_bytes(8))
+            content = json.dumps(part, sort_keys=True, default=str).encode()
+        state.update(len(content).to_bytes(8))  # so that ("ab", "c") differs from ("a", "bc")
         state.update(content)
     return state.hexdigest()[:32]
 
 
 @cache
 def code_digest() -> str:
-    """Changes whenever a numerical library does, or code of cpal's that a job's results depend on."""
-    sources = [path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")) if shapes_results(path)]
-    return digest([version(name) for name in LIBRARIES], _remembered_syntax(sources))
+    """A hash of the numerical libraries' versions, and of the code of cpal's that a job's results depend on."""
+    sources = [path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")) if affects_results(path)]
+    return digest([version(name) for name in LIBRARIES], _cached_syntax_digest(sources))
 
 
-def _remembered_syntax(sources: list[bytes]) -> str:
-    """Parsing them takes a fifth of a second, so the cache keeps the last answer."""
-    question = digest(sys.version, *sources)
-    memo = cache_folder() / "syntax.txt"
+def _cached_syntax_digest(sources: list[bytes]) -> str:
+    """One hash of the `syntax_digest` of all sources. Parsing takes 0.2 s, so a file in the cache keeps the last."""
+    text_hash = digest(sys.version, *sources)
+    path = cache_folder() / "syntax.txt"
     with suppress(OSError, ValueError):
-        asked, answer = memo.read_text(encoding="ascii").split()
-        if asked == question:
-            return answer
-    answer = digest([syntax_digest(source) for source in sources])
+        stored_text_hash, stored_syntax_hash = path.read_text(encoding="ascii").split()
+        if stored_text_hash == text_hash:
+            return stored_syntax_hash
+    syntax_hash = digest([syntax_digest(source) for source in sources])
     if _caching.get():
-        with suppress(OSError), atomic(memo) as scratch:
-            scratch.write_text(f"{question} {answer}", encoding="ascii")
-    return answer
+        with suppress(OSError), atomic(path) as scratch:
+            scratch.write_text(f"{text_hash} {syntax_hash}", encoding="ascii")
+    return syntax_hash
 
 
-def shapes_results(path: Path) -> bool:
-    """Whether `code_digest` covers a file."""
-    return path.is_relative_to(PACKAGE) and not any(path.is_relative_to(PACKAGE / part) for part in PRESENTATION)
+def affects_results(path: Path) -> bool:
+    """Whether a file is code of cpal's that `code_digest` covers."""
+    only_presents = any(path.is_relative_to(PACKAGE / part) for part in PRESENTATION_CODE)
+    return path.is_relative_to(PACKAGE) and not only_presents
 
 
 def syntax_digest(source: bytes) -> str:
-    """Of Python code without its comments and layout, and without its docstrings unless it reads one.
+    """A hash of Python code that ignores comments and layout, and docstrings too unless the code reads one.
 
     >>> syntax_digest(b"x = (1)  # one") == syntax_digest(b"'A docstring.'\\nx=1") != syntax_digest(b"x = 2")
     True
     """
     tree = ast.parse(source)
-    if not re.search(rb"\b(_{2}doc_{2}|get[d]oc)\b", source):  # spelt so as not to match itself
+    reads_docstrings = re.search(rb"\b(_{2}doc_{2}|get[d]oc)\b", source)  # spelt so as not to match this file
+    if not reads_docstrings:
         _drop_docstrings(tree)
     return digest(ast.dump(tree, annotate_fields=False).encode())
 
 
 def _drop_docstrings(node: ast.AST) -> None:
     body = getattr(node, "body", [])
-    body[:] = [each for each in body if not (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))]
+    body[:] = [statement for statement in body if not _is_bare_constant(statement)]
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt | ast.excepthandler | ast.match_case):
             _drop_docstrings(child)
 
 
+def _is_bare_constant(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
 def save_record(record: Record, path: Path) -> None:
     """Write tensors and plain values in a form that loads without running code, with a checksum for each part."""
     buffer = io.BytesIO()  # torch's own writer would turn a full disk into an obscure RuntimeError
-    checksums = torch.serialization.get_crc32_options()
+    previous_setting = torch.serialization.get_crc32_options()
     torch.serialization.set_crc32_options(True)
     try:
         torch.save(record, buffer)
     finally:
-        torch.serialization.set_crc32_options(checksums)
+        torch.serialization.set_crc32_options(previous_setting)
     with atomic(path) as scratch:
         scratch.write_bytes(buffer.getbuffer())
 
@@ -127,7 +137,7 @@ def load_record(path: Path) -> Record | None:
     """What `save_record` wrote, or None if the file is missing or holds something else. Damage is an error."""
     try:
         with path.open("rb") as file:
-            require_whole(file)
+            _require_intact(file)
             record = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
     except InputError:
         raise
@@ -136,51 +146,65 @@ def load_record(path: Path) -> Record | None:
     return record if isinstance(record, dict) else None
 
 
-def require_whole(file: IO[bytes]) -> None:
-    """A file of torch's is a zip archive with a CRC-32 for each part, which torch writes but never reads."""
+def _require_intact(file: IO[bytes]) -> None:
+    """Verify the checksums of a `torch.save` file: a zip archive whose CRC-32s torch writes, but never reads."""
     try:
         with zipfile.ZipFile(file) as archive:
             # torch may take a part with attributes for a folder, and leave its tensor's memory as it found it.
-            is_whole = not any(part.external_attr for part in archive.infolist()) and archive.testzip() is None
+            has_attributes = any(part.external_attr for part in archive.infolist())
+            is_intact = not has_attributes and archive.testzip() is None
     except Exception:  # a damaged header can fail anywhere in the reader
-        is_whole = False
-    require(is_whole, f"{file.name} is damaged, or is not a saved file of cpal's. Restore it from a copy.")
+        is_intact = False
+    require(is_intact, f"{file.name} is damaged, or is not a saved file of cpal's. Restore it from a copy.")
     file.seek(0)
 
 
 @dataclass(frozen=True)
 class Store:
-    """A folder with one file for each key. Writes are renames, so parallel jobs need no lock."""
+    """A folder with one record for each key. Writes are renames, so parallel jobs need no lock.
+
+    Args:
+        folder: where the files go. With None, nothing is stored and nothing is found.
+        ignore_write_errors: whether work goes on when the folder is full or read-only.
+    """
 
     folder: Path | None
-    """None stores nothing."""
-    optional: bool = False
-    """Whether work goes on when the folder is full or read-only."""
+    ignore_write_errors: bool = False
 
     def get(self, key: str) -> Record | None:
+        """The stored record, or None if it is missing or damaged."""
         if self.folder is None:
             return None
         path = self.folder / f"{key}.pt"
         with suppress(OSError):
-            os.utime(path)  # marks it as recently used
-        with suppress(InputError):  # what is damaged is computed again
+            os.utime(path)  # marks it as recently used, for `trim`
+        try:
             return load_record(path)
-        return None
+        except InputError:
+            return None
 
     def family(self, prefix: str) -> Iterator[Record]:
         """Every record whose key starts with `prefix-`."""
-        for path in sorted(self.folder.glob(f"{prefix}-*.pt")) if self.folder else ():
-            if record := self.get(path.stem):
+        if self.folder is None:
+            return
+        for path in sorted(self.folder.glob(f"{prefix}-*.pt")):
+            record = self.get(path.stem)
+            if record:
                 yield record
 
     def put(self, key: str, record: Record) -> None:
-        if self.folder is not None:
-            with suppress(*[OSError] * self.optional):
-                save_record(record, self.folder / f"{key}.pt")
+        if self.folder is None:
+            return
+        try:
+            save_record(record, self.folder / f"{key}.pt")
+        except OSError:
+            if not self.ignore_write_errors:
+                raise
 
     def remember(self, key: str, compute: Callable[[], Record], what: str) -> Record:
-        """The stored record, or a fresh one that is stored for next time."""
-        if (record := self.get(key)) is not None:
+        """The stored record, or else a computed one, which is stored for next time. `what` names it in the log."""
+        record = self.get(key)
+        if record is not None:
             log.info("Reused %s from the cache.", what)
             return record
         record = compute()
@@ -189,13 +213,16 @@ class Store:
 
     def trim(self, limit_bytes: float) -> None:
         """Delete the least recently used files until the rest fit."""
-        files = []
-        for path in self.folder.glob("*.pt") if self.folder else ():
+        if self.folder is None:
+            return
+        stats = {}
+        for path in self.folder.glob("*.pt"):
             with suppress(FileNotFoundError):  # another job is trimming too
-                files.append((path.stat(), path))
-        for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-            limit_bytes -= status.st_size
-            if limit_bytes < 0:
+                stats[path] = path.stat()
+        total_bytes = 0
+        for path in sorted(stats, key=lambda path: stats[path].st_mtime, reverse=True):
+            total_bytes += stats[path].st_size
+            if total_bytes > limit_bytes:
                 path.unlink(missing_ok=True)
 
 
@@ -205,8 +232,9 @@ def cache_folder() -> Path:
 
 
 def user_cache() -> Store:
-    """The store that all of a user's jobs share."""
-    return Store(cache_folder() / "store" if _caching.get() else None, optional=True)
+    """The store that all of a user's jobs share. It stores nothing while `caching` has turned it off."""
+    folder = cache_folder() / "store" if _caching.get() else None
+    return Store(folder, ignore_write_errors=True)
 
 
 @contextmanager

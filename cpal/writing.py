@@ -1,4 +1,4 @@
-"""Write files whole, and text that a spreadsheet will not run."""
+"""Write files atomically, and CSV text that a spreadsheet will not run as formulas."""
 
 import csv
 import io
@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 FORMULA_START = r"[=+\-@\t\r']"
+"""The characters that can start a formula, and the apostrophe that escapes them."""
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A scratch path that replaces `path` on success, so no reader ever sees half a file."""
+    """Yield a scratch path that replaces `path` on success, so no reader ever sees half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
     try:
@@ -24,14 +25,16 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def csv_text(rows: Iterable[Sequence[str]]) -> str:
-    """A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """The rows as CSV. A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = io.StringIO()
-    csv.writer(text).writerows([re.sub(f"^(?={FORMULA_START})", "'", cell) for cell in row] for row in rows)
+    writer = csv.writer(text)
+    for row in rows:
+        writer.writerow([re.sub(f"^(?={FORMULA_START})", "'", cell) for cell in row])
     return text.getvalue()
 
 
 def unescape(cell: str) -> str:
-    """Undo that.
+    """Remove the apostrophe that `csv_text` puts before a formula.
 
     >>> unescape("'=1"), unescape("'tis")
     ('=1', "'tis")

@@ -53,13 +53,13 @@ def test_code_that_only_presents_keeps_the_cache(tmp_path, monkeypatch, file, sa
     assert store.code_digest.__wrapped__() == after
 
 
-def test_nothing_that_shapes_results_imports_what_is_left_out():
+def test_nothing_that_affects_results_imports_what_is_left_out():
     """But for the two modules that hand finished results on."""
-    left_out = tuple(f"cpal.{part.removesuffix('.py').replace('/', '.')}" for part in store.PRESENTATION)
-    assert all((store.PACKAGE / part).exists() for part in store.PRESENTATION)
+    left_out = tuple(f"cpal.{part.removesuffix('.py').replace('/', '.')}" for part in store.PRESENTATION_CODE)
+    assert all((store.PACKAGE / part).exists() for part in store.PRESENTATION_CODE)
     importers = {
         path.name
-        for path in filter(store.shapes_results, store.PACKAGE.rglob("*.py"))
+        for path in filter(store.affects_results, store.PACKAGE.rglob("*.py"))
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Import | ast.ImportFrom)
         for alias in node.names
