@@ -27,7 +27,7 @@ conformal:
   score: margin      # Eq. 10, or lac, aps, raps or saps
   class_conditional: false  # hold the error rate for each class
   gamma: 0.5         # the weight in Eq. 10
-  epsilon: 0.1       # the sets' target error rate
+  epsilon: 0.1       # the sets' target error rate: their coverage should be 1 - epsilon
   smoothed: false    # break the p-values' ties at random
   gammas: []         # more values to measure the sets at, without retraining; written to sets.csv
   epsilons: []
@@ -51,7 +51,7 @@ prepare: false       # only check the settings, fetch the data and cache its fea
 
 hydra:
   output_subdir: null  # run.json holds the settings
-  run:
+  run:  # folders are named after their settings; see cpal/experiment/folder_names.py
     dir: outputs/${cpal_job:}
   sweep:
     dir: multirun/${cpal_sweep:}

@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import shlex
 import signal
 import sys
@@ -11,64 +10,70 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from cpal.errors import CpalError, InputError
-from cpal.experiment.command_line import FAILURE, quote_text, register_resolvers, short_error
-from cpal.experiment.settings import Settings, parse_settings
+from cpal.experiment.command_line import one_line_error, run_with_hydra
+from cpal.experiment.folder_names import job_folder_name, sweep_folder_name
+from cpal.experiment.resources import claim_resources, gpus_to_request
+from cpal.experiment.settings import FAILURE_FILE, Settings, parse_settings
 
 # A wheel carries the configs inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).resolve().parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs" / "train.yaml").exists() else _PACKAGE.parent / "configs"
 
-register_resolvers()
+OmegaConf.register_new_resolver("cpal_job", job_folder_name, replace=True)
+OmegaConf.register_new_resolver("cpal_sweep", sweep_folder_name, replace=True)
+OmegaConf.register_new_resolver("cpal_gpus", gpus_to_request, replace=True, use_cache=True)
 
 
 def train(config: DictConfig) -> float:
-    """One job. Returns the objective for Hydra's sweepers: accuracy on validation items."""
-    job = HydraConfig.get()
-    folder, sweeping = Path(job.runtime.output_dir), job.mode is RunMode.MULTIRUN
+    """Run one job. This is the task function that Hydra calls, once for each job of a sweep.
+
+    Args:
+        config: `configs/train.yaml` with the job's overrides.
+
+    Returns:
+        The objective for Hydra's sweepers: the main strategy's mean accuracy on the validation items.
+    """
+    hydra_config = HydraConfig.get()
+    folder = Path(hydra_config.runtime.output_dir)
+    sweeping = hydra_config.mode is RunMode.MULTIRUN
     try:
-        (folder / FAILURE).unlink(missing_ok=True)
-        return _run(
-            parse_settings(OmegaConf.to_container(config, resolve=True, throw_on_missing=True)), folder, sweeping
-        )
+        (folder / FAILURE_FILE).unlink(missing_ok=True)
+        settings = parse_settings(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        return _run(settings, folder, sweeping)
     except Exception as error:
-        cause = short_error(error) if isinstance(error, OmegaConfBaseException) else error
-        expected = isinstance(cause, CpalError | OSError)
-        if sweeping:  # Hydra runs the other jobs first, and then raises only one error
-            line = f"{' '.join(job.overrides.task)}: {cause if expected else repr(cause)}"
-            print(f"error: {line}", file=sys.stderr)
-            with suppress(OSError):
-                (folder / FAILURE).write_text(line, encoding="utf-8", errors="backslashreplace")
-        elif expected:
+        cause = one_line_error(error) if isinstance(error, OmegaConfBaseException) else error
+        is_expected = isinstance(cause, CpalError | OSError)
+        if sweeping:
+            _record_failure(str(cause) if is_expected else repr(cause), folder)
+        elif is_expected:
             sys.exit(f"error: {cause}")
         raise
     finally:
-        if not any(each.startswith("hydra.run.dir") for each in job.overrides.hydra):
+        user_chose_folder = any(override.startswith("hydra.run.dir") for override in hydra_config.overrides.hydra)
+        if not user_chose_folder:
             with suppress(OSError):
-                folder.rmdir()  # Hydra made it; a refused job leaves it empty
+                folder.rmdir()  # succeeds only if the job was refused, and left the folder that Hydra made empty
 
 
 def _run(settings: Settings, folder: Path, sweeping: bool) -> float:
     # Imported late, so that --help and a misspelt key do not wait for torch, nor other refusals for pandas.
     from cpal.data.benchmarks import MissingARError
     from cpal.experiment.plan import make_plan
-    from cpal.experiment.resources import claim_resources
     from cpal.store import caching
 
-    job = HydraConfig.get()
-    claim_resources(settings.threads, settings.device, job.job.num if sweeping else 0)
-    with caching(settings.cache, settings.cache_gb * 1e9):
+    hydra_config = HydraConfig.get()
+    job_number = hydra_config.job.num if sweeping else 0
+    claim_resources(settings.threads, settings.device, job_number)
+    with caching(settings.cache, limit_bytes=settings.cache_gb * 1e9):
         try:
-            plan = make_plan(settings, learner_name=job.runtime.choices["learner"])
+            plan = make_plan(settings, learner_name=hydra_config.runtime.choices["learner"])
         except MissingARError as error:
-            kept = [each for each in job.overrides.task if not each.startswith(("data=", "data.root="))]
-            command = shlex.join(["python", "-m", "cpal.train", *kept, "data=generated_faces"])
-            raise InputError(f"{error}\nThe same experiment on generated faces: {command}") from None
+            raise InputError(f"{error}\nThe same experiment on generated faces: {_on_generated_faces()}") from None
         if settings.prepare:
             print(f"{plan.title} is ready to run without a network.")
             return math.nan
@@ -77,29 +82,45 @@ def _run(settings: Settings, folder: Path, sweeping: bool) -> float:
         from cpal.experiment.tracking import check_wandb
 
         check_wandb(settings.wandb)
-        return objective(run_job(plan, folder, f"sweep {Path(job.sweep.dir).name}" if sweeping else None))
+        sweep = f"sweep {Path(hydra_config.sweep.dir).name}" if sweeping else None
+        return objective(run_job(plan, folder, sweep))
+
+
+def _on_generated_faces() -> str:
+    """This job's command, with the generated faces in place of its data."""
+    overrides = HydraConfig.get().overrides.task
+    kept = [override for override in overrides if not override.startswith(("data=", "data.root="))]
+    return shlex.join(["python", "-m", "cpal.train", *kept, "data=generated_faces"])
+
+
+def _record_failure(message: str, folder: Path) -> None:
+    """Print why a sweep's job failed, and leave that in its folder for the report.
+
+    Hydra runs the other jobs first, and then raises only the first error.
+    """
+    line = f"{' '.join(HydraConfig.get().overrides.task)}: {message}"
+    print(f"error: {line}", file=sys.stderr)
+    with suppress(OSError):
+        (folder / FAILURE_FILE).write_text(line, encoding="utf-8", errors="backslashreplace")
 
 
 def main() -> None:
     """Run the command line, and show bad input as a short message."""
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors rather than printing them
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show stops no job
-    sweeping = not {"-m", "--multirun"}.isdisjoint(sys.argv)
-    sys.argv[1:] = [quote_text(argument, sweeping) for argument in sys.argv[1:]]
+    app = hydra.main(config_path=str(CONFIGS), config_name="train", version_base="1.3")(train)
     try:
-        hydra.main(config_path=str(CONFIGS), config_name="train", version_base="1.3")(train)()
-    except (HydraException, MissingConfigException, OmegaConfBaseException) as error:
-        sys.exit(f"error: {short_error(error)}")
+        run_with_hydra(app)
     except (CpalError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to go on.", file=sys.stderr)
-        sys.exit(128 + signal.SIGINT)
+        sys.exit(128 + signal.SIGINT)  # the shell's status for Ctrl-C
 
 
 if __name__ == "__main__":
-    # A launcher's workers find `train` by its module's name, and so register the resolvers too.
+    # A launcher's workers import `train` by its module's name, which registers the resolvers there too.
+    # They could not do so if that name were __main__.
     import cpal.train
 
     cpal.train.main()

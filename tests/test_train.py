@@ -1,5 +1,6 @@
 """`python -m cpal.train`, as a user starts it."""
 
+import hashlib
 import random
 import resource
 import shutil
@@ -57,7 +58,8 @@ def test_the_default_job_is_quiet_and_ends_with_its_table(command, tmp_path):
         ("trails=1", "Did you mean trials?"),
         ("+trails=1", "Did you mean trials?"),
         ("+experiment=yale_cnn", "yaleb_cnn"),
-        ("trials=1,2", "--multirun"),
+        ("trials=1,2", "has a comma. To sweep, add --multirun"),
+        ("experiment=yaleb_cnn", "+experiment=yaleb_cnn"),
         ("budgets=[(1)]", "quote"),
         ("wandb.project=a/b", "wandb.project"),
         ("data=dataset", "data.train._target_"),
@@ -122,6 +124,16 @@ def test_a_failed_job_spares_the_others_and_is_reported(command, small, tmp_path
     assert not cache_folder().exists()
 
 
+@pytest.mark.parametrize("sweep", ["-m", "hydra.mode=MULTIRUN"])
+def test_a_sweep_is_named_after_what_it_varies(command, tmp_path, sweep):
+    """Its jobs are refused, which leaves their errors in their folders."""
+    command(sweep, "wandb.group=été,b", "trials=0", "seed=0,1", "cache=false")
+    [folder] = (tmp_path / "multirun").iterdir()
+    assert folder.name == hashlib.sha256(b"seed=0,1 trials=0").hexdigest()[:8]
+    errors = [path.read_text(encoding="utf-8") for path in folder.glob("digits-cnn-*/cpal-error.txt")]
+    assert len(errors) == 2 and all("wandb.group='b'" in error for error in errors)
+
+
 def test_every_launcher_gives_the_same_results(command, small, tmp_path):
     sweep = ["-m", *small, "strategy.lam=0,3", "threads=1", "cache=false", QUIET]
     launchers = [name for name in ("joblib", "submitit", "ray") if find_spec(name) and has_plugin(name)]
@@ -131,10 +143,14 @@ def test_every_launcher_gives_the_same_results(command, small, tmp_path):
     (tmp_path / "mine" / "strategy").mkdir(parents=True)
     (tmp_path / "mine" / "strategy" / "mine.yaml").write_text("defaults: [cpal_lr, _self_]\nk: ${trials}")
     sweep = ["--config-dir", "mine", *sweep, "baselines=[mine]"]
-    assert command(*sweep, "hydra.sweep.dir=basic").returncode == 0
+    assert command(*sweep).returncode == 0
+    [folder] = (tmp_path / "multirun").iterdir()
+    folder.rename(tmp_path / "basic")
     for name in launchers:
-        done = command(*sweep, f"+launcher={name.replace('submitit', 'submitit_local')}", f"hydra.sweep.dir={name}")
+        done = command(*sweep, f"+launcher={name.replace('submitit', 'submitit_local')}")
         assert done.returncode == 0, done.stderr
+        assert list((tmp_path / "multirun").iterdir()) == [folder]  # a launcher's workers know the sweep's name
+        folder.rename(tmp_path / name)
         pd.testing.assert_frame_equal(
             results_below(tmp_path / name), results_below(tmp_path / "basic"), check_exact=True
         )

@@ -1,101 +1,123 @@
-"""Smooth the edges of Hydra's command line: folder names, paths and error messages."""
+"""Start Hydra so that any path works unquoted, and a bad command gets one line.
 
-import hashlib
+Hydra has no hook for either, so `run_with_hydra` holds the two workarounds that they need.
+"""
+
+import os
 import re
 import sys
+from collections.abc import Callable, Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
-from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
+from hydra.core.override_parser.types import Override, Quote, QuotedString, ValueType
+from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, MissingMandatoryValue
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from cpal.errors import InputError
-from cpal.experiment.settings import OPERATIONAL, unknown_key
+from cpal.experiment.settings import unknown_key
 
-FAILURE = "cpal-error.txt"
-"""In the folder of a sweep's job that failed: its overrides and its error."""
 PATH_KEYS = ("data.labels", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
+"""These take a path, as does every key that ends in `.root`."""
+SWEEP_ARGUMENTS = {"-m", "--multirun", "hydra.mode=MULTIRUN"}
+LAUNCHER_EXTRAS = {
+    "hydra/launcher/joblib": "joblib",
+    "hydra/launcher/ray": "ray",
+    "hydra/launcher/ray_aws": "ray",
+    "hydra/launcher/submitit_local": "submitit",
+    "hydra/launcher/submitit_slurm": "submitit",
+}
+"""The extra of cpal's that brings each launcher's config."""
+
+SETTING_KEY = re.compile(r"\+{0,2}\w[\w.]*")
+"""Such as `seed` or `+data.root`; not an option such as `--config-dir`, nor a deletion."""
+HYDRA_SYNTAX = re.compile(r"""[\[{'"].*|[a-z_]+\(.*\)""")
+"""A value that is meant as a list, a dictionary, a quotation, or a sweep's function such as `range(3)`."""
 
 
-def register_resolvers() -> None:
-    """The `${cpal_...:}` values of the configs."""
-    OmegaConf.register_new_resolver("cpal_gpus", _gpus, replace=True, use_cache=True)
-    # Folders are named after their settings, not the time, so the same command finds its earlier work.
-    OmegaConf.register_new_resolver("cpal_job", _job_name, replace=True)
-    OmegaConf.register_new_resolver("cpal_sweep", _sweep_name, replace=True, use_cache=True)
+def run_with_hydra(app: Callable[[], None]) -> None:
+    """Call a function that `hydra.main` has decorated. A mistake in the command or a config raises `InputError`."""
+    # hydra.main takes its arguments only from sys.argv, and parses them before any callback runs or `hydra.mode` is
+    # known. So they are quoted in place, and whether a comma separates a sweep's values is read from them too.
+    sweeping = not SWEEP_ARGUMENTS.isdisjoint(sys.argv)
+    arguments = [quote_value(argument, sweeping) for argument in sys.argv[1:]]
+    sys.argv[1:] = arguments
+    # This is Hydra's only switch for raising its errors. Without it, Hydra prints many lines and exits.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        app()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise one_line_error(error, single_run_arguments=[] if sweeping else arguments) from None
 
 
-def _gpus(most: int | None = None, device: str = "auto") -> int:
-    import torch
+def quote_value(argument: str, sweeping: bool) -> str:
+    """Quote the value of `key=value` if Hydra's grammar would refuse or misread it.
 
-    return 0 if device == "cpu" else min(torch.cuda.device_count(), int(most or sys.maxsize))
+    The grammar refuses `~`, `=`, brackets and accents in a bare value. A path is always quoted, since `007` or `a,b`
+    would be read as something else. Any other value is quoted only if Hydra cannot read it, and it is no attempt at
+    Hydra's own syntax.
 
-
-def _job_name(*, _root_: DictConfig) -> str:
-    keys = [str(key) for key in _root_ if key not in ("hydra", *OPERATIONAL)]
-    choices = _root_.hydra.runtime.choices
-    settings = OmegaConf.to_yaml(OmegaConf.masked_copy(_root_, keys), resolve=True, sort_keys=True)
-    return f"{choices.get('data')}-{choices.get('learner')}-{_short_hash(settings)}"
-
-
-def _sweep_name() -> str:
-    ignored = {"hydra", "launcher", *OPERATIONAL}
-    overrides = [each for each in sys.argv[1:] if "=" in each and re.split("[=./]", each.lstrip("+"))[0] not in ignored]
-    return _short_hash(" ".join(sorted(overrides)))
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
-
-
-def quote_text(argument: str, sweeping: bool) -> str:
-    """Hydra's grammar refuses `~`, `=`, brackets and accents in a bare value, and paths and names have them.
-
-    A path is always quoted, since `007` or `a,b` would be read as something else. Any other value is quoted only if
-    Hydra cannot read it, and it is no attempt at a list, a dictionary or a sweep's function.
-
-    >>> quote_text("data.root=~/Photos (1)", sweeping=False)
+    >>> quote_value("data.root=~/Photos (1)", sweeping=False)
     "data.root='~/Photos (1)'"
-    >>> quote_text("wandb.group=été,fall", sweeping=True)
+    >>> quote_value("wandb.group=été,fall", sweeping=True)
     "wandb.group='été','fall'"
     """
     key, _, value = argument.partition("=")
-    if not re.fullmatch(r"\+{0,2}\w[\w.]*", key) or value in ("", "null"):
+    if not SETTING_KEY.fullmatch(key) or value in ("", "null"):
         return argument
-    if key.lstrip("+") in PATH_KEYS or key.endswith(".root"):
-        leave = value[0] in "'\"" and _is_readable(argument)
-    else:
-        leave = bool(re.fullmatch(r"""[\[{'"].*|[a-z_]+\(.*\)""", value)) or _is_readable(argument)
-    if leave:
+    is_path = key.lstrip("+") in PATH_KEYS or key.endswith(".root")
+    if is_path:
+        is_quoted = value.startswith(("'", '"')) and _parse(argument) is not None
+        if is_quoted:
+            return argument
+    elif HYDRA_SYNTAX.fullmatch(value) or _parse(argument) is not None:
         return argument
-    texts = value.split(",") if sweeping and not key.startswith("hydra.") else [value]
-    return f"{key}=" + ",".join(QuotedString(text, Quote.single).with_quotes() for text in texts)
+
+    can_be_swept = sweeping and not key.startswith("hydra.")
+    values = value.split(",") if can_be_swept else [value]
+    quoted = [QuotedString(each, Quote.single).with_quotes() for each in values]
+    return f"{key}={','.join(quoted)}"
 
 
-def _is_readable(argument: str) -> bool:
-    try:
-        OverridesParser.create().parse_overrides([argument])
-    except HydraException:
-        return False
-    return True
+def one_line_error(error: Exception, single_run_arguments: Sequence[str] = ()) -> InputError:
+    """Say in one line what Hydra or OmegaConf refused, and what to write instead.
 
-
-def short_error(error: Exception) -> InputError:
-    """One line for a fault that Hydra or OmegaConf found in the command or the configs."""
-    text, cause = str(error), error.__cause__
-    if found := re.match(r"Could not override '([^']+)'", text):
-        parent = getattr(cause, "parent_node", None)
-        if isinstance(parent, DictConfig):
-            return unknown_key(getattr(cause, "full_key", None) or found[1], [str(key) for key in parent])
-        return InputError(f"{found[1]} is not a config group of this job. To add one, write +{found[1]}=NAME.")
-    if found := re.match(r"Ambiguous value for argument ('.*')", text):
-        return InputError(f"{found[1]} has a comma. To sweep, add --multirun; for a list, write key=[a,b].")
+    Args:
+        error: the exception that one of them raised.
+        single_run_arguments: the command line, unless it asks for a sweep.
+    """
     if isinstance(error, MissingMandatoryValue):
         return InputError(f"{error.full_key} has no value. Give it one: {error.full_key}=VALUE.")
-    if found := re.search(r"Could not find 'hydra/launcher/(joblib|submitit|ray)", text):
-        return InputError(f"This launcher needs cpal's extra {found[1]}: `pip install hydra-{found[1]}-launcher`.")
-    if options := getattr(error, "options", None):
-        return InputError(f"{text.splitlines()[0]}. Choose from: {', '.join(options)}.")
-    if override := getattr(error, "override", None):
-        return InputError(f"Cannot read {override!r}. Write key=value, and quote odd text twice: \"key='a (1)'\".")
-    return InputError(" ".join(line.strip() for line in text.strip().splitlines()[:2]))
+    if isinstance(error, OverrideParseException):
+        return InputError(
+            f"Cannot read {error.override!r}. Write key=value, and quote odd text twice: \"key='a (1)'\"."
+        )
+
+    lines = [line.strip() for line in str(error).strip().splitlines()]
+    if isinstance(error, MissingConfigException):
+        if error.missing_cfg_file in LAUNCHER_EXTRAS:
+            extra = LAUNCHER_EXTRAS[error.missing_cfg_file]
+            return InputError(f"This launcher needs cpal's extra {extra}: `pip install hydra-{extra}-launcher`.")
+        if error.options:
+            return InputError(f"{lines[0]}. Choose from: {', '.join(error.options)}.")
+    elif isinstance(error, ConfigCompositionException):
+        cause = error.__cause__
+        if isinstance(cause, ConfigAttributeError | ConfigKeyError) and isinstance(cause.parent_node, DictConfig):
+            return unknown_key(str(cause.full_key), [str(key) for key in cause.parent_node])
+        for argument in single_run_arguments:
+            if _has_bare_comma(argument) and argument in str(error):
+                return InputError(f"'{argument}' has a comma. To sweep, add --multirun; for a list, write key=[a,b].")
+    return InputError(" ".join(lines[:2]))  # Hydra's other messages give the cause and the remedy first
+
+
+def _has_bare_comma(argument: str) -> bool:
+    override = _parse(argument)
+    return override is not None and override.value_type is ValueType.SIMPLE_CHOICE_SWEEP
+
+
+def _parse(argument: str) -> Override | None:
+    """The override as Hydra reads it, or None if it cannot."""
+    try:
+        return OverridesParser.create().parse_override(argument)
+    except HydraException:
+        return None

@@ -12,20 +12,36 @@ from cpal.experiment.settings import Node, Settings
 
 
 def strategy_config(name: str, settings: Settings, built_in: list[str]) -> Node:
-    """What `strategy=name` would give in this job."""
+    """The config that `strategy=name` would give in this job, for a baseline that the user has written as YAML.
+
+    Args:
+        name: an option of the group `strategy`, perhaps in a sub-folder.
+        settings: the job's settings, which that option's interpolations refer to.
+        built_in: further names to suggest if there is no such option.
+    """
+    config_name: str | None = "train"
+    search_path = []
+    if HydraConfig.initialized():
+        hydra_config = HydraConfig.get()
+        config_name = hydra_config.job.config_name
+        search_path = [override for override in hydra_config.overrides.hydra if "hydra.searchpath" in override]
+
+    options = {*built_in, *_options_beside(name, config_name, search_path)}
+    require(name in options, f"baselines: there is no strategy {name}. {suggest(name, options)}")
+    strategy = compose(config_name, [*search_path, f"strategy='{name}'"]).strategy
+    job = OmegaConf.create(settings.model_dump() | {"strategy": OmegaConf.to_container(strategy)})
+    return cast(Node, OmegaConf.to_container(job.strategy, resolve=True, throw_on_missing=True))
+
+
+def _options_beside(name: str, config_name: str | None, search_path: list[str]) -> list[str]:
+    """The strategies in the same folder as `name`, wherever on Hydra's search path they lie.
+
+    Only Hydra's config loader lists a group. The error that `compose` raises lists none of its sub-folders' options.
+    """
     hydra = GlobalHydra.instance()
-    job = HydraConfig.get() if HydraConfig.initialized() else None
-    search_path = [each for each in job.overrides.hydra if "hydra.searchpath" in each] if job else []
-    primary = job.job.config_name if job else "train"
-    options = list(built_in)
-    if hydra.is_initialized():
-        group, slash, _ = name.rpartition("/")
-        found = hydra.config_loader().get_group_options(
-            f"strategy{slash}{group}", config_name=primary, overrides=search_path
-        )
-        options += [f"{group}{slash}{each}" for each in found]
-    require(name in options, f"baselines: there is no strategy {name}. {suggest(name, set(options))}")
-    node = compose(primary, [*search_path, f"strategy='{name}'"]).strategy
-    # Its interpolations refer to this job's settings.
-    config = OmegaConf.create(settings.model_dump() | {"strategy": OmegaConf.to_container(node)})
-    return cast(Node, OmegaConf.to_container(config.strategy, resolve=True, throw_on_missing=True))
+    if not hydra.is_initialized():
+        return []
+    folder = name.rpartition("/")[0]
+    group = f"strategy/{folder}" if folder else "strategy"
+    options = hydra.config_loader().get_group_options(group, config_name=config_name, overrides=search_path)
+    return [f"{folder}/{option}" for option in options] if folder else options

@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""Draw learning curves."""
 
 from typing import Any
 
@@ -6,41 +6,67 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from cpal.experiment.intervals import Intervals
 
 HIGHLIGHTS = {"cpal_lr": ("#c1121f", "-"), "random": ("#222222", "--"), "random_all": ("#888888", ":")}
+"""The colour and line style of the arms that stand out in every figure."""
+RESERVED_COLOURS = (3, 7)
+"""The red and the grey of matplotlib's tab10, which look like the highlights."""
 MARKERS = "osD^vP<X>h"
+MOST_BANDS = 4
+"""With more arms than this, only the highlights get a band for their interval, since bands would hide each other."""
+
+
+def count_range(counts: pd.Series) -> str:
+    """Such as "3 to 5", or "5" if all counts are equal."""
+    fewest = counts.min()
+    most = counts.max()
+    return f"{fewest} to {most}" if fewest < most else str(fewest)
 
 
 def seeds_text(counts: pd.Series) -> str:
-    """How many seeds the parts of a figure rest on."""
-    low, high = counts.min(), counts.max()
-    return f"{low} to {high} seeds" if low < high else f"{low} seed{'s' * int(low > 1)}"
+    """Say how many seeds the parts of a figure or a table rest on.
+
+    >>> seeds_text(pd.Series([3, 5])), seeds_text(pd.Series([1]))
+    ('3 to 5 seeds', '1 seed')
+    """
+    noun = "seeds" if counts.max() > 1 else "seed"
+    return f"{count_range(counts)} {noun}"
+
+
+def percent_curve(rows: pd.DataFrame, x: str, y: str, intervals: Intervals) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct values of column `x`, and at each the mean of column `y` and its half-width, in percent."""
+    estimates = {value: intervals.share(by_seed) for value, by_seed in rows.groupby(x)[y]}
+    means = np.array([each.mean for each in estimates.values()])
+    half_widths = np.array([each.half_width for each in estimates.values()])
+    return np.array(list(estimates)), 100 * means, 100 * half_widths
 
 
 def learning_curves(results: pd.DataFrame, intervals: Intervals, title: str) -> Figure:
-    """Mean test accuracy with its 95% interval, over every label used."""
+    """Each arm's mean test accuracy with its 95% interval, against the number of labels used."""
     shown = results[~results["in_grid"]]
+    arms = shown.groupby("arm", sort=False)
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
-    axes, arms = figure.subplots(), shown.groupby("arm", sort=False)
-    colours = [colour for i, colour in enumerate(colormaps["tab10"](range(10))) if i not in (3, 7)]
+    axes = figure.subplots()
+    colours = [colour for i, colour in enumerate(colormaps["tab10"](range(10))) if i not in RESERVED_COLOURS]
     for i, (arm, rows) in enumerate(arms):
-        points = {labels: intervals.share(each) for labels, each in rows.groupby("labels")["accuracy"]}
-        x = np.array(list(points))
-        mean, spread = 100 * np.array([(e.mean, e.half_width) for e in points.values()]).T
-        colour, dashes = HIGHLIGHTS.get(str(arm), (colours[i % len(colours)], "-"))
-        main = arm in HIGHLIGHTS or len(arms) <= 4
-        style: dict[str, Any] = {"color": colour, "zorder": 3 if main else 2}
-        axes.plot(x, mean, dashes, marker=MARKERS[i % len(MARKERS)], ms=4, lw=2 if main else 1, label=arm, **style)
-        if main:
-            axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.12, lw=0)
-        else:  # more bands would hide each other
-            axes.errorbar(x, mean, spread, fmt="none", elinewidth=0.6, capsize=2, **style)
+        labels, mean, half_width = percent_curve(rows, "labels", "accuracy", intervals)
+        colour, line_style = HIGHLIGHTS.get(str(arm), (colours[i % len(colours)], "-"))
+        style: dict[str, Any] = {"color": colour, "marker": MARKERS[i % len(MARKERS)], "ms": 4, "label": arm}
+        if arm in HIGHLIGHTS or len(arms) <= MOST_BANDS:
+            axes.plot(labels, mean, line_style, lw=2, zorder=3, **style)
+            axes.fill_between(labels, mean - half_width, mean + half_width, color=colour, alpha=0.12, lw=0)
+        else:
+            axes.plot(labels, mean, line_style, lw=1, zorder=2, **style)
+            axes.errorbar(labels, mean, half_width, fmt="none", elinewidth=0.6, capsize=2, color=colour, zorder=2)
+
     seeds = seeds_text(shown.groupby(["arm", "labels"]).size())
     axes.set_title(f"{title}\n{seeds}, 95% intervals", fontsize=10)
     axes.set(xlabel="labels used, calibration included", ylabel="test accuracy (%)")
-    axes.set_ylim(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 100.2))
+    bottom, top = axes.get_ylim()
+    axes.set_ylim(max(bottom, 0), min(top, 100.2))  # a line at 100% stays visible
     axes.locator_params(axis="x", integer=True)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

@@ -8,7 +8,7 @@ from cpal.experiment.tracking import import_wandb, require_login
 
 
 def build_workspace(entity: str, project: str) -> Any:
-    """Needs no network."""
+    """Lay out the workspace's sections and panels. This needs no network."""
     require(find_spec("wandb_workspaces"), "This needs the dashboard extra: `pip install wandb-workspaces`.")
     import_wandb()
     import wandb_workspaces.reports.v2 as wr
@@ -21,8 +21,10 @@ def build_workspace(entity: str, project: str) -> Any:
         return ws.Section(name=name, panels=list(panels), is_open=True)
 
     # Settings are compared on validation items, so that looking at this view does not choose on the test set.
-    width, penalty, score = wr.Config("eta"), wr.Config("lam"), wr.SummaryMetric("validation/accuracy")
-    axes = [wr.ParallelCoordinatesPlotColumn(each) for each in (wr.Config("eta_scale"), penalty, score)]
+    accuracy = wr.SummaryMetric("validation/accuracy")
+    eta = wr.Config("eta")
+    lam = wr.Config("lam")
+    axes = [wr.ParallelCoordinatesPlotColumn(each) for each in (wr.Config("eta_scale"), lam, accuracy)]
     sections = [
         section(
             "Learning curves",
@@ -31,11 +33,13 @@ def build_workspace(entity: str, project: str) -> Any:
         ),
         section(
             "Eta and lambda",
-            wr.ScatterPlot(title="Validation accuracy at the last budget", x=width, y=penalty, z=score, log_x=True),
+            wr.ScatterPlot(title="Validation accuracy at the last budget", x=eta, y=lam, z=accuracy, log_x=True),
             wr.ParallelCoordinatesPlot(title="Settings to validation accuracy", columns=axes),
         ),
         section(
             "Calibration",
+            curve("Coverage", "test/coverage"),
+            curve("Set size", "test/set_size"),
             curve("ValE against its target", "test/val_e", "test/epsilon"),
             curve("SinP", "test/sin_p"),
             curve("AvgC", "test/avg_c"),
@@ -47,7 +51,7 @@ def build_workspace(entity: str, project: str) -> Any:
 
 
 def save_workspace(entity: str, project: str) -> str:
-    """Returns its address."""
+    """Save the workspace to W&B, and return its URL."""
     workspace = build_workspace(entity, project)
     require_login()
     return workspace.save().url

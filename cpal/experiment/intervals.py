@@ -1,6 +1,5 @@
-"""Intervals over seeds that also count the noise of a finite test set."""
+"""Confidence intervals over seeds that also count the sampling noise of a finite test set."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,15 +9,18 @@ from numpy.typing import ArrayLike, NDArray
 from cpal.experiment.manifest import Manifest, shares_test_items
 from cpal.experiment.statistics import Estimate, estimate
 
-NOTHING = Estimate(math.nan, math.nan, math.nan, 0)
-
 
 @dataclass(frozen=True)
 class Intervals:
-    """Estimates from one study's test items.
+    """Makes the estimates of one study.
 
     Seeds can agree by chance, so no variance is taken to be less than that of drawing the test items. If all seeds
-    share those items, part of that noise is the same in each: their spread does not show it, nor their mean reduce it.
+    share those items, part of that noise is the same in each. Their spread does not show that part, and their mean
+    does not reduce it, so it is added.
+
+    Args:
+        test_size: the number of test items.
+        shared_items: whether all seeds are tested on the same items.
     """
 
     test_size: int
@@ -29,43 +31,59 @@ class Intervals:
         return Intervals(manifest["sizes"]["test"], shares_test_items(manifest))
 
     def share(self, values: ArrayLike) -> Estimate:
-        """Of each seed's mean over the test items of something between 0 and 1, such as accuracy."""
-        shares = pd.Series(np.asarray(values, dtype=float)).dropna().to_numpy()
+        """Estimate a proportion of the test items, such as accuracy or coverage, from its (seeds,) values."""
+        shares = np.asarray(values, dtype=float)
+        shares = shares[~np.isnan(shares)]
         if not len(shares):
-            return NOTHING
-        noise = self._noise(shares * (1 - shares))
-        return estimate(shares, noise, noise if self.shared_items else 0)
+            return estimate([])
+        variance = self._sampling_variance(shares * (1 - shares))
+        return estimate(shares, min_variance=variance, extra_variance=variance if self.shared_items else 0)
+
+    def set_size(self, values: ArrayLike, classes: int) -> Estimate:
+        """Estimate the mean set size from its (seeds,) values: the interval of AvgC, counted in classes."""
+        found = self.share(np.asarray(values, dtype=float) / classes)
+        return Estimate(classes * found.mean, classes * found.half_width, found.p_value, found.n)
 
     def difference(self, first: pd.DataFrame, second: pd.DataFrame) -> Estimate:
-        """Paired by seed, which is each table's index. They have the columns `accuracy` and `correct`."""
+        """Estimate the first accuracy minus the second, paired by seed.
+
+        Both tables are indexed by seed, and have the columns `accuracy` and `correct`.
+        """
         first, second = first.align(second, join="inner", axis=0)
         if not len(first):
-            return NOTHING
+            return estimate([])
         if first["correct"].isna().any() or second["correct"].isna().any():
-            return self._from_accuracies(first["accuracy"].to_numpy(), second["accuracy"].to_numpy())
-        gaps = np.stack(first["correct"].tolist()).astype(float) - np.stack(second["correct"].tolist())
-        return self._from_items(gaps)
+            return self._difference_of_accuracies(first["accuracy"].to_numpy(), second["accuracy"].to_numpy())
+        first_correct = np.stack(first["correct"].tolist()).astype(float)
+        second_correct = np.stack(second["correct"].tolist())
+        return self._difference_by_item(first_correct - second_correct)
 
-    def _from_items(self, gaps: NDArray) -> Estimate:
-        """`gaps` is (seeds, items), and 0 where both models are right or both wrong."""
-        seeds = len(gaps)
-        noise = self._noise(gaps.var(1))
+    def _difference_by_item(self, differences: NDArray) -> Estimate:
+        """`differences` is (seeds, items), and 0 where both models are right or both wrong."""
+        seeds = len(differences)
+        variance = self._sampling_variance(differences.var(1))
         common = 0.0
         if self.shared_items and seeds > 1:
-            # The variance over items of the seeds' mean is the common part, plus the rest over the number of seeds.
-            common = max(0, (seeds * self._noise(gaps.mean(0).var()) - noise) / (seeds - 1))
-        return estimate(gaps.mean(1), noise, common)
+            # Solves variance_of_mean = common + (variance - common) / seeds.
+            variance_of_mean = self._sampling_variance(differences.mean(0).var())
+            common = max(0, (seeds * variance_of_mean - variance) / (seeds - 1))
+        return estimate(differences.mean(1), min_variance=variance, extra_variance=common)
 
-    def _from_accuracies(self, first: NDArray, second: NDArray) -> Estimate:
-        """The models disagree on their difference at least, and on no more than if their errors were independent."""
-        gaps = first - second
-        least = self._noise(abs(gaps) * (1 - abs(gaps)))
-        most = self._noise(first * (1 - first) + second * (1 - second))
+    def _difference_of_accuracies(self, first: NDArray, second: NDArray) -> Estimate:
+        """From (seeds,) accuracies alone, which only bound how many items the two models disagree on."""
+        differences = first - second
+        # The variance is least if one model's errors include the other's, and taken to be most if they are independent.
+        least = self._sampling_variance(abs(differences) * (1 - abs(differences)))
+        most = self._sampling_variance(first * (1 - first) + second * (1 - second))
         if self.shared_items:
-            return estimate(gaps, least, most)
-        seen = max(least, gaps.var(ddof=1)) if len(gaps) > 1 else least
-        return estimate(gaps, least, max(0, most - seen) / len(gaps))
+            return estimate(differences, min_variance=least, extra_variance=most)
+        seeds = len(differences)
+        counted = max(least, differences.var(ddof=1)) if seeds > 1 else least
+        return estimate(differences, min_variance=least, extra_variance=max(0, most - counted) / seeds)
 
-    def _noise(self, item_variance: ArrayLike) -> float:
-        """The variance of one seed's mean. One more item each way, since seeing none does not rule them out."""
+    def _sampling_variance(self, item_variance: ArrayLike) -> float:
+        """The variance of one seed's mean over the test items, from the variance of a single item.
+
+        It counts one more item of each outcome, since seeing none in a test set does not rule them out.
+        """
         return (float(np.mean(np.asarray(item_variance))) + 2 / self.test_size) / self.test_size

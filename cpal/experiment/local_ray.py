@@ -11,15 +11,26 @@ from omegaconf import DictConfig
 
 
 class LocalRay(Callback):
-    """Runs before Hydra's launcher calls `ray.init`. A cluster that the user names is joined as it is."""
+    """A Hydra callback that keeps the Ray launcher's own Ray on this machine. It takes no arguments.
+
+    It runs before the launcher calls `ray.init`. A cluster that the user names is joined as it is, and other launchers
+    are left alone.
+
+    Example:
+        >>> from omegaconf import OmegaConf
+        >>> config = OmegaConf.create({"hydra": {"launcher": {"_target_": "my.Launcher"}}})
+        >>> LocalRay().on_multirun_start(config)
+    """
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        """Hydra calls this with the sweep's config, and passes further keywords that are not needed here."""
         launcher = config.hydra.launcher
         if not launcher._target_.endswith(".RayLauncher"):
             return
         # Hydra would show an exception as a warning, and start Ray all the same.
         try:
-            if (launcher.ray.init.get("address") or os.environ.get("RAY_ADDRESS") or "local") == "local":
+            address = launcher.ray.init.get("address") or os.environ.get("RAY_ADDRESS")
+            if not address or address == "local":
                 _confine(wants_dashboard=bool(launcher.ray.init.get("include_dashboard")))
         except Exception as error:
             sys.exit(
@@ -29,7 +40,7 @@ class LocalRay(Callback):
 
 
 def _confine(wants_dashboard: bool) -> None:
-    """What Ray has no setting for is replaced here, in the only process that calls it."""
+    """Turn off each of Ray's outside requests. Where it has no setting for one, its private function is replaced."""
     if wants_dashboard:
         raise ValueError("its dashboard asks the clouds' metadata addresses")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -43,9 +54,9 @@ def _confine(wants_dashboard: bool) -> None:
 
     _replace(ray_constants, "ENABLE_RAY_CLUSTER", False)  # read from that variable, if Ray was imported before
     # Even with the dashboard and the statistics off, this process starts, and only asks which cloud it is on.
-    _replace(node.Node, "start_api_server", _nothing)
+    _replace(node.Node, "start_api_server", _do_nothing)
     # Google's metadata server is asked about any /dev/accel* that Ray takes for a TPU.
-    _replace(tpu, "_get_tpu_metadata", _nothing)
+    _replace(tpu, "_get_tpu_metadata", _do_nothing)
 
 
 def _replace(owner: Any, name: str, value: Any) -> None:
@@ -53,5 +64,5 @@ def _replace(owner: Any, name: str, value: Any) -> None:
     setattr(owner, name, value)
 
 
-def _nothing(*arguments: Any, **keywords: Any) -> None:
+def _do_nothing(*arguments: Any, **keywords: Any) -> None:
     return None

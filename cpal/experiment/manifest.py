@@ -1,4 +1,4 @@
-"""`run.json`: which job a folder belongs to, in each format that cpal has written."""
+"""Read `run.json`, the manifest that says which job a folder belongs to, in each format that cpal has written."""
 
 import json
 from pathlib import Path
@@ -16,6 +16,7 @@ MANIFEST = "run.json"
 WITHOUT_TEST_SPLIT = {
     f"cpal.data.{name}" for name in ("ar", "caltech", "digits", "gaussians", "generated_faces", "yaleb")
 }
+"""The targets of the data sets that have no test split of their own."""
 
 Manifest = dict[str, Any]
 
@@ -34,7 +35,7 @@ class StoredSettings(BaseModel):
     conformal: ConformalSettings
 
 
-class Schema(BaseModel):
+class ManifestSchema(BaseModel):
     """What `run.json` must hold. None stands for what is not recorded: by format 1, or not yet."""
 
     data: str
@@ -54,40 +55,45 @@ class Schema(BaseModel):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """In the current format; the file stays as it is."""
+    """Read and check a folder's manifest, and return it in the current format. The file stays as it is."""
     path = folder / MANIFEST
     require(path.exists(), f"{path} is missing.")
     try:
         manifest = json.loads(path.read_bytes())
-        newer = manifest["format"] > FORMAT
+        is_newer = manifest["format"] > FORMAT
         if manifest["format"] == 1:
             manifest = _from_format_1(manifest)
-        if not newer:
-            Schema.model_validate_json(json.dumps(manifest, ensure_ascii=False).encode(errors="replace"), strict=True)
+        if not is_newer:
+            # A path in the settings may hold bytes that are no text, which pydantic would refuse.
+            content = json.dumps(manifest, ensure_ascii=False).encode(errors="replace")
+            ManifestSchema.model_validate_json(content, strict=True)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or is not cpal's. Restore it, or move its folder away.") from None
-    require(not newer, f"{path} has format {manifest['format']}, from a newer cpal. Upgrade cpal.")
+    require(not is_newer, f"{path} has format {manifest['format']}, from a newer cpal. Upgrade cpal.")
     return manifest
 
 
 def same_job(first: Manifest, second: Manifest) -> bool:
     """Whether their settings differ at most in how the job is carried out."""
-    return digest(_identity(first["settings"])) == digest(_identity(second["settings"]))
+    return digest(_identifying_settings(first["settings"])) == digest(_identifying_settings(second["settings"]))
 
 
 def shares_test_items(manifest: Manifest) -> bool:
     """Whether all seeds are tested on the same items; in doubt, they are."""
     if manifest["own_test_split"] is not None:
         return manifest["own_test_split"]
+    # Format 1 does not say. An automatic pool below its limit leaves exactly a third for a test set that is drawn.
     sizes = manifest["sizes"]
-    drawn_third = manifest["settings"]["split"]["pool"] == "auto" and sizes["pool"] < LARGEST_AUTO_POOL
-    return not (drawn_third and sizes["test"] == (sizes["pool"] + sizes["test"]) // 3)
+    pool_was_automatic = manifest["settings"]["split"]["pool"] == "auto" and sizes["pool"] < LARGEST_AUTO_POOL
+    test_is_a_third = sizes["test"] == (sizes["pool"] + sizes["test"]) // 3
+    test_was_drawn = pool_was_automatic and test_is_a_third
+    return not test_was_drawn
 
 
-def _identity(settings: dict[str, Any]) -> dict[str, Any]:
-    learner = {key: value for key, value in settings["learner"].items() if key != "cuda_graphs"}
-    whole = settings | {"learner": learner}
-    return {key: value for key, value in whole.items() if key not in OPERATIONAL}
+def _identifying_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    identifying = {key: value for key, value in settings.items() if key not in OPERATIONAL}
+    identifying["learner"] = {key: value for key, value in settings["learner"].items() if key != "cuda_graphs"}
+    return identifying
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:
@@ -102,10 +108,12 @@ def _from_format_1(manifest: Manifest) -> Manifest:
 
 
 def _had_own_test_split(settings: dict[str, Any]) -> bool | None:
-    """None for a folder, arrays or a user's function, where only the data themselves could tell."""
+    """Infer it from the settings. None for a folder, arrays or a user's function, where only the data could tell."""
     target = settings["data"]["_target_"]
     if target in WITHOUT_TEST_SPLIT or settings["split"]["test"] != "auto":
         return False
     if target == "cpal.data.from_dataset":
         return settings["data"].get("test") is not None
-    return True if target == "cpal.data.torchvision_data" else None
+    if target == "cpal.data.torchvision_data":
+        return True
+    return None

@@ -1,15 +1,25 @@
-"""A job's share of the machine."""
+"""A job's share of the machine. torch is imported late, so that `--help` and a refused command do not wait for it."""
 
 import os
 from typing import Literal
 
-import torch
 
-from cpal.numerics.devices import resolve_device
+def gpus_to_request(most: int | None = None, device: str = "auto") -> int:
+    """How many of this machine's GPUs a launcher asks for: the resolver `${cpal_gpus:MOST,DEVICE}` of its config."""
+    import torch
+
+    if device == "cpu":
+        return 0
+    available = torch.cuda.device_count()
+    return min(available, int(most)) if most else available
 
 
 def claim_resources(threads: int | Literal["auto"], device: str, job_number: int) -> None:
     """Limit the threads, and spread a sweep's jobs over the GPUs that they can all see."""
+    import torch
+
+    from cpal.numerics.devices import resolve_device
+
     if threads != "auto":
         from threadpoolctl import threadpool_limits
 

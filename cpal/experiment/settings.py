@@ -1,4 +1,7 @@
-"""The schema of a job's config."""
+"""The schema of a job's config.
+
+It is pydantic's, since Hydra's structured configs accept any `+key=value`, and have no ranges or literal choices.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -23,9 +26,13 @@ Epsilon = Annotated[float, Field(gt=0, lt=1)]
 
 OPERATIONAL = {"wandb", "cache", "cache_gb", "threads", "prepare"}
 """Settings that say how a job is carried out, not which job it is."""
+FAILURE_FILE = "cpal-error.txt"
+"""In the folder of a sweep's job that failed: its overrides and its error."""
 
 
 class Section(BaseModel):
+    """A part of the config, which refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
@@ -65,7 +72,7 @@ class WandbSettings(Section):
 
 
 class Settings(Section):
-    """`configs/train.yaml` holds the defaults and explains each key."""
+    """A job's whole config. `configs/train.yaml` holds the defaults and explains each key."""
 
     data: Node
     features: Node
@@ -88,45 +95,53 @@ class Settings(Section):
 
 
 def parse_settings(config: Any) -> Settings:
-    """Check a plain config, and name its first fault in one line."""
+    """Check a plain config, and name its first problem in one line."""
     try:
         settings = Settings.model_validate(config)
     except ValidationError as error:
-        fault = error.errors()[0]
-        section, path = Settings, []
-        for key in map(str, fault["loc"]):
-            path.append(key)
-            if key not in section.model_fields:
-                raise unknown_key(".".join(path), list(section.model_fields)) from None
-            inner: Any = section.model_fields[key].annotation
-            if not (isinstance(inner, type) and issubclass(inner, Section)):
-                break
-            section = inner  # type: ignore[assignment]
-        raise bad_value(".".join(path), error) from None
-    require(
-        settings.budgets == "auto" or len(set(settings.budgets)) == len(settings.budgets), "budgets repeats a value."
-    )
+        raise _first_problem(error) from None
+    if settings.budgets != "auto":
+        require(len(set(settings.budgets)) == len(settings.budgets), "budgets repeats a value.")
     conformal = settings.conformal
-    require(
-        conformal.size or not (conformal.holdout or conformal.folds), "conformal.size=0 leaves nothing to calibrate."
-    )
-    require(
-        not (conformal.folds and (conformal.holdout or conformal.smoothed)),
-        "conformal.folds cannot go with conformal.holdout or conformal.smoothed. Choose one.",
-    )
+    if conformal.holdout or conformal.folds:
+        require(conformal.size != 0, "conformal.size=0 leaves nothing to calibrate.")
+    if conformal.folds:
+        require(
+            not conformal.holdout and not conformal.smoothed,
+            "conformal.folds cannot go with conformal.holdout or conformal.smoothed. Choose one.",
+        )
     return settings
 
 
 def unknown_key(key: str, known: list[str]) -> InputError:
     """The error for a dotted key whose last part is not among those known."""
-    section, dot, name = key.rpartition(".")
+    section, _, name = key.rpartition(".")
     options = [option for option in known if not option.startswith("_")]
     if name == "lambda" and "lam" in options:
-        return InputError(f"{key} is not a setting; lambda is spelt {section}{dot}lam.")
-    return InputError(f"{key} is not a setting. {suggest(name, options) if options else f'{section} has none.'}")
+        return InputError(f"{key} is not a setting; lambda is spelt {key.removesuffix('lambda')}lam.")
+    if not options:
+        return InputError(f"{key} is not a setting. {section} has none.")
+    return InputError(f"{key} is not a setting. {suggest(name, options)}")
 
 
 def bad_value(key: str, error: ValidationError) -> InputError:
-    fault = error.errors()[0]
-    found = "" if fault["type"] == "missing" else f", got {fault['input']!r}"
-    return InputError(f"{key}: {fault['msg']}{found}.")
+    """The error for a key whose value pydantic refused."""
+    problem = error.errors()[0]
+    if problem["type"] == "missing":
+        return InputError(f"{key}: {problem['msg']}.")
+    return InputError(f"{key}: {problem['msg']}, got {problem['input']!r}.")
+
+
+def _first_problem(error: ValidationError) -> InputError:
+    """Follow pydantic's location down through the sections, to the key that is unknown or has a bad value."""
+    section: type[Section] = Settings
+    path = []
+    for key in map(str, error.errors()[0]["loc"]):
+        path.append(key)
+        if key not in section.model_fields:
+            return unknown_key(".".join(path), list(section.model_fields))
+        annotation = section.model_fields[key].annotation
+        if not (isinstance(annotation, type) and issubclass(annotation, Section)):
+            break  # the rest of the location names a list's index or a union's member
+        section = annotation
+    return bad_value(".".join(path), error)

@@ -1,43 +1,76 @@
-"""The table that closes a job."""
+"""The table that a job prints when it ends."""
+
+from typing import Any
 
 import pandas as pd
 
+from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.guarantee import val_e_basis
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.manifest import Manifest
 from cpal.experiment.statistics import estimate
 
-SET_METRICS = {"val_e": "ValE", "sin_p": "SinP", "avg_c": "AvgC", "empty": "empty"}
+SET_METRIC_TITLES = {"val_e": "ValE", "sin_p": "SinP", "avg_c": "AvgC", "empty": "empty"}
+"""How the paper's measures of prediction sets, and the share of empty sets, are headed."""
 
 
 def closing_table(results: pd.DataFrame, manifest: Manifest) -> str:
-    """Means over seeds in percent, for each strategy and budget."""
-    intervals = Intervals.of(manifest)
+    """Means over seeds for each strategy and budget, with a heading above and notes below."""
+    has_sets = results["val_e"].notna().any()
+    lines = _table_lines(results, Intervals.of(manifest), has_sets)
+    table = pd.DataFrame(lines).sort_values("acquired", kind="stable").to_string(index=False)
+    first = results.iloc[0]
+    units = "percent (set size in classes)" if has_sets else "percent"
+    heading = f"{first['data']}, {first['learner']}: {units}, mean of {results['seed'].nunique()} seed(s)"
+    return "\n".join([heading, table, *_notes(results, manifest, has_sets)])
+
+
+def _table_lines(results: pd.DataFrame, intervals: Intervals, has_sets: bool) -> list[dict[str, Any]]:
     shown = results[~results["in_grid"]].set_index("seed")
+    first_arm = shown["arm"].iloc[0]
     random = shown[shown["arm"] == "random"]
-    metrics = SET_METRICS if results["val_e"].notna().any() else {}
     lines = []
     for (arm, acquired), rows in shown.groupby(["arm", "acquired"], sort=False):
-        first = rows.iloc[0]
-        initial = acquired == 0 and arm != "random_all"
-        if initial and arm != shown["arm"].iloc[0]:
+        is_initial = acquired == 0 and arm != RANDOM_ALL
+        if is_initial and arm != first_arm:
             continue  # every strategy starts from the same model
-        line = {"strategy": "(initial)" if initial else arm, "acquired": acquired, "labels": first["labels"]}
-        line["accuracy"] = intervals.share(rows["accuracy"]).percent()
+        line = {
+            "strategy": "(initial)" if is_initial else arm,
+            "acquired": acquired,
+            "labels": rows["labels"].iloc[0],
+            "accuracy": intervals.share(rows["accuracy"]).percent(),
+        }
         if len(random):
             gain = intervals.difference(rows, random[random["acquired"] == acquired])
-            line["vs random"] = "" if initial or arm == "random" else gain.percent("+")
-        lines.append(line | {title: estimate([rows[key].mean()]).percent() for key, title in metrics.items()})
+            line["vs random"] = "" if is_initial or arm == "random" else gain.percent("+")
+        if has_sets:
+            line |= _set_cells(rows)
+        lines.append(line)
+    return lines
 
-    first, seeds = results.iloc[0], results["seed"].nunique()
-    notes = ["Differences are paired by seed; ± is a 95% interval." if seeds > 1 else "One seed gives no intervals."]
-    if metrics:
-        notes.append(f"ValE is the sets' error at a target of {first['epsilon']:.1%}: {val_e_basis(manifest)}.")
-    if unweighted := int(shown["unweighted"].sum()):
+
+def _set_cells(rows: pd.DataFrame) -> dict[str, str]:
+    """The mean set metrics of one strategy and budget, without intervals. Blank if it has no sets."""
+    means = {key: estimate([rows[key].mean()]) for key in ("coverage", "set_size", *SET_METRIC_TITLES)}
+    cells = {"coverage": means["coverage"].percent(), "set size": means["set_size"].plain()}
+    return cells | {title: means[key].percent() for key, title in SET_METRIC_TITLES.items()}
+
+
+def _notes(results: pd.DataFrame, manifest: Manifest, has_sets: bool) -> list[str]:
+    notes = []
+    if results["seed"].nunique() > 1:
+        notes.append("Differences are paired by seed; ± is a 95% interval.")
+    else:
+        notes.append("One seed gives no intervals.")
+    if has_sets:
+        target = 1 - results["epsilon"].iloc[0]
+        notes.append(f"Coverage (100 - ValE) has a target of {target:.1%}, and is {val_e_basis(manifest)}.")
+    unweighted = int(results.loc[~results["in_grid"], "unweighted"].sum())
+    if unweighted:
         notes.append(
             f"{unweighted} picks had no weight in Eq. 6 and were taken by uncertainty; a lower eta avoids that."
         )
-    if cells := results.loc[results["in_grid"], "arm"].nunique():
-        notes.append(f"{cells} more grid cells are in results.csv; `cpal report` draws them.")
-    table = pd.DataFrame(lines).sort_values("acquired", kind="stable").to_string(index=False)
-    return "\n".join([f"{first['data']}, {first['learner']}: percent, mean of {seeds} seed(s)", table, *notes])
+    grid_cells = results.loc[results["in_grid"], "arm"].nunique()
+    if grid_cells:
+        notes.append(f"{grid_cells} more grid cells are in results.csv; `cpal report` draws them.")
+    return notes

@@ -2,7 +2,6 @@
 
 import inspect
 import typing
-from contextlib import suppress
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -13,58 +12,87 @@ from cpal.errors import InputError, require
 from cpal.experiment.settings import Node, bad_value, unknown_key
 
 HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_recursive_", "_convert_")
-LENIENT = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
+VALIDATION = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
 def checked(node: Node, where: str) -> Node:
-    """The node with each key known to its target, and each value of the annotated type.
+    """Check a config against its target's signature, without calling the target.
 
-    Hydra accepts any `+key=value`, so the target's own signature serves as the schema.
+    Hydra's structured configs cannot do this: they accept any `+key=value`, and a user's own target has none.
+
+    Args:
+        node: a config with a `_target_`. Configs nested in it are checked too.
+        where: its dotted key, such as "learner.network", for messages.
+
+    Returns:
+        A copy. If the target is cpal's own, each value is converted to its annotated type, so `eta=1` is a float.
     """
-    target = _target(node, where)
+    target = _import_target(node, where)
     parameters = inspect.signature(target).parameters
-    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    hints = {}
-    with suppress(NameError, TypeError):  # annotations that only a type checker can resolve
-        hints = typing.get_type_hints(target.__init__ if inspect.isclass(target) else target)
+    takes_any_keyword = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    annotations = _enforced_annotations(target)
     result = dict(node)
     for key, value in node.items():
-        if key not in (*HYDRA_KEYS, *parameters) and not open_ended:
+        if key not in HYDRA_KEYS and key not in parameters and not takes_any_keyword:
             raise unknown_key(f"{where}.{key}", list(parameters))
         if isinstance(value, dict) and "_target_" in value:
             result[key] = checked(value, f"{where}.{key}")
-        elif key in hints and target.__module__.startswith("cpal."):
-            try:
-                result[key] = TypeAdapter(hints[key], config=LENIENT).validate_python(value)
-            except ValidationError as error:
-                raise bad_value(f"{where}.{key}", error) from None
-            except PydanticUserError:
-                raise InputError(f"{where}.{key} must be a config with a _target_, got {value!r}.") from None
+        elif key in annotations:
+            result[key] = _convert(value, annotations[key], f"{where}.{key}")
     return result
 
 
 def build(node: Node, where: str) -> Any:
-    """Call the target. What it refuses is reported without a traceback."""
+    """Call a config's target with Hydra's `instantiate`, and raise the target's own error if it fails.
+
+    Args:
+        node: a config with a `_target_`, whose interpolations are resolved.
+        where: its dotted key, which is put before the message of an `InputError`.
+    """
     try:
-        return instantiate(_escaped(node), _convert_="all")
+        return instantiate(_escape_interpolations(node), _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__ or error
         if not isinstance(cause, InputError):
             raise cause from None
-        named = where == "data" or str(cause).startswith(where)
-        raise type(cause)(str(cause) if named else f"{where}: {cause}") from None
+        message = str(cause)
+        names_its_place = where == "data" or message.startswith(where)  # the data's messages name a file or a key
+        if not names_its_place:
+            message = f"{where}: {message}"
+        raise type(cause)(message) from None
 
 
-def _escaped(value: Any) -> Any:
-    """Values are already resolved, so a `${` that is left is text."""
-    if isinstance(value, dict):
-        return {key: _escaped(each) for key, each in value.items()}
-    return value.replace("${", r"\${") if isinstance(value, str) else value
-
-
-def _target(node: Node, where: str) -> Any:
+def _import_target(node: Node, where: str) -> Any:
     require(isinstance(node.get("_target_"), str), f"{where} needs a _target_ that names a class or a function.")
     try:
         return get_object(node["_target_"])
     except (ImportError, ValueError):
         raise InputError(f"{where}: {node['_target_']} cannot be imported. Check the name, and PYTHONPATH.") from None
+
+
+def _enforced_annotations(target: Any) -> dict[str, Any]:
+    """The type of each parameter of one of cpal's targets. Other code may take more than its annotations say."""
+    if not (getattr(target, "__module__", None) or "").startswith("cpal."):
+        return {}
+    try:
+        return typing.get_type_hints(target.__init__ if inspect.isclass(target) else target)
+    except (NameError, TypeError):  # annotations that only a type checker can resolve
+        return {}
+
+
+def _convert(value: Any, annotation: Any, key: str) -> Any:
+    try:
+        return TypeAdapter(annotation, config=VALIDATION).validate_python(value)
+    except ValidationError as error:
+        raise bad_value(key, error) from None
+    except PydanticUserError:  # a type that no plain value can have
+        raise InputError(f"{key} must be a config with a _target_, got {value!r}.") from None
+
+
+def _escape_interpolations(value: Any) -> Any:
+    """`instantiate` resolves a config again, but any `${` that is left in this one is text, such as part of a path."""
+    if isinstance(value, dict):
+        return {key: _escape_interpolations(each) for key, each in value.items()}
+    if isinstance(value, str):
+        return value.replace("${", r"\${")
+    return value

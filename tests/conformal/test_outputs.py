@@ -111,7 +111,8 @@ def test_a_learners_decision_values_get_a_softmax_in_every_row():
 )
 def test_set_metrics_take_any_form_of_labels(form):
     sets = [[True, False], [True, False], [True, True], [True, False]]
-    assert cpal.set_metrics(sets, form([0, 0, 1, 1])) == {"val_e": 0.25, "sin_p": 0.75, "avg_c": 0.625, "empty": 0}
+    expected = {"val_e": 0.25, "sin_p": 0.75, "avg_c": 0.625, "empty": 0, "coverage": 0.75, "set_size": 1.25}
+    assert cpal.set_metrics(sets, form([0, 0, 1, 1])) == expected
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,14 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from matplotlib.figure import Figure
 
-from cpal.experiment.command_line import quote_text
+from cpal.experiment.command_line import quote_value
 from cpal.experiment.drawing import save_figure
 
 ODD = ["照片.npy", "été", "~/a (1)", "a=b", "it's", "50% #1; R&D!", "C:\\é\\", "🙂"]
 
 
 def read(argument, sweeping=False):
-    return OverridesParser.create().parse_override(quote_text(argument, sweeping))
+    return OverridesParser.create().parse_override(quote_value(argument, sweeping))
 
 
 @pytest.mark.parametrize("key", ["data.root", "data.labels", "+data.train.root", "++hydra.run.dir"])
@@ -26,7 +26,7 @@ def test_any_other_setting_takes_odd_text_too(key):
 
 def test_hydras_own_forms_keep_their_meaning():
     for argument in ["seed=1", "budgets=[1,2]", "seed=range(3)", "seed=1,2", "~seed", "--config-dir=é", "a=${seed}"]:
-        assert quote_text(argument, sweeping=True) == argument
+        assert quote_value(argument, sweeping=True) == argument
     assert list(read("data.labels=é,b", sweeping=True).sweep_string_iterator()) == ["'é'", "'b'"]
 
 

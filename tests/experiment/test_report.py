@@ -52,6 +52,23 @@ def test_the_tables_follow_from_the_results(run, small, tmp_path):
     assert area == pytest.approx(100 * curve @ [4, 6, 4, 2] / 16)
 
 
+def test_coverage_and_set_size_stand_beside_the_papers_measures(run, small, tmp_path, capsys):
+    results = run(*small, "budgets=[8]", "baselines=[random_all]")
+    ours = results.query("strategy == 'cpal_lr' and acquired == 8")
+    coverage = 100 * (1 - ours["val_e"].mean())
+    set_size = 4 * ours["avg_c"].mean()
+    printed = capsys.readouterr().out
+    assert re.search(r"coverage +set size +ValE", printed) and "nan" not in printed
+    assert re.search(rf"cpal_lr +8 .* {coverage:.1f} +{set_size:.2f} ", printed)
+
+    table = tables(collect(tmp_path)[0][0])["sets"]
+    assert table.shown["coverage"].item().startswith(f"{coverage:.1f} ± ")
+    assert table.shown["set size"].item().startswith(f"{set_size:.2f} ± ")
+    avg_c = table.values.set_index("metric").loc["avg_c"]
+    assert (avg_c["coverage"], avg_c["set_size"]) == pytest.approx((coverage, set_size))
+    assert avg_c["set_size_half_width"] == pytest.approx(4 * avg_c["half_width"] / 100)
+
+
 def test_the_page_is_whole_and_every_figure_states_its_seeds(run, tmp_path):
     run(
         "+experiment=synthetic_svm", "trials=2", "grid.lam=[0,3]", "conformal.gammas=[0,1]", "conformal.epsilons=[0.05]"

@@ -130,10 +130,49 @@ def test_what_a_spreadsheet_saves_again_reads_the_same(folder):
         text = table.to_csv(sep=";", decimal=",", float_format="%.15g", index=False, lineterminator="\r\n")
         text = text.replace("False", "FALSE").replace("\r\n", "\r\n;;;\r\n", 2).rstrip()
         (folder / name).write_bytes(text.encode("utf-8-sig" if name == "results.csv" else "cp1252"))
+    assert_reads_as(folder, before)
+
+
+def assert_reads_as(folder, before):
     after = read_run(folder, read_manifest(folder))
-    assert not after.faults
+    assert not after.problems
     for name in TABLES:
         pd.testing.assert_frame_equal(after.tables[name], before.tables[name])
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize(
+    "above",
+    [
+        "sep={0}\r\n",
+        "Results, March; all seeds\n\n",
+        "data{0}gaussians{0}{0}\nseed{0}0\n{0}{0}{0}\n",
+        '"Our" run, on the 5" plates\n',
+        '"A title on\ntwo lines"{0}{0}\n',
+    ],
+)
+def test_lines_above_the_header_are_passed_over(folder, above, delimiter):
+    before = read_run(folder, read_manifest(folder))
+    for name in TABLES:
+        text = pd.read_csv(folder / name, dtype=str).to_csv(sep=delimiter, index=False)
+        (folder / name).write_bytes((above.format(delimiter) + text).encode("utf-8-sig"))
+    assert_reads_as(folder, before)
+
+
+def test_a_bad_cell_below_a_title_is_named_by_its_own_row(folder):
+    table = pd.read_csv(folder / "results.csv", dtype=str)
+    table.loc[0, "accuracy"] = "high"
+    (folder / "results.csv").write_text("Results\n\n" + table.to_csv(index=False))
+    assert "row 4: accuracy must be a number" in problems(folder)
+
+
+@pytest.mark.parametrize("missing", [["coverage", "set_size"], ["coverage"], ["set_size"]])
+def test_missing_coverage_and_set_size_are_derived(folder, missing):
+    before = read_run(folder, read_manifest(folder))
+    for name in ("results.csv", "sets.csv"):
+        assert before.tables[name]["set_size"].max() > 1
+        pd.read_csv(folder / name, dtype=str).drop(columns=missing).to_csv(folder / name, index=False)
+    assert_reads_as(folder, before)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +181,8 @@ def test_what_a_spreadsheet_saves_again_reads_the_same(folder):
         ("accuracy", "95%", "row 2: accuracy must be a number, got '95%'"),
         ("accuracy", "95", "between 0 and 1"),
         ("accuracy", "", "must be a number"),
+        ("coverage", "90", "between 0 and 1"),
+        ("set_size", "-1", "0 or more"),
         ("in_grid", "FALSCH", "True or False"),
         ("seed", "7", "11 of the 12 rows that its job wrote, and 1 others"),
     ],

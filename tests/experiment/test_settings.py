@@ -1,8 +1,10 @@
 import pytest
+from hydra.errors import MissingConfigException
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 from cpal.errors import InputError
+from cpal.experiment.command_line import one_line_error
 from cpal.strategies import STRATEGIES
 from cpal.train import CONFIGS
 
@@ -44,6 +46,12 @@ def test_bad_settings_are_named_in_one_line(plan, overrides, message):
     with pytest.raises(InputError, match=message) as refusal:
         plan(*overrides.split())
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("launcher, extra", [("joblib", "joblib"), ("submitit_slurm", "submitit"), ("ray", "ray")])
+def test_a_missing_launcher_names_its_extra(launcher, extra):
+    error = MissingConfigException("Any words.", missing_cfg_file=f"hydra/launcher/{launcher}", options=["basic"])
+    assert f"pip install hydra-{extra}-launcher" in str(one_line_error(error))
 
 
 @pytest.mark.parametrize("name", STRATEGIES)

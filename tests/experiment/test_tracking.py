@@ -41,7 +41,7 @@ def test_an_offline_run_reads_back(run, photos, tmp_path):
     runs = offline_runs(tmp_path)
     assert set(runs) == {"photos, rlsdla, cpal_lr", "photos, rlsdla, random"}
     records, ours = runs["photos, rlsdla, cpal_lr"], results.query("strategy == 'cpal_lr'")
-    for key in ("accuracy", "val_e", "sin_p", "avg_c"):
+    for key in ("accuracy", "coverage", "set_size", "val_e", "sin_p", "avg_c"):
         logged = {row["labels"]: row[f"test/{key}"] for row in rows_of(records)}
         assert logged == pytest.approx(ours.groupby("labels")[key].mean().to_dict())
     assert {each.get("glob_name"): each.get("step_metric") for each in records["metric"]}["test/*"] == "labels"
@@ -108,7 +108,7 @@ def test_the_variable_only_ever_lowers_the_mode(plan, small, monkeypatch, asked,
     monkeypatch.setattr(tracking.import_wandb(), "login", pytest.fail)
     settings = plan(*small, f"wandb.mode={asked}").settings.wandb
     tracking.check_wandb(settings)
-    assert tracking.mode_of(settings) == mode
+    assert tracking.effective_mode(settings) == mode
 
 
 def test_a_job_that_is_kept_offline_starts_offline_runs(run, small, monkeypatch):
@@ -146,7 +146,9 @@ def test_every_panel_shows_what_is_logged(run, small, tmp_path):
         for axis in (getattr(panel, name, None) for name in ("x", "y", "z", "columns")):
             used += [getattr(each, "metric", each) for each in (axis if isinstance(axis, list) else [axis]) if each]
     names = {getattr(each, "name", each) for each in used}
-    assert {"test/val_e", "eta", "lam", "strategy", "select/residual"} <= names <= logged
+    assert (
+        {"test/coverage", "test/set_size", "test/val_e", "eta", "lam", "strategy", "select/residual"} <= names <= logged
+    )
     assert "test/val_e" in workspace._to_model().spec.model_dump_json(by_alias=True)
     with pytest.raises(InputError, match="wandb login"):
         save_workspace("team", "cpal")

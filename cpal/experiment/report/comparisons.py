@@ -2,111 +2,130 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cpal.experiment.curves import seeds_text
+from cpal.experiment.curves import count_range, seeds_text
 from cpal.experiment.guarantee import val_e_basis
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.report.collect import Study
-from cpal.experiment.report.published import PROTOCOLS, TABLE_5, experiment_of, published_accuracy, published_sets
-from cpal.experiment.statistics import Estimate, area_weights, estimate, holm, labels_to_reach
-from cpal.experiment.summary import SET_METRICS
+from cpal.experiment.report.published import (
+    PROTOCOLS,
+    TABLE_5,
+    Experiment,
+    experiment_of,
+    published_accuracy,
+    published_sets,
+)
+from cpal.experiment.report.table import Table, in_brackets, percent_columns
+from cpal.experiment.statistics import ALPHA, area_under_curve, estimate, holm, labels_to_reach
+from cpal.experiment.summary import SET_METRIC_TITLES
 from cpal.experiment.tables import RUN_KEYS
 
 BEST_OF_GRID = "cpal_lr, best of grid on test"
 AREA = "area under the curve"
 PAPER_METRICS = ["val_e", "sin_p", "avg_c"]
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """`shown` is for the page and LaTeX; `values` has one number in each cell, for CSV."""
-
-    name: str
-    caption: str
-    shown: pd.DataFrame
-    values: pd.DataFrame
+PAPER_SCORES = {0.5: "margin", 1.0: "hinge"}
+"""The paper's names for the nonconformity score of Eq. 10 at two values of gamma."""
 
 
 def tables_of(study: Study) -> Iterator[Table]:
+    """Each table that the study has the results for."""
     yield accuracy_table(study)
     arms = study.fixed["arm"].unique().tolist()
     if "random" in arms and len(arms) > 1:
         pairs = {arm: (arm, "random") for arm in arms if arm != "random"}
         yield difference_table(study, "against_random", "Each strategy minus random", pairs)
-    if study.main != "random" and (rivals := [arm for arm in arms if arm not in (study.main, "random")]):
-        pairs = {arm: (study.main, arm) for arm in rivals}
-        yield difference_table(study, "against_rivals", f"{study.main} minus each other strategy", pairs)
-    if len(curves := _curves(study)):
+    rivals = [arm for arm in arms if arm not in (study.main_arm, "random")]
+    if study.main_arm != "random" and rivals:
+        pairs = {arm: (study.main_arm, arm) for arm in rivals}
+        yield difference_table(study, "against_rivals", f"{study.main_arm} minus each other strategy", pairs)
+    curves = _comparable_curves(study)
+    if len(curves):
         yield efficiency_table(curves, study.intervals)
-    if len(sets := set_quality(study)):
+    sets = set_quality(study)
+    if len(sets):
         yield set_table(study, sets)
 
 
 def accuracy_table(study: Study) -> Table:
-    """Tables 1 and 5."""
-    rows, paper = study.fixed, published_accuracy(experiment_of(study))
+    """Test accuracy for each arm and budget, like the paper's Tables 1 and 5."""
+    rows = study.fixed
+    paper = published_accuracy(experiment_of(study))
     caption = "Test accuracy in percent by items acquired, with 95% intervals."
-    if study.cells["arm"].nunique() > 1:
-        complete = study.cells.groupby(["seed", "acquired"]).filter(lambda cells: len(cells) > 1)
-        best = complete.groupby(["seed", "acquired"], as_index=False)["accuracy"].max()
+    if study.grid_cells["arm"].nunique() > 1:
+        with_a_choice = study.grid_cells.groupby(["seed", "acquired"]).filter(lambda cells: len(cells) > 1)
+        best = with_a_choice.groupby(["seed", "acquired"], as_index=False)["accuracy"].max()
         rows = pd.concat([rows, best.assign(arm=BEST_OF_GRID, strategy="cpal_lr")])
         caption += " The last row takes each trial's best cell, judged on the test set, so it flatters."
     if paper:
         caption += " The paper's figures are in brackets; its CPAL-LR, ABD and KBD are the best of a grid on test."
-    records = [
-        {
-            "strategy": arm,
-            "acquired": n,
-            **_numbers(study.intervals.share(group["accuracy"])),
-            "paper": paper.get((name, n)),
-        }
-        for (arm, name, n), group in rows.groupby(["arm", "strategy", "acquired"], sort=False)
-    ]
-    values = pd.DataFrame(records)
-    values["text"] += values["paper"].map(_in_brackets)
-    return _wide("accuracy", caption, values.sort_values("acquired", kind="stable"), rows["arm"].unique().tolist())
 
-
-def difference_table(study: Study, name: str, what: str, pairs: dict[str, tuple[str, str]]) -> Table:
-    """Paired by seed, with Holm's correction over the whole table."""
-    measures = {str(n): rows for n, rows in study.fixed.query("acquired > 0").groupby("acquired")}
-    if len(curves := _curves(study)):
-        measures[AREA] = _areas(curves)
     records = []
-    for measure, rows in measures.items():
-        for label, arms in pairs.items():
-            gap = study.intervals.difference(*(rows[rows["arm"] == arm].set_index("seed") for arm in arms))
-            records.append({"strategy": label, "acquired": measure, **_numbers(gap, "+"), "p": gap.p_value})
+    for (arm, strategy, acquired), by_seed in rows.groupby(["arm", "strategy", "acquired"], sort=False):
+        accuracy = percent_columns(study.intervals.share(by_seed["accuracy"]))
+        records.append({"strategy": arm, "acquired": acquired, **accuracy, "paper": paper.get((strategy, acquired))})
+    values = pd.DataFrame(records).sort_values("acquired", kind="stable")
+    values["text"] += values["paper"].map(in_brackets)
+    return _strategies_by_budget("accuracy", caption, values, rows["arm"].unique().tolist())
+
+
+def difference_table(study: Study, name: str, heading: str, pairs: dict[str, tuple[str, str]]) -> Table:
+    """Differences in accuracy, paired by seed, with Holm's correction over the whole table.
+
+    `pairs` maps each row's label to two arms; the second is subtracted from the first.
+    """
+    columns = {str(budget): rows for budget, rows in study.fixed.query("acquired > 0").groupby("acquired")}
+    curves = _comparable_curves(study)
+    if len(curves):
+        columns[AREA] = _areas(curves)
+    records = []
+    for column, rows in columns.items():
+        by_seed = rows.set_index("seed")
+        for label, (first, second) in pairs.items():
+            gap = study.intervals.difference(by_seed[by_seed["arm"] == first], by_seed[by_seed["arm"] == second])
+            records.append({"strategy": label, "acquired": column, **percent_columns(gap, "+"), "p": gap.p_value})
+
     values = pd.DataFrame(records)
     values["p_holm"] = holm(values["p"])
     values["verdict"] = [_verdict(mean, p) for mean, p in zip(values["mean"], values["p_holm"], strict=True)]
-    adjusted = values["p_holm"].map(lambda p: f" (p = {p:.2g})" if p < 0.05 else "")
-    values["text"] = (values["text"] + ", " + values["verdict"] + adjusted).where(values["seeds"] > 0, "")
-    caption = f"{what}, in points, paired by seed. Intervals are 95% and unadjusted; verdicts use Holm's correction "
-    return _wide(name, caption + "over this whole table.", values, list(pairs))
+    p_if_significant = values["p_holm"].map(lambda p: f" (p = {p:.2g})" if p < ALPHA else "")
+    text = values["text"] + ", " + values["verdict"] + p_if_significant
+    values["text"] = text.where(values["seeds"] > 0, "")
+    caption = (
+        f"{heading}, in points, paired by seed. Intervals are 95% and unadjusted; verdicts use Holm's correction "
+        "over this whole table."
+    )
+    return _strategies_by_budget(name, caption, values, list(pairs))
 
 
 def efficiency_table(curves: pd.DataFrame, intervals: Intervals) -> Table:
-    """Area under each curve, and the labels needed to match random's final accuracy."""
+    """The area under each learning curve, and the labels needed to match random's final accuracy."""
     final = curves.query("acquired == acquired.max()")
-    target, most = final.query("arm == 'random'")["accuracy"].mean(), final["labels"].max()
-    areas, records = _areas(curves), []
+    most_labels = final["labels"].max()
+    target = final.query("arm == 'random'")["accuracy"].mean()
+    has_random = not math.isnan(target)
+    areas = _areas(curves)
+    records = []
     for arm, rows in curves.groupby("arm", sort=False):
-        needed = pd.Series([labels_to_reach(run["labels"], run["accuracy"], target) for _, run in rows.groupby("seed")])
-        matching = {"median_labels": needed.median(), "reached": int((needed < math.inf).sum())}
         area = intervals.share(areas.loc[areas["arm"] == arm, "accuracy"])
-        records.append({"strategy": arm, **_numbers(area), **({} if math.isnan(target) else matching)})
+        record = {"strategy": arm, **percent_columns(area)}
+        if has_random:
+            trials = [trial for _, trial in rows.groupby("seed")]
+            needed = pd.Series([labels_to_reach(trial["labels"], trial["accuracy"], target) for trial in trials])
+            record["median_labels"] = needed.median()
+            record["reached"] = int(np.isfinite(needed).sum())
+        records.append(record)
+
     values = pd.DataFrame(records)
-    shown = values[["strategy", "seeds"]].assign(**{AREA: values.pop("text")})
-    caption = f"Mean accuracy in percent from {curves['labels'].min()} to {most} labels."
-    if not math.isnan(target):
+    shown = values[["strategy", "seeds"]].copy()
+    shown[AREA] = values.pop("text")
+    caption = f"Mean accuracy in percent from {curves['labels'].min()} to {most_labels} labels."
+    if has_random:
         shown["labels to match (median)"] = [
-            f"{n:.0f}" if n <= most else f"over {most}" for n in values["median_labels"]
+            f"{labels:.0f}" if labels <= most_labels else f"over {most_labels}" for labels in values["median_labels"]
         ]
         shown["seeds that got there"] = values["reached"]
         caption += f" To match is to first reach {target:.1%}, random's final mean; noise makes that optimistic."
@@ -114,108 +133,153 @@ def efficiency_table(curves: pd.DataFrame, intervals: Intervals) -> Table:
 
 
 def set_quality(study: Study) -> pd.DataFrame:
-    """The main arm's sets at each gamma and epsilon, after its smallest budget."""
+    """The main arm's set metrics for each seed, gamma and epsilon, after its smallest budget."""
     keys = [*RUN_KEYS, "gamma", "epsilon"]
     rows = pd.concat([study.table("sets.csv", keys), study.fixed]).drop_duplicates(keys).dropna(subset="val_e")
-    return rows[(rows["arm"] == study.main) & (rows["acquired"] > 0)].query("acquired == acquired.min()")
+    rows = rows[(rows["arm"] == study.main_arm) & (rows["acquired"] > 0)]
+    return rows.query("acquired == acquired.min()")
 
 
 def set_table(study: Study, sets: pd.DataFrame) -> Table:
-    """Table 6."""
-    paper, records, lines = published_sets(experiment_of(study)), [], []
+    """Coverage, set size and the paper's measures for each epsilon and score, like the paper's Table 6.
+
+    The CSV form has a row for each of the paper's measures, with the coverage and set size at that row's gamma.
+    """
+    paper = published_sets(experiment_of(study))
+    records = []
+    lines = []
     for epsilon in sorted(sets["epsilon"].unique()):
-        rows = sets[sets["epsilon"] == epsilon]
-        means = rows.groupby("gamma")[PAPER_METRICS].mean()
-        scores = {}  # a score's name: its name in the paper, and the gamma for each metric
-        for gamma in sorted({0.5, 1.0, study.manifest["settings"]["conformal"]["gamma"]} & set(means.index)):
-            name = {0.5: "margin", 1.0: "hinge"}.get(gamma, "")
-            scores[f"{name} (gamma {gamma:g})".strip()] = name, dict.fromkeys(SET_METRICS, gamma)
-        if len(means) > 1:
-            merit = {"val_e": -(means["val_e"] - epsilon).abs(), "sin_p": means["sin_p"], "avg_c": -means["avg_c"]}
-            scores["best gamma on test"] = "best", {key: each.idxmax() for key, each in merit.items()}
-        for score, (name, gammas) in scores.items():
-            line = {"epsilon": f"{epsilon:g}", "score": score}
-            for key, gamma in gammas.items():
-                numbers = _numbers(study.intervals.share(rows[rows["gamma"] == gamma][key]))
-                published = paper.get((epsilon, f"{name} {key}"))
-                records.append({"epsilon": epsilon, "score": score, "metric": key, "gamma": gamma, **numbers})
-                records[-1]["paper"] = published
-                line[SET_METRICS[key]] = numbers["text"] + _in_brackets(published)
+        at_epsilon = sets[sets["epsilon"] == epsilon]
+        for score, paper_name, gammas in _scores_to_show(study, at_epsilon, epsilon):
+            line = {"epsilon": f"{epsilon:g}", "score": score, "coverage": "", "set size": ""}
+            for metric, gamma in gammas.items():
+                by_seed = at_epsilon[at_epsilon["gamma"] == gamma]
+                measured = percent_columns(study.intervals.share(by_seed[metric]))
+                published = paper.get((epsilon, f"{paper_name} {metric}"))
+                coverage = study.intervals.share(by_seed["coverage"])
+                set_size = study.intervals.set_size(by_seed["set_size"], study.manifest["classes"])
+
+                line[SET_METRIC_TITLES[metric]] = measured.pop("text") + in_brackets(published)
+                if metric == "val_e":
+                    line["coverage"] = coverage.percent()
+                if metric == "avg_c":
+                    line["set size"] = set_size.plain()
+                record = {"epsilon": epsilon, "score": score, "metric": metric, "gamma": gamma, **measured}
+                record["paper"] = published
+                record["coverage"] = 100 * coverage.mean
+                record["coverage_half_width"] = 100 * coverage.half_width
+                record["set_size"] = set_size.mean
+                record["set_size_half_width"] = set_size.half_width
+                records.append(record)
             lines.append(line)
+    return Table("sets", _set_caption(study, sets, bool(paper)), pd.DataFrame(lines).fillna(""), pd.DataFrame(records))
+
+
+def _scores_to_show(study: Study, rows: pd.DataFrame, epsilon: float) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """For each line at one epsilon: its label, its name in the paper, and the gamma at which each metric is taken."""
+    means = rows.groupby("gamma")[PAPER_METRICS].mean()
+    wanted = {*PAPER_SCORES, study.manifest["settings"]["conformal"]["gamma"]}
+    for gamma in sorted(wanted & set(means.index)):
+        name = PAPER_SCORES.get(gamma, "")
+        yield f"{name} (gamma {gamma:g})".strip(), name, dict.fromkeys(SET_METRIC_TITLES, gamma)
+    if len(means) > 1:
+        best = {
+            "val_e": (means["val_e"] - epsilon).abs().idxmin(),
+            "sin_p": means["sin_p"].idxmax(),
+            "avg_c": means["avg_c"].idxmin(),
+        }
+        yield "best gamma on test", "best", best
+
+
+def _set_caption(study: Study, sets: pd.DataFrame, has_paper: bool) -> str:
+    seeds = seeds_text(sets.groupby(["gamma", "epsilon"]).size())
     caption = (
-        f"Plain prediction sets of {study.main} after {sets['acquired'].iloc[0]} items, in percent, over "
-        f"{seeds_text(sets.groupby(['gamma', 'epsilon']).size())}."
+        f"Plain prediction sets of {study.main_arm} after {sets['acquired'].iloc[0]} items, over {seeds}. "
+        "Set size is in classes, and the rest in percent."
     )
     if sets["gamma"].nunique() > 1:
-        caption += " The best gamma is chosen on the test set, so it flatters, and no bound holds for it."
-    caption += f" At a fixed gamma, ValE is {val_e_basis(study.manifest)}."
-    if paper:
+        caption += " The best gamma is chosen on the test set for each measure, so it flatters, and has no bound."
+    caption += f" At a fixed gamma, coverage (100 - ValE) is {val_e_basis(study.manifest)}."
+    if has_paper:
         caption += " The paper's figures are in brackets."
-    return Table("sets", caption, pd.DataFrame(lines).fillna(""), pd.DataFrame(records).drop(columns="text"))
+    return caption
 
 
 def overview(studies: list[Study]) -> Table | None:
-    """CPAL-LR at its defaults in each cell of Table 5."""
-    records, lines = [], []
+    """CPAL-LR at its defaults in each cell of the paper's Table 5; None if no study repeats any of them."""
+    records = []
+    lines = []
     for experiment in TABLE_5:
-        paper = published_accuracy(experiment)
-        for study in [study for study in studies if experiment_of(study) == experiment] or [None]:  # type: ignore[list-item]
-            line = {"study": study.title if study else ", ".join(experiment)}
-            for place, n in zip(("smallest", "middle", "largest"), PROTOCOLS[experiment[0]][2], strict=True):
-                cell = f"arm == 'cpal_lr' and acquired == {n}"
-                numbers = _numbers(
-                    study.intervals.share(study.fixed.query(cell)["accuracy"]) if study else estimate([])
-                )
-                records.append({"study": line["study"], "acquired": n, **numbers, "paper": paper["cpal_lr", n]})
-                line[f"{place} budget"] = f"{n}: {numbers['text'] or 'not run'}{_in_brackets(paper['cpal_lr', n])}"
-            lines.append(line | {"seeds": str(max(record["seeds"] for record in records[-3:]))})
-    values = pd.DataFrame(records).drop(columns="text")
+        repeats: list[Study | None] = [study for study in studies if experiment_of(study) == experiment]
+        if not repeats:
+            repeats = [None]
+        for study in repeats:
+            line, cells = _overview_line(experiment, study)
+            lines.append(line)
+            records += cells
+    values = pd.DataFrame(records)
+    if not values["seeds"].any():
+        return None
     caption = (
         "Table 5: CPAL-LR's test accuracy at its default setting, with the paper's best of grid on test in brackets."
     )
-    return Table("table5", caption, pd.DataFrame(lines), values) if values["seeds"].any() else None
+    return Table("table5", caption, pd.DataFrame(lines), values)
 
 
-def _curves(study: Study) -> pd.DataFrame:
-    """The runs over the budgets that every arm has, so that all curves span one range."""
+def _overview_line(experiment: Experiment, study: Study | None) -> tuple[dict[str, str], list[dict[str, Any]]]:
+    """One experiment's line as it is shown, and its values for each budget. Without a study, it says "not run"."""
+    paper = published_accuracy(experiment)
+    title = study.title if study else ", ".join(experiment)
+    line = {"study": title}
+    cells = []
+    for size, budget in zip(("smallest", "middle", "largest"), PROTOCOLS[experiment.data].budgets, strict=True):
+        accuracy = estimate([])
+        if study:
+            by_seed = study.fixed.query(f"arm == 'cpal_lr' and acquired == {budget}")
+            accuracy = study.intervals.share(by_seed["accuracy"])
+        measured = percent_columns(accuracy)
+        text = measured.pop("text") or "not run"
+        published = paper["cpal_lr", budget]
+        line[f"{size} budget"] = f"{budget}: {text}{in_brackets(published)}"
+        cells.append({"study": title, "acquired": budget, **measured, "paper": published})
+    line["seeds"] = str(max(cell["seeds"] for cell in cells))
+    return line, cells
+
+
+def _comparable_curves(study: Study) -> pd.DataFrame:
+    """The rows at the budgets that every arm has, so that all curves span one range. Empty if that leaves no curves."""
     rows = study.fixed.sort_values("acquired", kind="stable")
-    shared = rows[rows.groupby("acquired")["arm"].transform("nunique") == rows["arm"].nunique()]
+    arms = rows["arm"].nunique()
+    shared = rows[rows.groupby("acquired")["arm"].transform("nunique") == arms]
     points = shared["acquired"].nunique()
-    whole = shared[shared.groupby(["arm", "seed"])["acquired"].transform("size") == points]
-    return whole if points > 1 and whole["arm"].nunique() == rows["arm"].nunique() else rows.iloc[:0]
+    complete = shared[shared.groupby(["arm", "seed"])["acquired"].transform("size") == points]
+    if points > 1 and complete["arm"].nunique() == arms:
+        return complete
+    return rows.iloc[:0]
 
 
 def _areas(curves: pd.DataFrame) -> pd.DataFrame:
-    """For each arm and seed, `accuracy` and each item's `correct`, averaged along the curve."""
+    """For each arm and seed, `accuracy` and each test item's `correct`, averaged along the learning curve."""
     records = []
-    for (arm, seed), run in curves.groupby(["arm", "seed"]):
-        weights = area_weights(run["labels"])
-        correct = weights @ np.stack(run["correct"].tolist()) if run["correct"].notna().all() else None
-        records.append({"arm": arm, "seed": seed, "accuracy": weights @ run["accuracy"], "correct": correct})
+    for (arm, seed), trial in curves.groupby(["arm", "seed"]):
+        accuracy = area_under_curve(trial["labels"], trial["accuracy"])
+        correct = None
+        if trial["correct"].notna().all():
+            correct = area_under_curve(trial["labels"], np.stack(trial["correct"].tolist()))
+        records.append({"arm": arm, "seed": seed, "accuracy": accuracy, "correct": correct})
     return pd.DataFrame(records)
 
 
-def _numbers(found: Estimate, sign: str = "") -> dict[str, Any]:
-    return {
-        "seeds": found.n,
-        "mean": 100 * found.mean,
-        "half_width": 100 * found.half_width,
-        "text": found.percent(sign),
-    }
-
-
-def _in_brackets(published: float | None) -> str:
-    return "" if published is None or math.isnan(published) else f" [{published:.1f}]"
-
-
 def _verdict(difference: float, p: float) -> str:
-    return "no difference shown" if not p < 0.05 else "better" if difference > 0 else "worse"
+    if math.isnan(p) or p >= ALPHA:
+        return "no difference shown"
+    return "better" if difference > 0 else "worse"
 
 
-def _wide(name: str, caption: str, values: pd.DataFrame, order: list[str]) -> Table:
-    """A row for each strategy and a column for each budget."""
+def _strategies_by_budget(name: str, caption: str, values: pd.DataFrame, strategies: list[str]) -> Table:
+    """Lay out `values["text"]` with a row for each strategy, in the given order, and a column for each budget."""
     cells = values.pivot(index="strategy", columns="acquired", values="text")
-    shown = cells.reindex(index=order, columns=values["acquired"].unique()).fillna("").rename(columns=str)
-    counts = values[values["seeds"] > 0].groupby("strategy")["seeds"]
-    shown.insert(0, "seeds", counts.agg(lambda each: seeds_text(each).rsplit(" ", 1)[0]).reindex(order).fillna("0"))
+    shown = cells.reindex(index=strategies, columns=values["acquired"].unique()).fillna("").rename(columns=str)
+    seed_counts = values[values["seeds"] > 0].groupby("strategy")["seeds"]
+    shown.insert(0, "seeds", seed_counts.agg(count_range).reindex(strategies).fillna("0"))
     return Table(name, caption, shown.rename_axis(columns=None).reset_index(), values.drop(columns="text"))

@@ -2,50 +2,77 @@
 
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from cpal.experiment.report.collect import Study
 
-PROTOCOLS = {  # initial items, pool, budgets
-    "yaleb": (304, 912, (300, 400, 500)),
-    "ar": (500, 1200, (300, 400, 500)),
-    "caltech": (300, 900, (200, 300, 400)),
-    "gaussians_1.5": (20, 800, (8, 12, 16)),
-    "gaussians_2": (20, 800, (8, 12, 16)),
-}
-TABLE_5 = [(data, learner) for data in ("yaleb", "ar", "caltech") for learner in ("rlsdla", "svm", "cnn")]
 
-Experiment = tuple[str, str]
+class PaperProtocol(NamedTuple):
+    """How the paper splits a data set, and how many items it acquires."""
+
+    initial: int
+    pool: int
+    budgets: tuple[int, int, int]
+
+
+class Experiment(NamedTuple):
+    """One of the paper's experiments."""
+
+    data: str
+    learner: str
+
+
+PROTOCOLS = {
+    "yaleb": PaperProtocol(initial=304, pool=912, budgets=(300, 400, 500)),
+    "ar": PaperProtocol(initial=500, pool=1200, budgets=(300, 400, 500)),
+    "caltech": PaperProtocol(initial=300, pool=900, budgets=(200, 300, 400)),
+    "gaussians_1.5": PaperProtocol(initial=20, pool=800, budgets=(8, 12, 16)),
+    "gaussians_2": PaperProtocol(initial=20, pool=800, budgets=(8, 12, 16)),
+}
+TABLE_5 = [Experiment(data, learner) for data in ("yaleb", "ar", "caltech") for learner in ("rlsdla", "svm", "cnn")]
 
 
 def experiment_of(study: Study) -> Experiment | None:
-    """The paper's data and learner, if the study has its protocol and split sizes."""
-    manifest, sizes = study.manifest, study.manifest["sizes"]
-    data, learner = manifest["data"], manifest["learner"].removesuffix(f"_{manifest['data']}")
-    same_split = PROTOCOLS.get(data, ())[:2] == (sizes["initial"], sizes["pool"])
-    papers_own = manifest["learner"] in ("svm", "rlsdla", f"cnn_{data}")
-    return (data, learner) if same_split and papers_own and manifest["settings"]["protocol"] == "once" else None
+    """The paper's experiment that a study repeats, with the same data, learner, protocol and split sizes."""
+    manifest = study.manifest
+    data = manifest["data"]
+    if data not in PROTOCOLS or manifest["settings"]["protocol"] != "once":
+        return None
+    sizes = manifest["sizes"]
+    if sizes["initial"] != PROTOCOLS[data].initial or sizes["pool"] != PROTOCOLS[data].pool:
+        return None
+    paper_learners = {"svm": "svm", "rlsdla": "rlsdla", f"cnn_{data}": "cnn"}
+    if manifest["learner"] not in paper_learners:
+        return None
+    return Experiment(data, paper_learners[manifest["learner"]])
 
 
 def published_accuracy(experiment: Experiment | None) -> dict[tuple[str, int], float]:
-    """Percent, by strategy and budget."""
+    """The paper's accuracies in percent, by strategy and budget."""
     if experiment is None:
         return {}
-    rows = _rows("published_accuracy.csv", experiment).set_index("strategy")
-    budgets = PROTOCOLS[experiment[0]][2]
-    return {(str(name), n): value for name, row in rows.iterrows() for n, value in zip(budgets, row, strict=True)}
+    figures = {}
+    for strategy, row in _published_rows("published_accuracy.csv", experiment).set_index("strategy").iterrows():
+        for budget, value in zip(PROTOCOLS[experiment.data].budgets, row, strict=True):
+            figures[str(strategy), budget] = value
+    return figures
 
 
 def published_sets(experiment: Experiment | None) -> dict[tuple[float, str], float]:
-    """Percent, by epsilon and a name such as "hinge avg_c"."""
+    """The paper's set metrics in percent, by epsilon and a name such as "hinge avg_c"."""
     if experiment is None:
         return {}
-    rows = _rows("published_sets.csv", experiment)
-    return {(row["epsilon"], str(name)): value for _, row in rows.iterrows() for name, value in row.items()}
+    figures = {}
+    for _, row in _published_rows("published_sets.csv", experiment).iterrows():
+        for name, value in row.items():
+            figures[row["epsilon"], str(name)] = value
+    return figures
 
 
 @cache
-def _rows(name: str, experiment: Experiment) -> pd.DataFrame:
-    table = pd.read_csv(Path(__file__).with_name(name), comment="#")
-    return table[(table.pop("data") == experiment[0]) & (table.pop("learner") == experiment[1])]
+def _published_rows(file_name: str, experiment: Experiment) -> pd.DataFrame:
+    table = pd.read_csv(Path(__file__).with_name(file_name), comment="#")
+    matches = (table["data"] == experiment.data) & (table["learner"] == experiment.learner)
+    return table[matches].drop(columns=["data", "learner"])
