@@ -11,25 +11,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cpal.data.embedding import embed_in_chunks
 from cpal.data.input_size import adapt_to_size
 from cpal.errors import InputError, require
-from cpal.numerics.cores import across_cores
 from cpal.numerics.devices import CPU, autocast, check_device, fast_dtype, image_layout, resolve_device
 from cpal.numerics.memory import inference_batch
 from cpal.numerics.modes import default_modes, exact_convolutions
-from cpal.progress import progress
 from cpal.store import Record, digest, user_cache
 
 log = logging.getLogger(__name__)
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
-IMAGES_IN_A_SHARD = 256
-"""The most work that an interruption loses."""
-PIXELS_IN_CACHE = 2**19
-PIXELS_ON_A_GPU = 2**23
-"""The largest batch."""
+IMAGES_PER_SHARD = 256
+"""How many images' features go into one file of the cache. An interruption loses about that much work."""
+CPU_BATCH_PIXELS = 2**19
+"""The pixels in one batch on a CPU: few enough for the processor's cache."""
+GPU_BATCH_PIXELS = 2**23
+"""The most pixels in one batch on a GPU."""
 
-_gpu_turn = threading.Lock()
+_gpu_lock = threading.Lock()
 """Every core reads images, but a GPU has room for one batch at a time."""
 
 
@@ -39,42 +39,58 @@ def pretrained_network(name: str, size: tuple[int, int], channels: int = 3, whol
 
     try:
         network: Any = timm.create_model(
-            name, pretrained=True, pretrained_cfg_overlay=_downloaded(name), num_classes=0, in_chans=channels
+            name, pretrained=True, pretrained_cfg_overlay=_cached_weights(name), num_classes=0, in_chans=channels
         )
     except Exception as error:  # timm and the hub's client raise many unrelated types
+        cause = str(error).partition("\n")[0]
         raise InputError(
-            f"The backbone {name} could not be loaded ({str(error).partition(chr(10))[0]}). Give a name from "
+            f"The backbone {name} could not be loaded ({cause}). Give a name from "
             "timm.list_pretrained(), whose first use needs the network, or local-dir:FOLDER."
         ) from None
     adapt_to_size(network, name, size, channels, whole_picture)
     return network
 
 
-def _downloaded(name: str) -> dict[str, str] | None:
-    """Where the weights already lie. Given that, timm does not ask the hub whether they have changed."""
+def _cached_weights(name: str) -> dict[str, str] | None:
+    """A timm config that points at weights on this disk, so that timm does not ask the hub for newer ones."""
     import timm
     from huggingface_hub import try_to_load_from_cache
 
     config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
-    file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors") if config and config.hf_hub_id else None
+    if not config or not config.hf_hub_id:
+        return None
+    file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
     return {"file": file} if isinstance(file, str) else None
 
 
 def pretrained_moments(network: Any) -> Tensor:
-    """(2, channels, 1, 1) the mean and deviation that a timm model expects of pixels in [0, 1]."""
+    """(2, channels, 1, 1) the mean and standard deviation by which a timm model normalises pixels in [0, 1]."""
     return torch.tensor([network.pretrained_cfg["mean"], network.pretrained_cfg["std"]])[..., None, None]
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """Any timm model, frozen. It runs at the quickest precision that the hardware has."""
+    """Image features from any timm model, frozen. It runs at the quickest precision that the hardware has.
+
+    Args:
+        name: a name from `timm.list_pretrained()`, or `local-dir:FOLDER`. The default is DINOv2-S.
+            The weights are downloaded on first use.
+        size: the side that images are resized to, without cropping; from 28 to 1024.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps". The features always come back on the CPU.
+        whole_picture: if the network's patches do not divide `size`, enlarge the images until they do.
+            Otherwise the network drops their right and bottom edges.
+
+    Example:
+        >>> images = torch.randint(256, (4, 3, 64, 64), dtype=torch.uint8)
+        >>> features, _ = Backbone().fit(images)  # doctest: +SKIP
+        >>> features.shape  # doctest: +SKIP
+        torch.Size([4, 384])
+    """
 
     name: str = DEFAULT_BACKBONE
     size: int = 224
-    """The side that images are resized to, without cropping."""
     device: str = "auto"
     whole_picture: bool = True
-    """Whether images are enlarged to fill the network's last patches, without which it drops their edges."""
 
     def __post_init__(self) -> None:
         require(28 <= self.size <= 1024, f"The image size must be from 28 to 1024, got {self.size}.")
@@ -87,77 +103,103 @@ class Backbone:
     @cached_property
     @default_modes
     def network(self) -> Any:
+        """The timm model in eval mode, loaded on first use."""
         with torch.random.fork_rng(devices=[]):
             network = pretrained_network(self.name, (self.size, self.size), whole_picture=self.whole_picture)
         return network.eval().to(self._device, memory_format=image_layout(self._device))
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the weights, which a name does not fix, and with an enlargement of the images."""
+        """A hash of the weights, which can change under one name, and of the size that images are enlarged to."""
         weights = digest(*self.network.parameters())
         return digest(weights, self.network.enlarged_to) if self.network.enlarged_to else weights
 
     @cached_property
     def batch_size(self) -> int:
-        """Asking for it loads the network, which must be done before any threads share it."""
-        network = self.network
+        """How many images `embed` should get at once."""
+        network = self.network  # loaded here on any device, before threads share it
         if self._device == CPU:
-            return max(1, PIXELS_IN_CACHE // self.size**2)
-        example = self._pixels(torch.zeros(2, 3, self.size, self.size, dtype=torch.uint8))
-        return inference_batch(network, example, PIXELS_ON_A_GPU // self.size**2)
+            return max(1, CPU_BATCH_PIXELS // self.size**2)
+        example = self._preprocess(torch.zeros(2, 3, self.size, self.size, dtype=torch.uint8))
+        return inference_batch(network, example, GPU_BATCH_PIXELS // self.size**2)
 
     @default_modes
     def embed(self, images: Tensor) -> Tensor:
         """(m, d) features of one batch of images: uint8, or floats in [0, 1]."""
         if self._device == CPU:
-            return self._features(images, fast_dtype(CPU))
-        with _gpu_turn, exact_convolutions(self._device):
-            features = self._features(images, fast_dtype(self._device))
+            return self._forward(images, fast_dtype(CPU))
+        with _gpu_lock, exact_convolutions(self._device):
+            features = self._forward(images, fast_dtype(self._device))
             overflowed = not features.isfinite().all()  # some networks do in float16
-            return self._features(images, torch.float32) if overflowed else features
+            return self._forward(images, torch.float32) if overflowed else features
 
-    def _features(self, images: Tensor, dtype: torch.dtype) -> Tensor:
-        pixels = self._pixels(images)
+    def _forward(self, images: Tensor, dtype: torch.dtype) -> Tensor:
+        pixels = self._preprocess(images)
         with torch.no_grad(), autocast(self._device, dtype):
             return self.network(pixels).float().cpu()
 
-    def _pixels(self, images: Tensor) -> Tensor:
-        """As the network takes them."""
-        pixels = images.to(self._device) / 255 if images.dtype == torch.uint8 else images.float().to(self._device)
+    def _preprocess(self, images: Tensor) -> Tensor:
+        """The images resized and normalised, on the network's device."""
+        is_uint8 = images.dtype == torch.uint8
+        pixels = images.to(self._device) / 255 if is_uint8 else images.float().to(self._device)
         if pixels.shape[2:] != (self.size, self.size):
             pixels = functional.interpolate(pixels, self.size, mode="bicubic", antialias=True).clamp_(0, 1)
-        mean, deviation = pretrained_moments(self.network).to(self._device)
-        return ((pixels - mean) / deviation).contiguous(memory_format=image_layout(self._device))
+        mean, std = pretrained_moments(self.network).to(self._device)
+        return ((pixels - mean) / std).contiguous(memory_format=image_layout(self._device))
 
     @default_modes
     def fit(self, images: Tensor) -> tuple[Tensor, Record]:
-        """Each image's features are cached, so an interrupted or extended data set costs only what is new."""
+        """Embed a data set. Features are cached by image, so an interrupted or extended one costs only what is new.
+
+        Args:
+            images: (n, 1 or 3, height, width) uint8, or floats in [0, 1].
+
+        Returns:
+            The (n, d) float32 features, and an empty dictionary, since a frozen network learns nothing.
+        """
         _check_images(images)
-        cache, keys = user_cache(), [digest(image) for image in images]
-        family = digest(self.fingerprint, self.size, fast_dtype(self._device), version("timm"))
-        known: dict[str, Tensor] = {}
-        wanted = set(keys)
-        for shard in cache.family(family):
-            known |= {key: row for key, row in zip(shard["keys"], shard["features"], strict=True) if key in wanted}
-        new = list({key: row for row, key in enumerate(keys) if key not in known}.values())
-        log.info("Embedding %d images; %d more are in the cache.", len(new), len(known))
-        with progress(None, "Embedding", total=len(new), unit=" images") as bar:
-            for first in range(0, len(new), IMAGES_IN_A_SHARD):
-                rows = new[first : first + IMAGES_IN_A_SHARD]
-                names, features = [keys[row] for row in rows], self.transform(images[rows], {})
-                cache.put(f"{family}-{digest(names)}", {"keys": names, "features": features})
-                known.update(zip(names, features, strict=True))
-                bar.update(len(rows))
-        return torch.stack([known[key] for key in keys]), {}
+        cache = user_cache()
+        cache_prefix = digest(self.fingerprint, self.size, fast_dtype(self._device), version("timm"))
+        keys = [digest(image) for image in images]
+        row_of_key = {key: row for row, key in enumerate(keys)}  # copies of an image are embedded once
+
+        features_of_key: dict[str, Tensor] = {}
+        for shard in cache.family(cache_prefix):
+            for key, features in zip(shard["keys"], shard["features"], strict=True):
+                if key in row_of_key:
+                    features_of_key[key] = features
+
+        new_rows = [row for key, row in row_of_key.items() if key not in features_of_key]
+        log.info("Embedding %d images; %d more are in the cache.", len(new_rows), len(features_of_key))
+        for chunk in embed_in_chunks(self, new_rows, lambda row: (keys[row], images[row]), IMAGES_PER_SHARD):
+            shard_keys, shard_features = zip(*chunk, strict=True)
+            shard = {"keys": list(shard_keys), "features": torch.stack(shard_features)}
+            cache.put(f"{cache_prefix}-{digest(shard['keys'])}", shard)
+            features_of_key.update(zip(shard_keys, shard_features, strict=True))
+        return torch.stack([features_of_key[key] for key in keys]), {}
 
     @default_modes
     def transform(self, images: Tensor, fitted: Record) -> Tensor:
+        """Embed new images, without the cache.
+
+        Args:
+            images: (m, 1 or 3, height, width) uint8, or floats in [0, 1].
+            fitted: not used; the `Features` protocol passes it.
+
+        Returns:
+            (m, d) float32 features.
+        """
         _check_images(images)
-        return torch.cat(list(across_cores(self.embed, images.split(self.batch_size))))
+        rows = range(len(images))
+        if not rows:
+            return self.embed(images)
+        [everything] = embed_in_chunks(self, rows, lambda row: (row, images[row]), chunk_size=len(rows))
+        _, features = zip(*everything, strict=True)
+        return torch.stack(features)
 
 
 def _check_images(images: Tensor) -> None:
     shape = tuple(images.shape[1:])
     require(len(shape) == 3 and shape[0] in (1, 3), f"A backbone needs grey or RGB images, not the shape {shape}.")
-    plain = images.dtype == torch.uint8 or (images.min() >= 0 and images.max() <= 1)
-    require(plain, "A backbone needs uint8 pixels or floats from 0 to 1. Leave Normalize out of the transform.")
+    in_range = images.dtype == torch.uint8 or (images.min() >= 0 and images.max() <= 1)
+    require(in_range, "A backbone needs uint8 pixels or floats from 0 to 1. Leave Normalize out of the transform.")

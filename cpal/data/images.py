@@ -157,15 +157,18 @@ def with_ranges(wanted: ImageFormat, found: Iterable[Extremes | None]) -> ImageF
 
 def stack_images(images: Sequence[Tensor], wanted: ImageFormat) -> tuple[Tensor, ImageFormat]:
     """(n, channels, height, width) uint8, and the format with the ranges that deep images were scaled by."""
-    found = [extremes_of(image) for image in images]
-    wanted = with_ranges(wanted, found)
-
-    def to_bytes(image: Tensor, extremes: Extremes) -> Tensor:
-        colour, alpha = _colour_and_alpha(image)
-        low, high = getattr(wanted, extremes.range_name)
-        scaled = ((colour - low) * (255 / (high - low))).clamp(0, 255)
-        on_white = scaled if alpha is None else scaled * alpha + 255 * (1 - alpha)
-        return on_white.round().byte()
-
-    pixels = [to_bytes(image, extremes) if extremes else image for image, extremes in zip(images, found, strict=True)]
+    extremes = [extremes_of(image) for image in images]
+    wanted = with_ranges(wanted, extremes)
+    pixels = [to_uint8(image, own, wanted) for image, own in zip(images, extremes, strict=True)]
     return torch.stack(pixels), wanted
+
+
+def to_uint8(image: Tensor, extremes: Extremes | None, wanted: ImageFormat) -> Tensor:
+    """Scale a deep image by the format's range, and put it on white. An 8-bit image is returned as it is."""
+    if extremes is None:
+        return image
+    colour, alpha = _colour_and_alpha(image)
+    low, high = getattr(wanted, extremes.range_name)
+    scaled = ((colour - low) * (255 / (high - low))).clamp(0, 255)
+    on_white = scaled if alpha is None else scaled * alpha + 255 * (1 - alpha)
+    return on_white.round().byte()

@@ -85,7 +85,7 @@ def predict(project: Project, folder: Path, out: Path, epsilon: float) -> str:
         len(set(state.training.values())) >= 2, f"A model needs labels of two classes. Run: {project.command('next')}"
     )
     listed, backbone, wanted = list_files(folder, {}), project_backbone(project), project_format(project)
-    files = list(embed_files(folder, [file for file in listed if not file.problem], backbone, wanted))
+    files = embed_files(folder, [file for file in listed if not file.problem], backbone, wanted)
     if unscaled := [file for file in files if file.extremes and file.features is None]:  # the project has none alike
         wanted = with_ranges(wanted, (file.extremes for file in unscaled))
         files += embed_files(folder, unscaled, backbone, wanted)

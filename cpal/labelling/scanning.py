@@ -1,30 +1,30 @@
 """Bring a project's records of its image folder up to date."""
 
 import hashlib
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
-import torch
 from torch import Tensor
 
 from cpal.data.backbone import Backbone
+from cpal.data.embedding import embed_in_chunks
 from cpal.data.files import LARGEST_MEMBER, image_paths
-from cpal.data.images import ImageFormat, decode, extremes_of, stack_images
+from cpal.data.images import ImageFormat, decode, extremes_of, to_uint8
 from cpal.data.ranges import Extremes, RangeName, misfits
 from cpal.errors import InputError, require
 from cpal.labelling.deep_ranges import fit_ranges, known_extremes, note_extremes
 from cpal.labelling.project import Project
-from cpal.numerics.cores import across_cores
 from cpal.progress import progress
 from cpal.store import digest
 
 MOST_IMAGES = 1_000_000
 SAVED_TOGETHER = 128
-"""The most work that an interruption loses."""
+"""About how many images' features are stored in one transaction. An interruption loses about that much work."""
 
 
 @dataclass(frozen=True)
@@ -65,25 +65,24 @@ def _identify(root: Path, path: str, before: tuple[str, str] | None) -> File:
         return File(path, problem=f"{path} cannot be opened ({error.strerror}).")
 
 
-def embed_files(root: Path, files: list[File], backbone: Backbone, wanted: ImageFormat) -> Iterator[File]:
-    """Each core decodes and embeds a batch of its own. Deep images get no features until `wanted` has their range."""
+def embed_files(root: Path, files: list[File], backbone: Backbone, wanted: ImageFormat) -> list[File]:
+    """The files, each with its features or its problem. A deep image has neither until the format has its range."""
+    return [file for chunk in _embedded_chunks(root, files, backbone, wanted) for file in chunk]
 
-    def work(batch: list[File]) -> list[File]:
-        read = [read_file(root, file, wanted) for file in batch]
-        ready = {
-            i: image
-            for i, (file, image) in enumerate(read)
-            if image is not None and (not file.extremes or getattr(wanted, file.extremes.range_name))
-        }
-        features = backbone.embed(stack_images(list(ready.values()), wanted)[0]) if ready else torch.empty(0)
-        rows = dict(zip(ready, features, strict=True))
-        return [replace(file, features=rows.get(i)) for i, (file, _) in enumerate(read)]
 
-    size = backbone.batch_size if files else 1
-    with progress(None, "Embedding", total=len(files), unit=" images") as bar:
-        for batch in across_cores(work, _chunks(files, size)):
-            bar.update(len(batch))
-            yield from batch
+def _embedded_chunks(root: Path, files: list[File], backbone: Backbone, wanted: ImageFormat) -> Iterator[list[File]]:
+    """`embed_files`, in chunks to be stored as they come."""
+
+    def load(file: File) -> tuple[File, Tensor | None]:
+        file, image = read_file(root, file, wanted)
+        lacks_range = file.extremes is not None and getattr(wanted, file.extremes.range_name) is None
+        if image is None or lacks_range:
+            return file, None
+        return file, to_uint8(image, file.extremes, wanted)
+
+    batches_per_chunk = math.ceil(SAVED_TOGETHER / backbone.batch_size)  # so that no batch is cut short
+    for chunk in embed_in_chunks(backbone, files, load, batches_per_chunk * backbone.batch_size):
+        yield [replace(file, features=features) for file, features in chunk]
 
 
 def read_file(root: Path, file: File, wanted: ImageFormat) -> tuple[File, Tensor | None]:
@@ -92,12 +91,6 @@ def read_file(root: Path, file: File, wanted: ImageFormat) -> tuple[File, Tensor
     except (InputError, OSError) as error:
         return replace(file, problem=str(error)), None
     return replace(file, pixels=digest(image), extremes=extremes_of(image)), image
-
-
-def _chunks(files: Iterable[File], size: int) -> Iterator[list[File]]:
-    files = iter(files)
-    while chunk := list(islice(files, size)):
-        yield chunk
 
 
 def project_format(project: Project) -> ImageFormat:
@@ -139,7 +132,7 @@ def scan(
             break
         backbone = backbone or project_backbone(project)
         wanted = project_format(project)
-        for chunk in _chunks(embed_files(root, waiting, backbone, wanted), SAVED_TOGETHER):
+        for chunk in _embedded_chunks(root, waiting, backbone, wanted):
             broken |= {file.sha256: file for file in chunk if file.problem}
             note_extremes(project, {file.sha256: file.extremes for file in chunk})
             # One that the range would clip waits for the wider range, even if this run is stopped before that.
