@@ -12,14 +12,23 @@ from cpal.data.deep import Planes, deep_planes, deep_tiff_planes
 from cpal.data.metadata import UPRIGHT, find_orientation, pillow_orientation, split_metadata
 
 Picture = Image.Image | Planes
+"""A Pillow image, or one float image for each channel where Pillow cannot hold the file's bit depth."""
 
 
 def read_picture(content: bytes, is_heic: bool, side: int, full_depth: bool) -> Picture:
-    """Upright, and at least `side` pixels wide and high if it was. Damaged metadata is passed over."""
+    """Decode a file and turn it upright. Damaged metadata is passed over.
+
+    Args:
+        content: the file's bytes.
+        is_heic: whether to load the optional HEIC decoder.
+        side: a large JPEG may be decoded at a reduced scale, but not below this width and height.
+        full_depth: whether colour keeps more than 8 bits.
+    """
     # In a TIFF, Pillow silently drops every tag after a damaged one, even those that the pixels need.
     if not content.startswith(tiff.SIGNATURES):
         try:
-            return _upright(*_decode(content, is_heic, side, full_depth))
+            picture, orientation = _decode(content, is_heic, side, full_depth)
+            return _upright(picture, orientation)
         except (ImportError, Image.DecompressionBombError):
             raise
         except Exception:  # the metadata may be to blame; if not, the second try fails too
@@ -31,12 +40,18 @@ def read_picture(content: bytes, is_heic: bool, side: int, full_depth: bool) -> 
 
 def _decode(content: bytes, is_heic: bool, side: int, full_depth: bool) -> tuple[Picture, int | None]:
     """The pixels as they are stored, and their EXIF orientation."""
-    if full_depth and content.startswith(tiff.SIGNATURES) and (planes := deep_tiff_planes(content)):
-        return planes, None
+    if full_depth and content.startswith(tiff.SIGNATURES):
+        planes = deep_tiff_planes(content)
+        if planes:
+            return planes, None
     with _quiet_pillow, Image.open(io.BytesIO(content), formats=_formats(is_heic)) as image:
-        if full_depth and (planes := deep_planes(content, image)):
-            # Pillow has not come to what follows a PNG's pixels.
-            return planes, pillow_orientation(image) or find_orientation(split_metadata(content)[1])
+        planes = deep_planes(content, image) if full_depth else None
+        if planes:
+            orientation = pillow_orientation(image)
+            if orientation is None:  # Pillow has not read the metadata that follows a PNG's pixels
+                _, metadata = split_metadata(content)
+                orientation = find_orientation(metadata)
+            return planes, orientation
         image.draft(None, (side, side))  # a large JPEG decodes several times faster at reduced scale
         image.load()
         return image, pillow_orientation(image)
@@ -51,14 +66,15 @@ def _upright(picture: Picture, orientation: int | None) -> Picture:
 
 
 def _formats(is_heic: bool) -> list[str]:
-    """Only these, whatever a file is called: Pillow would hand PostScript to an outside program."""
+    """The formats that Pillow may try. Left to itself, it would hand PostScript to an outside program."""
     Image.init()
+    formats = ["JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF"]
     if is_heic:
         import pillow_heif
 
         pillow_heif.register_heif_opener()
-    wanted = ["JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", *["HEIF"] * is_heic]
-    return [name for name in wanted if name in Image.OPEN]
+        formats.append("HEIF")
+    return [name for name in formats if name in Image.OPEN]
 
 
 class _QuietPillow:
@@ -66,20 +82,20 @@ class _QuietPillow:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.inside = 0
+        self.threads_inside = 0
         self.filters = ExitStack()
 
     def __enter__(self) -> None:
         with self.lock:
-            if not self.inside:
+            if not self.threads_inside:
                 self.filters.enter_context(warnings.catch_warnings())
                 warnings.filterwarnings("ignore", module=r"PIL\.")
-            self.inside += 1
+            self.threads_inside += 1
 
     def __exit__(self, *error: object) -> None:
         with self.lock:
-            self.inside -= 1
-            if not self.inside:
+            self.threads_inside -= 1
+            if not self.threads_inside:
                 self.filters.close()
 
 

@@ -28,11 +28,15 @@ from cpal.store import Record, code_digest, digest, user_cache
 
 log = logging.getLogger(__name__)
 
-LARGEST_MEMBER = 2**30
-"""An archive's member is held in memory while it is decoded."""
+MAX_FILE_BYTES = 2**30
+"""A limit in bytes, since a file is held in memory while it is decoded."""
+FILES_PER_THREAD = 16
+"""How many files are read ahead for each decoding thread."""
+SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, lzma.LZMAError, zlib.error, RuntimeError)
 
 Files = Iterator[tuple[str, bytes]]
+"""Each file's path below the root, and its content."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,11 @@ class Images:
     image_format: ImageFormat
 
 
-def read_images(root: str | Path, wanted: ImageFormat, pattern: str = ".*") -> Images:
+def read_images(root: str | Path, image_format: ImageFormat, pattern: str = ".*") -> Images:
     """Decode each image below `root` whose whole path matches `pattern`, in any letter case.
 
     Hidden files and files of other types are skipped. Archives are read in place, never unpacked.
+    The result is cached under a checksum of the files.
     """
     path = Path(root).expanduser()
     require(path.exists(), f"data.root: {path} does not exist. Give the folder of the images, or its archive.")
@@ -62,42 +67,42 @@ def read_images(root: str | Path, wanted: ImageFormat, pattern: str = ".*") -> I
         return _archive_files(path, keep)
 
     if path.is_dir():
-        content = digest([(name, digest(data)) for name, data in files()])
+        checksum = digest([(name, digest(data)) for name, data in files()])
     else:
         with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()
-    key = digest("images", content, asdict(wanted), pattern, code_digest())
-    record = user_cache().remember(key, lambda: _decode_all(files(), wanted, path), "the decoded images")
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    key = digest("images", checksum, asdict(image_format), pattern, code_digest())
+    record = user_cache().remember(key, lambda: _decode_all(files(), image_format, path), "the decoded images")
     for line in record["warnings"]:
         log.warning(line)
-    return Images([PurePosixPath(name) for name in record["names"]], record["pixels"], ImageFormat(**record["format"]))
+    paths = [PurePosixPath(name) for name in record["names"]]
+    return Images(paths, record["pixels"], ImageFormat(**record["format"]))
 
 
-def _decode_all(files: Files, wanted: ImageFormat, root: Path) -> Record:
+def _decode_all(files: Files, image_format: ImageFormat, root: Path) -> Record:
+    def decode_one(name: str, content: bytes) -> Tensor:
+        return decode(content, f"{root}/{name}", image_format)
+
     decoded: dict[str, Tensor] = {}
     threads = torch.get_num_threads()
     with ThreadPoolExecutor(threads) as workers, progress(None, "Reading", unit=" images") as bar:
-        while chunk := dict(islice(files, 16 * threads)):
-            images = workers.map(lambda name, data: decode(data, f"{root}/{name}", wanted), chunk, chunk.values())
+        while chunk := dict(islice(files, FILES_PER_THREAD * threads)):
+            images = workers.map(decode_one, chunk.keys(), chunk.values())
             decoded.update(zip(chunk, images, strict=True))
             bar.update(len(chunk))
     require(decoded, f"data.root: {root} holds no images of this data set. Check the path.")
     names = sorted(decoded)
-    pixels, image_format = stack_images([decoded[name] for name in names], wanted)
-    warnings = misfits({name: extremes_of(decoded[name]) for name in names}, image_format)
-    return {"names": names, "pixels": pixels, "format": asdict(image_format), "warnings": warnings}
+    pixels, fitted_format = stack_images([decoded[name] for name in names], image_format)
+    warnings = misfits({name: extremes_of(decoded[name]) for name in names}, fitted_format)
+    return {"names": names, "pixels": pixels, "format": asdict(fitted_format), "warnings": warnings}
 
 
-def _visible(name: str) -> bool:
-    return not any(
-        part.startswith(".")
-        or part in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-        for part in PurePosixPath(name).parts
-    )
+def _is_visible(name: str) -> bool:
+    return not any(part.startswith(".") or part in SYSTEM_FOLDERS for part in PurePosixPath(name).parts)
 
 
 def _is_image(name: str) -> bool:
-    return _visible(name) and PurePosixPath(name).suffix.lower() in SUFFIXES
+    return _is_visible(name) and PurePosixPath(name).suffix.lower() in SUFFIXES
 
 
 def image_paths(root: Path) -> Iterator[str]:
@@ -108,8 +113,10 @@ def image_paths(root: Path) -> Iterator[str]:
 
     for folder, children, names in os.walk(root, followlinks=True, onerror=unreadable):
         here = Path(folder)
-        above = {parent.resolve() for parent in (here, *here.parents)}  # a link back up would never end
-        children[:] = sorted(name for name in children if _visible(name) and (here / name).resolve() not in above)
+        ancestors = {parent.resolve() for parent in (here, *here.parents)}  # a link to one of these would loop
+        children[:] = sorted(
+            name for name in children if _is_visible(name) and (here / name).resolve() not in ancestors
+        )
         prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
         for name in sorted(names):
             if _is_image(name):
@@ -129,17 +136,23 @@ def _members(file: IO[bytes], keep: Callable[[str], bool], outermost: bool) -> F
     for raw_name, size, read in _entries(file):
         name = PurePosixPath(raw_name).as_posix()
         # Caltech101 is distributed as a zip file with this archive inside.
-        inner = outermost and PurePosixPath(name).name == "101_ObjectCategories.tar.gz"
-        if inner or keep(name):
-            require(size <= LARGEST_MEMBER, f"{name} in the archive is over 1 GiB. Remove it.")
-            yield from _members(io.BytesIO(read()), keep, outermost=False) if inner else [(name, read())]
+        is_inner_archive = outermost and PurePosixPath(name).name == "101_ObjectCategories.tar.gz"
+        if is_inner_archive or keep(name):
+            require(size <= MAX_FILE_BYTES, f"{name} in the archive is over 1 GiB. Remove it.")
+            if is_inner_archive:
+                yield from _members(io.BytesIO(read()), keep, outermost=False)
+            else:
+                yield name, read()
 
 
 def _entries(file: IO[bytes]) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
+    """The name and size of each file in a tar or zip archive, and a function that reads it."""
     if tarfile.is_tarfile(file):
         with tarfile.open(fileobj=file) as tar:
             for member in tar:
-                if (member.isfile() or member.islnk()) and (stream := tar.extractfile(member)):
+                is_file = member.isfile() or member.islnk()
+                stream = tar.extractfile(member) if is_file else None
+                if stream:
                     yield member.name, member.size, stream.read
     else:
         with zipfile.ZipFile(file) as archive:

@@ -1,4 +1,8 @@
-"""Turn image files of any common kind into tensors of one size."""
+"""Turn image files of any common kind into tensors of one size.
+
+A "deep" image is one with more than 8 bits a channel, or with floats. It has no fixed white, so all the deep images
+of a data set are scaled to uint8 by a range of values that they share.
+"""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +17,7 @@ from torch import Tensor
 
 from cpal.data.decoding import Picture, read_picture
 from cpal.data.deep import Planes, as_planes
-from cpal.data.ranges import Extremes, spans
+from cpal.data.ranges import Extremes, RangeName, spans
 from cpal.errors import InputError, require
 
 Size = int | tuple[int, int]
@@ -55,21 +59,26 @@ class ImageFormat:
     deep_range: tuple[float, float] | None = None
     """The values of 16-bit and float grey images that become black and white: one range for the data set."""
     full_depth: bool = True
-    """Whether colour keeps more than 8 bits. A model that was trained on what Pillow reads goes on getting that."""
+    """Whether deep colour is read in full. It is False for a model trained on the 8 bits that Pillow reads."""
     colour_range: tuple[float, float] | None = None
-    """The same as `deep_range` for colour and transparency. It is apart, so that a logo cannot blacken every scan."""
+    """`deep_range` for images with colour or transparency. It is separate, so that a logo cannot darken grey scans."""
 
     @staticmethod
     def of(size: Size, grey: bool) -> "ImageFormat":
-        height, width = (size, size) if isinstance(size, int) else size
+        if isinstance(size, int):
+            height = size
+            width = size
+        else:
+            height, width = size
         require(min(height, width) >= 1 and max(height, width) <= 1024, f"size must be from 1 to 1024, got {size}.")
         return ImageFormat(height, width, grey)
 
 
 @contextmanager
 def _opened(content: bytes, name: str, side: int, full_depth: bool) -> Iterator[Picture]:
-    """See `read_picture`. Any failure names the file."""
-    is_heic = name.lower().endswith((".heic", ".heif")) or content[4:10] in (b"ftyphe", b"ftypmi")
+    """`read_picture`, with any failure there or in the block raised as an `InputError` that names the file."""
+    has_heic_signature = content[4:10] in (b"ftyphe", b"ftypmi")
+    is_heic = has_heic_signature or name.lower().endswith((".heic", ".heif"))
     try:
         yield read_picture(content, is_heic, side, full_depth)
     except ImportError:
@@ -83,92 +92,99 @@ def _opened(content: bytes, name: str, side: int, full_depth: bool) -> Iterator[
         ) from None
 
 
-def decode(content: bytes, name: str, wanted: ImageFormat) -> Tensor:
-    """One file, upright and resized; see `fit_image`."""
-    side = max(wanted.height, wanted.width)
-    # Tiny pictures gain from a finer filter than the decoder's.
-    with _opened(content, name, max(side, min(4 * side, 256)), wanted.full_depth) as picture:
-        return fit_image(picture, wanted)
+def decode(content: bytes, name: str, image_format: ImageFormat) -> Tensor:
+    """The image in a file's bytes, upright and resized as by `fit_image`. `name` is for error messages."""
+    side = max(image_format.height, image_format.width)
+    # The JPEG decoder shrinks with a coarse filter, so a small target is decoded at up to four times its size.
+    decoded_side = max(side, min(4 * side, 256))
+    with _opened(content, name, decoded_side, image_format.full_depth) as picture:
+        return fit_image(picture, image_format)
 
 
-def thumbnail(content: bytes, name: str, side: int, ranges: ImageFormat) -> bytes:
+def thumbnail(content: bytes, name: str, side: int, image_format: ImageFormat) -> bytes:
     """A JPEG within a square of that side, made from the pixels alone, so that no EXIF data goes with it."""
     with _opened(content, name, side * 3 // 4, full_depth=True) as picture:
         size = picture[0].size if isinstance(picture, list) else picture.size
-        width, height = (max(1, round(each * min(1, side / max(size)))) for each in size)
-        wanted = replace(ranges, height=height, width=width, grey=False)
-        pixels = stack_images([fit_image(picture, wanted)], wanted)[0][0]
+        scale = min(1, side / max(size))
+        width, height = (max(1, round(length * scale)) for length in size)
+        image_format = replace(image_format, height=height, width=width, grey=False)
+        [pixels], _ = stack_images([fit_image(picture, image_format)], image_format)
     jpeg = io.BytesIO()
     Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(jpeg, "JPEG", quality=85)
     return jpeg.getvalue()
 
 
-def fit_image(picture: Picture, wanted: ImageFormat) -> Tensor:
-    """(channels, height, width) uint8.
+def fit_image(picture: Picture, image_format: ImageFormat) -> Tensor:
+    """Resize a picture to (channels, height, width) uint8, with transparency on white.
 
-    Deep images stay float until the data set's range, and so its white, is known. Until then all but plain grey
-    ones have their alpha as one more channel.
+    A deep image stays float, for `stack_images` to scale once the data set's range is known. Until then it has
+    its alpha as one more channel, unless it is plain grey.
     """
     if isinstance(picture, list):
-        return _fit_planes(picture, wanted)
+        return _fit_planes(picture, image_format)
     if picture.mode.startswith(DEEP_MODES):
-        return _fit_planes(as_planes(np.asarray(picture)), wanted)
+        return _fit_planes(as_planes(np.asarray(picture)), image_format)
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return _resized(picture.convert("L" if wanted.grey else "RGB"), wanted, Image.Resampling.BICUBIC)
+    return _resized(picture.convert("L" if image_format.grey else "RGB"), image_format, Image.Resampling.BICUBIC)
 
 
-def _resized(image: Image.Image, wanted: ImageFormat, resample: Image.Resampling) -> Tensor:
-    pixels = np.array(image.resize((wanted.width, wanted.height), resample))
+def _resized(image: Image.Image, image_format: ImageFormat, resample: Image.Resampling) -> Tensor:
+    pixels = np.array(image.resize((image_format.width, image_format.height), resample))
     return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)
 
 
-def _fit_planes(planes: Planes, wanted: ImageFormat) -> Tensor:
+def _fit_planes(planes: Planes, image_format: ImageFormat) -> Tensor:
     # Bicubic ringing would push a deep image past its own range.
-    resized = torch.cat([_resized(plane, wanted, Image.Resampling.BILINEAR) for plane in planes])
+    resized = torch.cat([_resized(plane, image_format, Image.Resampling.BILINEAR) for plane in planes])
     colour, alpha = _colour_and_alpha(resized)
-    if len(resized) == 3:
+    if len(resized) == 3:  # an alpha channel is how `extremes_of` tells colour files from plain grey ones
         alpha = torch.ones_like(resized[:1])
-    if wanted.grey and len(colour) == 3:
+    if image_format.grey and len(colour) == 3:
         colour = (colour * torch.tensor(LUMA)[:, None, None]).sum(0, keepdim=True)
-    colour = colour.expand(1 if wanted.grey else 3, -1, -1)
+    colour = colour.expand(1 if image_format.grey else 3, -1, -1)
     if alpha is None:
         return colour
-    return torch.cat([torch.where(alpha > 0, colour / alpha, 0), alpha])
+    unpremultiplied = torch.where(alpha > 0, colour / alpha, 0)
+    return torch.cat([unpremultiplied, alpha])
 
 
 def _colour_and_alpha(deep: Tensor) -> tuple[Tensor, Tensor | None]:
-    return (deep[:-1], deep[-1:]) if len(deep) in (2, 4) else (deep, None)
+    has_alpha = len(deep) in (2, 4)
+    if has_alpha:
+        return deep[:-1], deep[-1:]
+    return deep, None
 
 
 def extremes_of(image: Tensor) -> Extremes | None:
-    """None for an image of 8 bits."""
+    """The least and largest value of a deep image from `fit_image`; None for an image of 8 bits."""
     if not image.is_floating_point():
         return None
     colour, alpha = _colour_and_alpha(image)
-    return Extremes("deep_range" if alpha is None else "colour_range", float(colour.min()), float(colour.max()))
+    range_name: RangeName = "deep_range" if alpha is None else "colour_range"
+    return Extremes(range_name, float(colour.min()), float(colour.max()))
 
 
-def with_ranges(wanted: ImageFormat, found: Iterable[Extremes | None]) -> ImageFormat:
-    """The format with each range that it lacks, if some images need it."""
-    ranges: Any = {name: span for name, span in spans(found).items() if getattr(wanted, name) is None}
-    return replace(wanted, **ranges)
+def with_ranges(image_format: ImageFormat, found: Iterable[Extremes | None]) -> ImageFormat:
+    """The format, with any range that it lacks set to span these images. A range that it has is kept."""
+    ranges: Any = {name: span for name, span in spans(found).items() if getattr(image_format, name) is None}
+    return replace(image_format, **ranges)
 
 
-def stack_images(images: Sequence[Tensor], wanted: ImageFormat) -> tuple[Tensor, ImageFormat]:
+def stack_images(images: Sequence[Tensor], image_format: ImageFormat) -> tuple[Tensor, ImageFormat]:
     """(n, channels, height, width) uint8, and the format with the ranges that deep images were scaled by."""
     extremes = [extremes_of(image) for image in images]
-    wanted = with_ranges(wanted, extremes)
-    pixels = [to_uint8(image, own, wanted) for image, own in zip(images, extremes, strict=True)]
-    return torch.stack(pixels), wanted
+    image_format = with_ranges(image_format, extremes)
+    pixels = [to_uint8(image, own, image_format) for image, own in zip(images, extremes, strict=True)]
+    return torch.stack(pixels), image_format
 
 
-def to_uint8(image: Tensor, extremes: Extremes | None, wanted: ImageFormat) -> Tensor:
+def to_uint8(image: Tensor, extremes: Extremes | None, image_format: ImageFormat) -> Tensor:
     """Scale a deep image by the format's range, and put it on white. An 8-bit image is returned as it is."""
     if extremes is None:
         return image
     colour, alpha = _colour_and_alpha(image)
-    low, high = getattr(wanted, extremes.range_name)
+    low, high = getattr(image_format, extremes.range_name)
     scaled = ((colour - low) * (255 / (high - low))).clamp(0, 255)
     on_white = scaled if alpha is None else scaled * alpha + 255 * (1 - alpha)
     return on_white.round().byte()

@@ -1,4 +1,4 @@
-"""Part an image file from its metadata, which may be damaged, and find its orientation there."""
+"""Separate an image file from its metadata, which may be damaged, and find its orientation there."""
 
 import re
 import struct
@@ -21,6 +21,10 @@ TIFF_PIXEL_TAGS = frozenset(
 )
 JPEG_METADATA_MARKERS = frozenset([*range(0xE0, 0xF0), 0xFE])
 JPEG_START_OF_SCAN = 0xDA
+JPEG_SIGNATURE = b"\xff\xd8"
+JPEG_MARKER = re.compile(rb"\xff[^\x00\xff]")
+ORIENTATIONS = range(1, 9)
+"""EXIF's values, of which 1 is upright."""
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -37,12 +41,13 @@ def split_metadata(content: bytes) -> tuple[bytes, list[bytes]]:
     """The file with only what its pixels need, and blocks of metadata that may give its orientation."""
     if content.startswith(PNG_SIGNATURE):
         return _split_png(content)
-    if content.startswith(b"\xff\xd8"):
+    if content.startswith(JPEG_SIGNATURE):
         return _split_jpeg(content)
     if content.startswith(tiff.SIGNATURES):
         directory = tiff.Directory.of(content)
-        return directory.file_with(TIFF_PIXEL_TAGS), [content, bytes(directory.integers(Tag.XMLPacket))]
-    if content[4:8] == b"ftyp":  # AVIF and HEIC: decoders pass over an item of an unknown type
+        xmp = bytes(directory.integers(Tag.XMLPacket))
+        return directory.file_with(TIFF_PIXEL_TAGS), [content, xmp]  # a TIFF file is its own EXIF block
+    if content[4:8] == b"ftyp":  # AVIF and HEIC: give the metadata an unknown type, which decoders pass over
         return re.sub(rb"(infe.{8})(?:Exif|mime)", rb"\1skip", content, flags=re.DOTALL), []
     return content, []
 
@@ -52,8 +57,11 @@ def _split_png(content: bytes) -> tuple[bytes, list[bytes]]:
     blocks = []
     start = len(PNG_SIGNATURE)
     while start < len(content):
-        end = start + 12 + int.from_bytes(content[start : start + 4])
-        if content[start + 4 : start + 8] in PNG_PIXEL_CHUNKS:
+        # A chunk is its length, its type, its data and a CRC. All but the data take 4 bytes.
+        length = int.from_bytes(content[start : start + 4])
+        chunk_type = content[start + 4 : start + 8]
+        end = start + 12 + length
+        if chunk_type in PNG_PIXEL_CHUNKS:
             kept.append(content[start:end])
         else:
             blocks.append(content[start + 8 : end - 4])
@@ -62,14 +70,18 @@ def _split_png(content: bytes) -> tuple[bytes, list[bytes]]:
 
 
 def _split_jpeg(content: bytes) -> tuple[bytes, list[bytes]]:
-    kept = [content[:2]]
+    kept = [JPEG_SIGNATURE]
     blocks = []
-    start = 2
-    while (marker := re.compile(rb"\xff[^\x00\xff]").search(content, start)) and marker[0][1] != JPEG_START_OF_SCAN:
-        start = marker.end() + max(2, int.from_bytes(content[marker.end() : marker.end() + 2]))
+    start = len(JPEG_SIGNATURE)
+    while marker := JPEG_MARKER.search(content, start):
+        segment_type = marker[0][1]
+        if segment_type == JPEG_START_OF_SCAN:  # the pixels follow
+            break
+        length = int.from_bytes(content[marker.end() : marker.end() + 2])  # it counts its own 2 bytes
+        start = marker.end() + max(2, length)
         payload = content[marker.end() + 2 : start]
-        names_colours = payload.startswith((b"JFIF", b"Adobe")) and len(payload) >= 12
-        if marker[0][1] in JPEG_METADATA_MARKERS and not names_colours:
+        states_colour_space = payload.startswith((b"JFIF", b"Adobe")) and len(payload) >= 12
+        if segment_type in JPEG_METADATA_MARKERS and not states_colour_space:
             blocks.append(payload)
         else:
             kept.append(content[marker.start() : start])
@@ -80,19 +92,22 @@ def pillow_orientation(image: Image.Image) -> int | None:
     """The EXIF orientation in the metadata that Pillow has read so far."""
     with suppress(Exception):  # damaged metadata can fail anywhere in its parser
         # A PNG's own method would decode the pixels.
-        if (orientation := Image.Image.getexif(image).get(Tag.Orientation, 0)) in range(1, 9):
+        orientation = Image.Image.getexif(image).get(Tag.Orientation, 0)
+        if orientation in ORIENTATIONS:
             return int(orientation)
-    return find_orientation(block for key in ("exif", "xmp") if isinstance(block := image.info.get(key), bytes))
+    blocks = [image.info.get("exif"), image.info.get("xmp")]
+    return find_orientation(block for block in blocks if isinstance(block, bytes))
 
 
 def find_orientation(blocks: Iterable[bytes]) -> int | None:
-    """From whatever is sound in EXIF blocks, or else in XMP."""
+    """The orientation in the first EXIF block where it can be read, or else that in an XMP block."""
     from_xmp = None
     for block in blocks:
         exif = block.removeprefix(b"Exif\0\0")
-        if exif.startswith((b"II", b"MM")):
+        if exif.startswith((b"II", b"MM")):  # the byte order, with which EXIF starts
             with suppress(struct.error, OverflowError):
-                if (orientation := tiff.Directory.of(exif).integer(Tag.Orientation)) in range(1, 9):
+                orientation = tiff.Directory.of(exif).integer(Tag.Orientation)
+                if orientation in ORIENTATIONS:
                     return orientation
         elif match := re.search(rb'tiff:Orientation(?:="|>)([1-8])', block):
             from_xmp = int(match[1])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cpal.data.backbone import Backbone
 from cpal.data.embedding import embed_in_chunks
-from cpal.data.files import LARGEST_MEMBER, image_paths
+from cpal.data.files import MAX_FILE_BYTES, image_paths
 from cpal.data.images import ImageFormat, decode, extremes_of, to_uint8
 from cpal.data.ranges import Extremes, RangeName, misfits
 from cpal.errors import InputError, require
@@ -57,7 +57,7 @@ def _identify(root: Path, path: str, before: tuple[str, str] | None) -> File:
         stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         if before and before[0] == stamp:
             return File(path, *before)
-        if status.st_size > LARGEST_MEMBER or not (root / path).is_file():
+        if status.st_size > MAX_FILE_BYTES or not (root / path).is_file():
             return File(path, problem=f"{path} is over 1 GiB, or is no plain file. Shrink or remove it.")
         with (root / path).open("rb") as file:
             return File(path, stamp, hashlib.file_digest(file, "sha256").hexdigest())
@@ -65,29 +65,31 @@ def _identify(root: Path, path: str, before: tuple[str, str] | None) -> File:
         return File(path, problem=f"{path} cannot be opened ({error.strerror}).")
 
 
-def embed_files(root: Path, files: list[File], backbone: Backbone, wanted: ImageFormat) -> list[File]:
+def embed_files(root: Path, files: list[File], backbone: Backbone, image_format: ImageFormat) -> list[File]:
     """The files, each with its features or its problem. A deep image has neither until the format has its range."""
-    return [file for chunk in _embedded_chunks(root, files, backbone, wanted) for file in chunk]
+    return [file for chunk in _embedded_chunks(root, files, backbone, image_format) for file in chunk]
 
 
-def _embedded_chunks(root: Path, files: list[File], backbone: Backbone, wanted: ImageFormat) -> Iterator[list[File]]:
+def _embedded_chunks(
+    root: Path, files: list[File], backbone: Backbone, image_format: ImageFormat
+) -> Iterator[list[File]]:
     """`embed_files`, in chunks to be stored as they come."""
 
     def load(file: File) -> tuple[File, Tensor | None]:
-        file, image = read_file(root, file, wanted)
-        lacks_range = file.extremes is not None and getattr(wanted, file.extremes.range_name) is None
+        file, image = read_file(root, file, image_format)
+        lacks_range = file.extremes is not None and getattr(image_format, file.extremes.range_name) is None
         if image is None or lacks_range:
             return file, None
-        return file, to_uint8(image, file.extremes, wanted)
+        return file, to_uint8(image, file.extremes, image_format)
 
     batches_per_chunk = math.ceil(SAVED_TOGETHER / backbone.batch_size)  # so that no batch is cut short
     for chunk in embed_in_chunks(backbone, files, load, batches_per_chunk * backbone.batch_size):
         yield [replace(file, features=features) for file, features in chunk]
 
 
-def read_file(root: Path, file: File, wanted: ImageFormat) -> tuple[File, Tensor | None]:
+def read_file(root: Path, file: File, image_format: ImageFormat) -> tuple[File, Tensor | None]:
     try:
-        image = decode((root / file.path).read_bytes(), file.path, wanted)
+        image = decode((root / file.path).read_bytes(), file.path, image_format)
     except (InputError, OSError) as error:
         return replace(file, problem=str(error)), None
     return replace(file, pixels=digest(image), extremes=extremes_of(image)), image
@@ -131,12 +133,12 @@ def scan(
         if not (waiting := [file for file in todo.values() if not file.problem]):
             break
         backbone = backbone or project_backbone(project)
-        wanted = project_format(project)
-        for chunk in _embedded_chunks(root, waiting, backbone, wanted):
+        image_format = project_format(project)
+        for chunk in _embedded_chunks(root, waiting, backbone, image_format):
             broken |= {file.sha256: file for file in chunk if file.problem}
             note_extremes(project, {file.sha256: file.extremes for file in chunk})
             # One that the range would clip waits for the wider range, even if this run is stopped before that.
-            _save(project, [file for file in chunk if not file.problem and _fits(file, wanted)])
+            _save(project, [file for file in chunk if not file.problem and _fits(file, image_format)])
     for file in files:
         if twin := broken.get(file.sha256):
             problems[file.path] = twin.problem.replace(twin.path, file.path)
@@ -144,8 +146,8 @@ def scan(
     return _record(project, root, files), list(problems.values()), warnings
 
 
-def _fits(file: File, wanted: ImageFormat) -> bool:
-    return not file.extremes or file.extremes.fit(wanted)
+def _fits(file: File, image_format: ImageFormat) -> bool:
+    return not file.extremes or file.extremes.within(image_format)
 
 
 def _save(project: Project, files: list[File]) -> None:
