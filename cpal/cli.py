@@ -1,4 +1,7 @@
-"""The `cpal` command. Each imports what it needs only when it runs, so that the quick ones stay quick."""
+"""The `cpal` command. A sub-command imports what it needs only when it runs, so that the quick ones stay quick.
+
+Typer shows each sub-command's docstring and the `help` of its arguments as its `--help`.
+"""
 
 import sys
 from pathlib import Path
@@ -14,10 +17,10 @@ from cpal.labelling.status import advice, describe
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-LARGEST_BATCH = 5000
+MAX_BATCH_SIZE = 5000
 Folder = Annotated[Path, typer.Argument(metavar="PROJECT", help="The project's folder.")]
 Out = Annotated[Path, typer.Argument(help="The CSV file to write.")]
-Size = Annotated[int, typer.Option(min=1, max=LARGEST_BATCH, help="How many images to ask about.")]
+Size = Annotated[int, typer.Option(min=1, max=MAX_BATCH_SIZE, help="How many images to ask about.")]
 Split = Annotated[int | None, typer.Option(min=1, help="Make this many disjoint parts, for several people.")]
 
 
@@ -87,15 +90,17 @@ def next_(
     device: Device = "auto",
 ) -> None:
     """Write the next batch to label, or the open one again."""
-    require(new + skipped + conflicts <= 1, "Choose one of --new, --skipped and --conflicts.")
+    require([new, skipped, conflicts].count(True) <= 1, "Choose one of --new, --skipped and --conflicts.")
     with open_project(folder, device=device) as project:
-        from cpal.labelling.drawing import next_batch, review_batch
+        from cpal.labelling.querying import next_batch, review_batch
 
-        project.images()
+        project.images()  # a missing image folder fails here, before a batch is drawn
         if skipped or conflicts:
-            _show(project, review_batch(project, "skipped" if skipped else "conflicts", size), True, split)
+            batch = review_batch(project, "skipped" if skipped else "conflicts", size)
+            is_new = True
         else:
-            _show(project, *next_batch(project, size, new), split)
+            batch, is_new = next_batch(project, size, new)
+        _write_and_announce(project, batch, is_new, split)
 
 
 @app.command()
@@ -127,10 +132,11 @@ def audit(folder: Folder, size: Size = 199, split: Split = None, device: Device 
     The first audit is the strongest: all of a project's audits share one risk.
     """
     with open_project(folder, device=device) as project:
-        from cpal.labelling.drawing import audit_batch
+        from cpal.labelling.querying import audit_batch
 
-        project.images()
-        _show(project, *audit_batch(project, size), split)
+        project.images()  # a missing image folder fails here, before a batch is drawn
+        batch, is_new = audit_batch(project, size)
+        _write_and_announce(project, batch, is_new, split)
 
 
 @app.command()
@@ -151,7 +157,8 @@ def export(
     with open_project(folder, device=device) as project:
         from cpal.labelling import outputs
 
-        folders = folders and folders.expanduser()
+        if folders:
+            folders = folders.expanduser()
         print(outputs.export(project, out.expanduser(), max_error, on_average, with_commonest, folders))
 
 
@@ -182,19 +189,21 @@ def rename(
         print(rename_class(project, old, new, merge))
 
 
-def _show(project: Project, batch: Batch, is_new: bool, split: int | None) -> None:
+def _write_and_announce(project: Project, batch: Batch, is_new: bool, split: int | None) -> None:
     from cpal.labelling.batch_files import write_batch
 
     folders = write_batch(project, batch, split)
     kind = "" if batch.kind == "query" else f" ({batch.kind})"
-    print(f"Batch {batch.number:03}{kind}: {len(batch.suggestions)} images" + ("." if is_new else ", still open."))
+    ending = "." if is_new else ", still open."
+    print(f"Batch {batch.number:03}{kind}: {len(batch.suggestions)} images{ending}")
     if batch.kind == "audit":
         print("Answer all of them. Any other label, image or class makes the audit stale.")
     elif not is_new:
         print("--new gives up its unanswered images.")
-    for each in folders:
-        print(f"Label {each / 'sheet.html'}, or fill in labels.csv beside it.")
-    print("Then:", project.command("add", "FILE", *["--resolve"] * (batch.kind == "conflicts")))
+    for folder in folders:
+        print(f"Label {folder / 'sheet.html'}, or fill in labels.csv beside it.")
+    options = ["--resolve"] if batch.kind == "conflicts" else []
+    print("Then:", project.command("add", "FILE", *options))
 
 
 @app.command()

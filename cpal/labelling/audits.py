@@ -1,4 +1,4 @@
-"""Whether a project's latest audit can speak."""
+"""A project's latest audit: a uniform sample that people label, to measure a frozen model's error."""
 
 from dataclasses import dataclass
 
@@ -9,21 +9,26 @@ from cpal.labelling.state import Batch, State
 @dataclass(frozen=True)
 class Audit:
     attempt: int
+    """1 for a project's first audit, 2 for its second, and so on."""
     batch: Batch
     unanswered: int
     stale: bool
+    """Whether labels, images or classes have changed since it was drawn."""
 
     @staticmethod
     def latest(project: Project, state: State) -> "Audit | None":
-        for attempt, number, drawn in project.rows("SELECT attempt, batch, state FROM audits ORDER BY 1 DESC LIMIT 1"):
-            batch = Batch.read(project, number)
-            stale = drawn != state.fingerprint(without=batch.suggestions)
-            return Audit(attempt, batch, len(batch.suggestions.keys() - state.said.keys()), stale)
-        return None
+        rows = project.rows("SELECT attempt, batch, state FROM audits ORDER BY 1 DESC LIMIT 1")
+        if not rows:
+            return None
+        [(attempt, batch_number, fingerprint_when_drawn)] = rows
+        batch = Batch.read(project, batch_number)
+        unanswered = batch.suggestions.keys() - state.answers.keys()
+        stale = fingerprint_when_drawn != state.fingerprint(without=batch.suggestions)
+        return Audit(attempt, batch, len(unanswered), stale)
 
     @property
-    def obstacle(self) -> str | None:
-        """Why it gives no guarantee."""
+    def problem(self) -> str | None:
+        """Why it gives no guarantee, or None if it gives one."""
         if self.stale:
             return f"Audit {self.attempt} is stale: labels, images or classes have changed since it was drawn."
         if self.unanswered:
@@ -34,4 +39,6 @@ class Audit:
 def batch_to_finish(state: State, audit: Audit | None) -> Batch | None:
     """The open batch, unless it is a stale audit, which is no longer worth answering."""
     batch = state.open_batch
-    return None if audit and audit.stale and audit.batch == batch else batch
+    if audit and audit.stale and audit.batch == batch:
+        return None
+    return batch

@@ -23,36 +23,30 @@ SHEET_PIXELS = 100 * PICTURE_SIDE**2
 
 
 def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]:
-    """Returns a folder for each part. A file that differs from what cpal last wrote there is left alone."""
-    state, root, parts = State.read(project), project.images(), parts or batch.parts
+    """Write the batch in that many parts, or in as many as last time, and return the folder of each.
+
+    A file that differs from what cpal last wrote there is left alone.
+    """
+    state = State.read(project)
+    root = project.images()
     require_outside(project.folder, root)
     items = [item for item in batch.suggestions if item in state.paths]
-    parts = min(parts, len(items))
-    side = min(PICTURE_SIDE, int((SHEET_PIXELS * parts / len(items)) ** 0.5))
-    checksums = dict(project.rows("SELECT path, sha256 FROM files"))
-    stale = f"Run: {project.command('init')}"
-
-    def question(item: int) -> Question:
-        path, suggestion = state.paths[item], batch.suggestions[item]
-        try:
-            content = (root / path).read_bytes()
-        except OSError as error:
-            raise InputError(f"{path} cannot be opened ({error.strerror}). {stale}") from None
-        require(hashlib.sha256(content).hexdigest() == checksums[path], f"{path} has changed. {stale}")
-        picture = base64.b64encode(thumbnail(content, path, side, ranges)).decode()
-        name = state.classes.names[state.classes.now[suggestion]] if suggestion else None
-        return Question(state.id(item), path, f"data:image/jpeg;base64,{picture}", name)
-
-    ranges = project_format(project)
+    parts = min(parts or batch.parts, len(items))
+    pixels_per_picture = SHEET_PIXELS * parts / len(items)
+    side = min(PICTURE_SIDE, int(pixels_per_picture**0.5))
+    questions = _questions(project, state, batch, items, side)
     classes = list(state.classes.names.values())
-    questions, folders = list(progress(across_cores(question, items), "Pictures", total=len(items))), []
+    folders = []
     for part in range(parts):
-        name = f"{batch.number:03}" + (f"/part-{part + 1}-of-{parts}" if parts > 1 else "")
-        own = questions[part::parts]
+        name = f"{batch.number:03}"
+        if parts > 1:
+            name += f"/part-{part + 1}-of-{parts}"
+        part_questions = questions[part::parts]
+        blank_rows = [(question.id, question.path, "") for question in part_questions]
         contents = {
-            "labels.csv": csv_text([("id", "path", "label"), *((each.id, each.path, "") for each in own)]),
-            "sheet.html": _sheet(state.code, name, batch.kind, classes, own),
-            "label-studio.json": tasks_json(own, root.name),
+            "labels.csv": csv_text([("id", "path", "label"), *blank_rows]),
+            "sheet.html": _sheet(state.code, name, batch.kind, classes, part_questions),
+            "label-studio.json": tasks_json(part_questions, root.name),
             "label-studio.xml": config_xml(classes),
         }
         for file, text in contents.items():
@@ -62,19 +56,48 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
     return folders
 
 
+def _questions(project: Project, state: State, batch: Batch, items: list[int], side: int) -> list[Question]:
+    """The items with thumbnails of that side, from files that still hold what `cpal init` saw."""
+    root = project.images()
+    image_format = project_format(project)
+    checksums = dict(project.rows("SELECT path, sha256 FROM files"))
+    remedy = f"Run: {project.command('init')}"
+
+    def question(item: int) -> Question:
+        path = state.paths[item]
+        try:
+            content = (root / path).read_bytes()
+        except OSError as error:
+            raise InputError(f"{path} cannot be opened ({error.strerror}). {remedy}") from None
+        require(hashlib.sha256(content).hexdigest() == checksums[path], f"{path} has changed. {remedy}")
+        picture = base64.b64encode(thumbnail(content, path, side, image_format)).decode()
+        suggestion = batch.suggestions[item]
+        class_name = state.classes.names[state.classes.current_id[suggestion]] if suggestion else None
+        return Question(state.id(item), path, f"data:image/jpeg;base64,{picture}", class_name)
+
+    return list(progress(across_cores(question, items), "Pictures", total=len(items)))
+
+
 def _sheet(code: str, name: str, kind: str, classes: list[str], questions: list[Question]) -> str:
     template = Environment(loader=PackageLoader("cpal.labelling", "sheet"), autoescape=True).get_template("page.html")
-    data = {"code": code, "name": name, "classes": classes, "formulaStart": FORMULA_START}
-    return template.render(name=name, kind=kind, data=data | {"questions": [asdict(each) for each in questions]})
+    data = {
+        "code": code,
+        "name": name,
+        "classes": classes,
+        "formulaStart": FORMULA_START,
+        "questions": [asdict(question) for question in questions],
+    }
+    return template.render(name=name, kind=kind, data=data)
 
 
 def _write_unless_edited(project: Project, name: str, content: bytes) -> None:
     path = project.folder / name
     with project.transaction():
         if path.exists():
-            own = project.rows("SELECT sha256 FROM written WHERE path = ?", name)
+            last_written = project.rows("SELECT sha256 FROM written WHERE path = ?", name)
             found = path.read_bytes()
-            if found == content or own != [(hashlib.sha256(found).hexdigest(),)]:
+            is_edited = last_written != [(hashlib.sha256(found).hexdigest(),)]
+            if found == content or is_edited:
                 return
         with atomic(path) as scratch:
             scratch.write_bytes(content)

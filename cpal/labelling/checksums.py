@@ -13,7 +13,7 @@ from typing import Any
 
 SCHEMA = "sqlite_master"
 SCHEMA_COLUMNS = ["type", "name", "tbl_name", "sql"]
-"""Without the page numbers, which VACUUM changes."""
+"""The schema's checksum leaves out the page numbers, which VACUUM changes."""
 
 
 class DamagedTable(sqlite3.DatabaseError):
@@ -27,12 +27,12 @@ class DamagedPageList(sqlite3.DatabaseError):
 
 
 def row_checksum(*values: Any) -> int:
-    """Part of the stored format.
+    """The CRC-32 of a row. Its values are part of the stored format.
 
     >>> row_checksum(1, "é", None, 0.05), row_checksum(1, b"blob")
     (2016840517, 1814166148)
     """
-    if isinstance(values[-1], bytes):  # spelling a blob out would be slow
+    if isinstance(values[-1], bytes):  # ascii() of a blob would be slow
         return zlib.crc32(values[-1], zlib.crc32(ascii(values[:-1]).encode()))
     return zlib.crc32(ascii(values).encode())
 
@@ -57,7 +57,7 @@ class CheckedConnection(sqlite3.Connection):
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[None]:
-        """A writer waits for any other before it reads, so what it checks is what it changes."""
+        """One transaction, or part of the one that is open. A writer takes the lock before it reads anything."""
         if self.in_transaction:
             yield
             return
@@ -71,14 +71,14 @@ class CheckedConnection(sqlite3.Connection):
                     self._require_nothing_overwritten()
 
     def add_checksums(self) -> None:
-        """Take the rows as they are to be right."""
+        """Make the table of checksums, trusting the rows as they are."""
         tables = self._tables()
         super().execute("CREATE TABLE checksums (name TEXT NOT NULL, total INTEGER NOT NULL)")
         for table in [*tables, SCHEMA]:
             super().execute("INSERT INTO checksums VALUES (?, ?)", (table, self._total(table)))
 
     def guard(self) -> None:
-        """Verify the schema, and keep the sums from now on."""
+        """Verify the schema, and add the triggers that keep the sums up to date."""
         self._require_sound(SCHEMA)
         # Without recursive triggers, the row that REPLACE deletes would go uncounted.
         self.executescript("PRAGMA recursive_triggers = ON; PRAGMA temp_store = MEMORY")
@@ -93,14 +93,17 @@ class CheckedConnection(sqlite3.Connection):
             self.unverified.add(table)
 
     def verify(self, *names: str) -> None:
-        """Raise `DamagedTable` for the first of these that is one. Other names are passed over."""
+        """Check each named table once, and raise `DamagedTable` if one is damaged. Other words are ignored."""
         for table in sorted(self.unverified.intersection(names)):
             self._require_sound(table)
             self.unverified.remove(table)
             self.verified.add(table)
 
     def empty_damaged(self, table: str) -> None:
-        """For a table without indexes. DELETE would follow its damaged links, and might free another's pages."""
+        """Empty a damaged table that has no indexes, by pointing it at a fresh page.
+
+        DELETE would follow its damaged links, and might free another table's pages.
+        """
         with self.transaction():
             for statement in [
                 "CREATE TABLE spare (nothing_yet)",
@@ -133,10 +136,10 @@ class CheckedConnection(sqlite3.Connection):
             raise DamagedPageList("its list of unused pages is damaged") from None
 
     def _require_sound(self, table: str) -> None:
-        """The sum covers the rows, and SQLite's own check the links and indexes that lead to them."""
+        """Raise `DamagedTable` unless the rows match their sum, and SQLite finds their links and indexes whole."""
         with self.transaction(write=False):
             try:
-                # The schema's own check is of the unused pages, so the table of sums takes its turn.
+                # For the schema SQLite would check the unused pages, so the table of sums is checked in its place.
                 checked = "checksums" if table == SCHEMA else table
                 is_sound = super().execute(f"PRAGMA integrity_check({checked})").fetchall() == [("ok",)]
                 stored = super().execute("SELECT total FROM checksums WHERE name = ?", (table,)).fetchall()
@@ -153,9 +156,11 @@ class CheckedConnection(sqlite3.Connection):
         return int(total)
 
     def _checksum_of(self, table: str, row: str) -> str:
+        """An SQL expression for the checksum of a row, which is named by its table, or is NEW or OLD."""
         found = super().execute("SELECT name FROM pragma_table_info(?)", (table,))
         columns = SCHEMA_COLUMNS if table == SCHEMA else [name for (name,) in found]
-        return f"row_checksum({', '.join(f'{row}.{column}' for column in columns)})"
+        arguments = ", ".join(f"{row}.{column}" for column in columns)
+        return f"row_checksum({arguments})"
 
     def _tables(self) -> list[str]:
         found = super().execute(f"SELECT name FROM {SCHEMA} WHERE type = 'table' AND name != 'checksums'")
@@ -163,7 +168,7 @@ class CheckedConnection(sqlite3.Connection):
 
 
 def error_code(error: Exception) -> int:
-    """SQLite's primary code, or 0."""
+    """SQLite's primary result code, which is the low byte of the extended one; 0 if there is none."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 

@@ -9,8 +9,8 @@ from cpal.labelling.project import Project
 from cpal.writing import unescape
 
 CANT_TELL = "?"
-MOST_CLASSES = 2000
-LONGEST_NAME = 200
+MAX_CLASSES = 2000
+MAX_NAME_LENGTH = 200
 
 
 def tidy(name: str) -> str:
@@ -18,10 +18,10 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(re.sub("[\u200b\ufeff]", "", name).split()))
 
 
-def fold(name: str) -> str:
+def canonical(name: str) -> str:
     """Equal for two spellings of one name.
 
-    >>> fold(" Hot  DOG") == fold("hot dog"), fold("01") == fold("1")
+    >>> canonical(" Hot  DOG") == canonical("hot dog"), canonical("01") == canonical("1")
     (True, False)
     """
     return unicodedata.normalize("NFKC", tidy(name)).casefold().replace("\u2019", "'")
@@ -30,33 +30,39 @@ def fold(name: str) -> str:
 @dataclass(frozen=True)
 class Classes:
     names: dict[int, str]
-    """Today's classes by id."""
-    now: dict[int, int]
-    """Today's class of any id."""
+    """The name of each current class, by id."""
+    current_id: dict[int, int]
+    """The current class of any id, also of one that was renamed or merged away."""
     spellings: dict[str, int]
-    """Today's class of any folded name, former ones too."""
+    """The current class of any `canonical` name, also of a former one."""
 
     @staticmethod
     def of(project: Project) -> "Classes":
         rows = project.rows("SELECT id, name, coalesce(now, id) FROM classes ORDER BY id")
-        names = {i: name for i, name, now in rows if i == now}
-        spellings = {fold(name): now for _, name, now in rows} | {fold(name): i for i, name in names.items()}
-        return Classes(names, {i: now for i, _, now in rows}, spellings)
+        current_id = {class_id: current for class_id, _, current in rows}
+        names = {class_id: name for class_id, name, current in rows if class_id == current}
+        spellings = {canonical(name): current for _, name, current in rows}
+        # A current name wins over a former one that is spelt alike.
+        spellings |= {canonical(name): class_id for class_id, name in names.items()}
+        return Classes(names, current_id, spellings)
 
     def find(self, text: str) -> int | None:
+        """The class that a person means by this text, if any."""
         for spelling in (unescape(text), text):
-            if fold(spelling) in self.spellings:
-                return self.spellings[fold(spelling)]
+            if canonical(spelling) in self.spellings:
+                return self.spellings[canonical(spelling)]
         return None
 
     def find_number(self, text: str) -> int | None:
         """The one class that a spreadsheet may have rewritten as this number: 01 as 1, or 1 as 1.0."""
-        found = {
-            i for name, i in self.spellings.items() if _number(name) is not None and _number(name) == _number(text)
-        }
+        number = _number(text)
+        if number is None:
+            return None
+        found = {class_id for name, class_id in self.spellings.items() if _number(name) == number}
         return found.pop() if len(found) == 1 else None
 
     def nearest(self, text: str) -> str:
+        """A sentence that offers the class nearest to a misspelt one."""
         return suggest(text, self.names.values())
 
 
@@ -65,32 +71,38 @@ def _number(text: str) -> float | None:
 
 
 def add_classes(project: Project, names: list[str]) -> list[str]:
-    """Returns those that are new."""
-    known, new = set(Classes.of(project).spellings), []
+    """Add the classes that the project lacks, and return their names."""
+    known = set(Classes.of(project).spellings)
+    new = []
     for name in map(checked_name, names):
-        if fold(name) not in known:
-            known.add(fold(name))
+        if canonical(name) not in known:
+            known.add(canonical(name))
             new.append(name)
-    require(len(known) <= MOST_CLASSES, f"A project holds at most {MOST_CLASSES} classes. Check the class names.")
+    require(len(known) <= MAX_CLASSES, f"A project holds at most {MAX_CLASSES} classes. Check the class names.")
     project.db.executemany("INSERT INTO classes (name) VALUES (?)", [(name,) for name in new])
     return new
 
 
 def checked_name(name: str) -> str:
+    """The name tidied, or an error if it cannot name a class."""
     name = tidy(name)
     require(
-        fold(name) not in ("", CANT_TELL), f'{name!r} cannot be a class: ? means "can\'t tell", and a blank nothing.'
+        canonical(name) not in ("", CANT_TELL),
+        f'{name!r} cannot be a class: ? means "can\'t tell", and a blank nothing.',
     )
+    # Control characters, surrogates and these two non-characters cannot go into Label Studio's XML.
     printable = not any(unicodedata.category(each) in ("Cc", "Cs") or each in "\ufffe\uffff" for each in name)
-    require(printable and len(name) <= LONGEST_NAME, f"{name[:40]!r} cannot be a class. Use a short, plain name.")
+    require(printable and len(name) <= MAX_NAME_LENGTH, f"{name[:40]!r} cannot be a class. Use a short, plain name.")
     return name
 
 
 def rename_class(project: Project, old: str, new: str, merge: bool) -> str:
-    """Files that still use the old name go on working."""
+    """Rename a class or merge it into another, and return a summary. Files with the old name go on working."""
     with project.transaction():
-        classes, new = Classes.of(project), checked_name(new)
-        source, target = classes.find(old), classes.find(new)
+        classes = Classes.of(project)
+        new = checked_name(new)
+        source = classes.find(old)
+        target = classes.find(new)
         if source is None:
             raise InputError(f"There is no class {old}. {classes.nearest(old)}")
         if target in (None, source):

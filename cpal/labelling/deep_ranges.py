@@ -1,4 +1,4 @@
-"""The ranges that a project's 16-bit and float images are scaled by: those of the files in its folder now."""
+"""The ranges that a project's 16-bit and float images are scaled by: those of the files in its folder."""
 
 from collections.abc import Mapping
 
@@ -6,21 +6,21 @@ from cpal.data.ranges import Extremes, spans
 from cpal.labelling.project import Project
 
 
-def note_extremes(project: Project, found: Mapping[str, Extremes | None]) -> None:
-    """By each file's checksum."""
+def save_extremes(project: Project, found: Mapping[str, Extremes | None]) -> None:
+    """Store the least and largest value of each deep file, by its checksum."""
     rows = [(sha256, each.range_name, each.low, each.high) for sha256, each in found.items() if each]
     with project.transaction():
         project.db.executemany("INSERT OR REPLACE INTO extremes VALUES (?, ?, ?, ?)", rows)
 
 
 def known_extremes(project: Project, checksums: Mapping[str, str]) -> dict[str, Extremes]:
-    """By path, for those of the files that are deep."""
+    """The stored extremes of the deep files, by path. `checksums` gives each path's checksum."""
     stored = {sha256: Extremes(*rest) for sha256, *rest in project.rows("SELECT * FROM extremes")}
     return {path: stored[sha256] for path, sha256 in checksums.items() if sha256 in stored}
 
 
 def fit_ranges(project: Project, present: Mapping[str, Extremes]) -> None:
-    """Another range has the deep images embedded again."""
+    """Set the ranges to span these files. A change drops the deep images' features, so they are embedded again."""
     with project.transaction():
         for name, span in spans(present.values()).items():
             if list(span) != project.setting(name):

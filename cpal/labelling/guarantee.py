@@ -13,59 +13,96 @@ from cpal.labelling.project import Project
 from cpal.labelling.state import State
 from cpal.labelling.status import table
 
+NO_LABEL = 0
+"""Stands in for a class in arrays; classes are numbered from 1."""
+
 
 @dataclass(frozen=True)
-class Verdict:
+class ModelLabels:
+    """What the model adds to an export."""
+
     labels: dict[int, int]
-    """The model's labels that may be used."""
-    likeliest: dict[int, list[int]]
-    """The frozen model's classes for every item that the audit was drawn from."""
-    words: str
+    """The class of each item that the model may label."""
+    top_classes: dict[int, list[int]]
+    """The likeliest classes of each item that the model has predicted, which an export shows as suggestions."""
+    summary: str
 
 
-def judge(project: Project, state: State, max_error: float, on_average: bool, commonest: bool) -> Verdict:
+def audited_labels(project: Project, state: State, max_error: float, on_average: bool, commonest: bool) -> ModelLabels:
+    """The frozen model's labels that the latest audit supports.
+
+    Args:
+        project: an open project.
+        state: its state.
+        max_error: the share of those labels that may be wrong.
+        on_average: bound the error on average over audits (conformal selection), and not with high
+            confidence (Learn then Test).
+        commonest: include a class that `dominant_class` would withhold.
+    """
     require(0 < max_error < 1, f"--max-error is a share between 0 and 1, such as 0.05; got {max_error}.")
     audit = Audit.latest(project, state)
-    if audit is None or audit.obstacle:
-        cause = audit.obstacle if audit else "--max-error needs an audit."
+    if audit is None or audit.problem:
+        cause = audit.problem if audit else "--max-error needs an audit."
         raise InputError(f"{cause} Run `{project.command('audit')}`, or export without --max-error.")
     rows = project.rows("SELECT item, classes FROM frozen WHERE attempt = ? ORDER BY position", audit.attempt)
-    likeliest = {item: json.loads(classes) for item, classes in rows}
-    items, guesses = np.array(list(likeliest)), np.array([classes[0] for classes in likeliest.values()])
+    top_classes = {item: json.loads(classes) for item, classes in rows}
+    items = np.array(list(top_classes))
+    predicted = np.array([classes[0] for classes in top_classes.values()])
     audited = np.isin(items, list(audit.batch.suggestions))
     # "Can't tell" and conflicts have no label, and so count against the model.
-    truth = np.array([state.labels.get(item, 0) for item in likeliest])
-    wrong, share = audited & (truth != guesses), attempt_share(audit.attempt)
+    truth = np.array([state.labels.get(item, NO_LABEL) for item in top_classes])
+    wrong = audited & (truth != predicted)
+    risk_share = attempt_share(audit.attempt)
     withheld = None if commonest else dominant_class(truth[audited], max_error)
-    allowed = guesses != withheld
+    allowed = predicted != withheld
     if on_average:
         _keep_to_one_level(project, audit, max_error)
-        chosen = conformal_selection(audited, wrong, allowed, max_error * share)
+        chosen = conformal_selection(audited, wrong, allowed, max_error * risk_share)
     else:
-        chosen = learn_then_test(audited, wrong, allowed, max_error, RISK * share)
+        chosen = learn_then_test(audited, wrong, allowed, max_error, RISK * risk_share)
 
+    names = state.classes.names
+    columns = {
+        "in audit": truth[audited],
+        "missed": truth[wrong],
+        "wrongly given": predicted[wrong],
+        "model labels": predicted[chosen],
+    }
     lines = [f"Audit {audit.attempt}: the model was right on {(audited & ~wrong).sum()} of {audited.sum()} images."]
-    columns = [Counter(each.tolist()) for each in (truth[audited], truth[wrong], guesses[wrong], guesses[chosen])]
-    names = state.classes.names | ({0: "(can't tell)"} if columns[0][0] else {})
-    header = "class", "in audit", "missed", "wrongly given", "model labels"
-    lines.append(table([header, *((name, *(column[i] for column in columns)) for i, name in names.items())]))
+    lines.append(_class_table(names, columns))
     if withheld:
         lines.append(
             f"Always answering {names[withheld]} would roughly meet this bound, which therefore says little about the "
             "other classes. Its model labels are withheld; --with-commonest includes them."
         )
-    lines.append(_sentence(int(chosen.sum()), int((~audited).sum()), max_error, on_average))
-    return Verdict(
-        dict(zip(items[chosen].tolist(), guesses[chosen].tolist(), strict=True)), likeliest, "\n".join(lines)
-    )
+    lines.append(_guarantee_sentence(int(chosen.sum()), int((~audited).sum()), max_error, on_average))
+    labels = dict(zip(items[chosen].tolist(), predicted[chosen].tolist(), strict=True))
+    return ModelLabels(labels, top_classes, "\n".join(lines))
 
 
 def dominant_class(truth: np.ndarray, max_error: float) -> int | None:
-    """The class, if any, that is wrong for at most twice `max_error` of an audit, and at most 5 points more."""
-    for label, count in Counter(truth[truth > 0].tolist()).most_common(1):
-        if 1 - count / (truth > 0).sum() <= max_error + min(max_error, 0.05) + 1e-9:
-            return label
-    return None
+    """The class, if any, that is so common in an audit that always answering it would roughly meet `max_error`.
+
+    "Roughly" is within twice `max_error`, and within 5 points of it.
+    """
+    labels = truth[truth != NO_LABEL].tolist()
+    if not labels:
+        return None
+    [(commonest, count)] = Counter(labels).most_common(1)
+    constant_error = 1 - count / len(labels)
+    limit = max_error + min(max_error, 0.05) + 1e-9  # the last term absorbs rounding
+    return commonest if constant_error <= limit else None
+
+
+def _class_table(names: dict[int, str], columns: dict[str, np.ndarray]) -> str:
+    """How often each class occurs in each column."""
+    counts = [Counter(classes.tolist()) for classes in columns.values()]
+    if any(count[NO_LABEL] for count in counts):
+        names = names | {NO_LABEL: "(can't tell)"}
+    rows: list[list[object]] = [["class", *columns]]
+    for class_id, name in names.items():
+        rows.append([name, *(count[class_id] for count in counts)])
+    return table(rows)
 
 
 def _keep_to_one_level(project: Project, audit: Audit, max_error: float) -> None:
@@ -77,7 +114,7 @@ def _keep_to_one_level(project: Project, audit: Audit, max_error: float) -> None
     )
 
 
-def _sentence(count: int, left: int, max_error: float, on_average: bool) -> str:
+def _guarantee_sentence(count: int, left: int, max_error: float, on_average: bool) -> str:
     error = f"{100 * max_error:g}%"
     if not count:
         return f"The audit supports no model labels at {error} error. Label more and audit again, or allow more error."

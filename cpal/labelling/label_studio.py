@@ -10,7 +10,9 @@ from xml.etree import ElementTree
 from cpal.labelling.classes import CANT_TELL
 
 CONTROL = "label"
+"""The name of the Choices tag in the config, under which exports give the answer."""
 ID_KEY = "cpal_id"
+"""The key of a task's data that holds the item's id."""
 BROWSER_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp")
 
 
@@ -37,11 +39,17 @@ def config_xml(classes: Sequence[str]) -> str:
 
 
 def tasks_json(questions: Sequence[Question], folder_name: str) -> str:
-    """The document root is the image folder's parent. Formats that a browser cannot show travel in the task."""
+    """One task for each question, with its suggestion as a prediction.
+
+    Label Studio serves the files, with the image folder's parent as its document root. A format that a browser
+    cannot show goes into the task as a thumbnail.
+    """
     tasks = []
     for question in questions:
-        served = PurePosixPath(question.path).suffix.lower() in BROWSER_SUFFIXES
-        image = "/data/local-files/?d=" + quote(f"{folder_name}/{question.path}") if served else question.picture
+        if PurePosixPath(question.path).suffix.lower() in BROWSER_SUFFIXES:
+            image = "/data/local-files/?d=" + quote(f"{folder_name}/{question.path}")
+        else:
+            image = question.picture
         task: dict[str, object] = {"data": {"image": image, ID_KEY: question.id}}
         if question.suggestion:
             value = {"choices": [_literal(question.suggestion)]}

@@ -13,24 +13,29 @@ from cpal.labelling.project import Project
 from cpal.labelling.state import State
 from cpal.numerics.tensors import generator
 
-USUAL_AUDIT = 199
-USUAL_ERROR = 0.05
+USUAL_AUDIT_SIZE = 199
+USUAL_MAX_ERROR = 0.05
+SIMULATED_AUDITS = 20
+SUGGESTED_CLASSES = 3
+BYTES_PER_FEATURE = 4
 
 
 def stored_features(project: Project, items: list[int]) -> NDArray[np.float32]:
-    rows = {item: row for row, item in enumerate(items)}
-    [(length,)] = project.rows("SELECT length(vector) FROM features LIMIT 1") or [(0,)]
-    features = np.empty((len(items), length // 4), np.float32)
+    """(len(items), d) the features that `cpal init` stored."""
+    unfilled_rows = {item: row for row, item in enumerate(items)}
+    lengths = project.rows("SELECT length(vector) FROM features LIMIT 1")
+    dimensions = lengths[0][0] // BYTES_PER_FEATURE if lengths else 0
+    features = np.empty((len(items), dimensions), np.float32)
     for item, vector in project.db.execute("SELECT item, vector FROM features"):
-        if item in rows:
-            features[rows.pop(item)] = np.frombuffer(vector, "<f4")
-    require(not rows, f"Some images are not embedded yet. Run: {project.command('init')}")
+        if item in unfilled_rows:
+            features[unfilled_rows.pop(item)] = np.frombuffer(vector, "<f4")
+    require(not unfilled_rows, f"Some images are not embedded yet. Run: {project.command('init')}")
     return features
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """Trained on every settled label outside the calibration sample."""
+    """An `ActiveLearner` that is taught every label outside the calibration sample, and is asked by item."""
 
     learner: ActiveLearner
     items: NDArray[np.int64]
@@ -38,12 +43,13 @@ class Classifier:
 
     @staticmethod
     def of(project: Project, state: State) -> "Classifier":
-        items = sorted(state.paths.keys() - set(state.reserved))
+        items = sorted(state.paths.keys() - set(state.calibration))
         require(items, "Only the calibration sample is left in the image folder. Add images, and run cpal init.")
         features = stored_features(project, items)
         learner = ActiveLearner(features, list(state.classes.names), project.setting("seed"), device=project.device)
         learner.one_query = True
-        learner.teach(np.searchsorted(items, list(training := state.training)), list(training.values()))
+        training = state.training
+        learner.teach(np.searchsorted(items, list(training)), list(training.values()))
         return Classifier(learner, np.array(items))
 
     @property
@@ -52,33 +58,48 @@ class Classifier:
         return len(set(self.learner.labels.values())) >= 2
 
     def probabilities(self, items: list[int]) -> NDArray[np.float64]:
+        """(len(items), classes) in the order of the learner's classes."""
         return self.learner.own_prediction().outputs.cpu().numpy()[self._rows(items)]
 
     def surest_first(self, items: list[int]) -> list[int]:
-        """Positions in `items`."""
-        seen, rows = self.learner.own_prediction(), self._rows(items)
-        assert seen.embeddings is not None
-        return surest_first(seen.outputs[rows], seen.embeddings[rows], generator(self.learner.seed, "ties")).tolist()
+        """Positions in `items`, from the most confident prediction to the least."""
+        prediction = self.learner.own_prediction()
+        assert prediction.embeddings is not None
+        rows = self._rows(items)
+        rng = generator(self.learner.seed, "ties")
+        return surest_first(prediction.outputs[rows], prediction.embeddings[rows], rng).tolist()
 
     def _rows(self, items: list[int]) -> NDArray[np.int64]:
         return np.searchsorted(self.items, items)
 
-    def likeliest(self, probabilities: NDArray[np.float64]) -> list[list[int]]:
-        """Each item's three likeliest classes."""
-        return np.array(self.learner.classes)[np.argsort(-probabilities, axis=1, kind="stable")[:, :3]].tolist()
+    def top_classes(self, probabilities: NDArray[np.float64]) -> list[list[int]]:
+        """Each item's three likeliest classes, the likeliest first."""
+        columns = np.argsort(-probabilities, axis=1, kind="stable")[:, :SUGGESTED_CLASSES]
+        return np.array(self.learner.classes)[columns].tolist()
 
     def query(self, size: int, among: list[int]) -> list[int]:
-        return self.items[self.learner.query(size, exclude=np.flatnonzero(~np.isin(self.items, among)))].tolist()
+        """The items to label next."""
+        other_rows = np.flatnonzero(~np.isin(self.items, among))
+        picked_rows = self.learner.query(size, exclude=other_rows)
+        return self.items[picked_rows].tolist()
 
 
 def likely_share(probabilities: NDArray[np.float64], attempt: int) -> float:
-    """The share that a usual audit would let the model label, if it erred as often as it expects to."""
-    rng, n = np.random.default_rng(0), len(probabilities)
-    if n <= USUAL_AUDIT:
+    """The share of the pool that a usual audit would let the model label, if it erred as often as it expects to.
+
+    Args:
+        probabilities: (n, classes) the model's predictions for the pool.
+        attempt: the number that the audit would have. A later one gets less of the risk.
+    """
+    n = len(probabilities)
+    if n <= USUAL_AUDIT_SIZE:
         return 0.0
-    doubt, shares = np.sort(1 - probabilities.max(1)), []
-    for _ in range(20):
-        audited = rng.permutation(n) < USUAL_AUDIT
-        wrong = audited & (rng.random(n) < doubt)
-        shares.append(learn_then_test(audited, wrong, ~audited, USUAL_ERROR, RISK * attempt_share(attempt)).sum())
-    return float(np.mean(shares) / (n - USUAL_AUDIT))
+    rng = np.random.default_rng(0)
+    error_probability = np.sort(1 - probabilities.max(1))
+    risk = RISK * attempt_share(attempt)
+    counts = []
+    for _ in range(SIMULATED_AUDITS):
+        audited = rng.permutation(n) < USUAL_AUDIT_SIZE
+        wrong = audited & (rng.random(n) < error_probability)
+        counts.append(learn_then_test(audited, wrong, ~audited, USUAL_MAX_ERROR, risk).sum())
+    return float(np.mean(counts) / (n - USUAL_AUDIT_SIZE))

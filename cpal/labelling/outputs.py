@@ -9,24 +9,40 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from cpal.conformal.calibration import calibrate, named_sets
-from cpal.data.images import with_ranges
+from cpal.data.images import ImageFormat, with_ranges
 from cpal.data.ranges import misfits
 from cpal.errors import require
-from cpal.labelling.guarantee import Verdict, judge
+from cpal.labelling.guarantee import ModelLabels, audited_labels
 from cpal.labelling.modelling import Classifier, stored_features
 from cpal.labelling.project import Project, require_outside
-from cpal.labelling.scanning import embed_files, list_files, project_backbone, project_format, require_unchanged
+from cpal.labelling.scanning import (
+    ImageFile,
+    embed_files,
+    list_files,
+    project_backbone,
+    project_format,
+    require_unchanged,
+)
 from cpal.labelling.state import State
 from cpal.progress import progress
 from cpal.writing import atomic, csv_text
 
-EXPORT_COLUMNS = ("path", "label", "source", "suggestions")
 PREDICT_COLUMNS = ("path", "label", "source", "set")
+
+
+class ExportRow(NamedTuple):
+    """Its fields are the columns of an export."""
+
+    path: str
+    label: str
+    source: str
+    suggestions: str
 
 
 def export(
@@ -37,109 +53,166 @@ def export(
     commonest: bool = False,
     folders: Path | None = None,
 ) -> str:
-    require(max_error is not None or not (on_average or commonest), "That option needs --max-error.")
-    state, root = State.read(project), project.images() if folders else project.find_images()
+    """Write every file with its label and that label's source, and return a summary.
+
+    Args:
+        project: an open project.
+        out: the CSV file.
+        max_error: add the model's labels that the audit supports at this error rate. None adds none.
+        on_average: see `audited_labels`.
+        commonest: see `audited_labels`.
+        folders: also copy the labelled files into a folder for each class below this one.
+    """
+    if max_error is None:
+        require(not on_average and not commonest, "That option needs --max-error.")
+    state = State.read(project)
+    root = project.images() if folders else project.find_images()
     _check_target(project, out)
     if folders:
         require_outside(folders, root)
         require(not folders.exists() or not any(folders.iterdir()), f"{folders} is not empty. Choose a new folder.")
     if root:
         require_unchanged(project, root)
-    verdict = _guesses(project, state) if max_error is None else judge(project, state, max_error, on_average, commonest)
-    names, rows = state.classes.names, []
-    for path, item in state.files.items():
-        if label := state.labels.get(item) or verdict.labels.get(item):
-            rows.append((path, names[label], "person" if item in state.labels else "model", ""))
-        else:
-            disputed = sorted({each for each in state.said.get(item, {}).values() if each})
-            rows.append((path, "", "none", _listed(names[each] for each in verdict.likeliest.get(item, disputed))))
-    _write(project, out, [EXPORT_COLUMNS, *rows])
+    if max_error is None:
+        model = _suggestions_only(project, state)
+    else:
+        model = audited_labels(project, state, max_error, on_average, commonest)
+    rows = [_export_row(path, item, state, model) for path, item in state.files.items()]
+    _write(project, out, [ExportRow._fields, *rows])
     if folders and root:
-        for path, name, _, _ in progress([row for row in rows if row[1]], "Copying"):
-            (target := folders / folder_name(name) / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(root / path, target)
-    sources = Counter(row[2] for row in rows)
-    summary = "{} files labelled by a person, {} by the model, {} by neither.".format(
-        *(sources[each] for each in ("person", "model", "none"))
+        _copy_into_class_folders([row for row in rows if row.label], root, folders)
+    sources = Counter(row.source for row in rows)
+    counts = (
+        f"{sources['person']} files labelled by a person, {sources['model']} by the model, "
+        f"{sources['none']} by neither."
     )
-    return f"{verdict.words}\nWrote {out}: {summary}".lstrip()
+    return f"{model.summary}\nWrote {out}: {counts}".lstrip()
 
 
-def _guesses(project: Project, state: State) -> Verdict:
-    """Suggestions from today's model, and no labels."""
+def _export_row(path: str, item: int, state: State, model: ModelLabels) -> ExportRow:
+    names = state.classes.names
+    if item in state.labels:
+        return ExportRow(path, names[state.labels[item]], "person", "")
+    if item in model.labels:
+        return ExportRow(path, names[model.labels[item]], "model", "")
+    if item in model.top_classes:
+        suggestions = model.top_classes[item]
+    else:  # the classes that people disagree about, if any
+        answers = state.answers.get(item, {})
+        suggestions = sorted({label for label in answers.values() if label})
+    return ExportRow(path, "", "none", _pipe_separated(names[label] for label in suggestions))
+
+
+def _copy_into_class_folders(rows: list[ExportRow], root: Path, folders: Path) -> None:
+    for row in progress(rows, "Copying"):
+        target = folders / folder_name(row.label) / row.path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(root / row.path, target)
+
+
+def _suggestions_only(project: Project, state: State) -> ModelLabels:
+    """The current model's likeliest classes for the unlabelled items, and no labels."""
     items = sorted(state.paths.keys() - state.labels.keys())
-    if not items or len(set(state.training.values())) < 2:
-        return Verdict({}, {}, "")
+    if not items or not _has_two_classes(state):
+        return ModelLabels(labels={}, top_classes={}, summary="")
     classifier = Classifier.of(project, state)
     probabilities = classifier.learner.predict_proba(stored_features(project, items))
-    return Verdict({}, dict(zip(items, classifier.likeliest(probabilities), strict=True)), "")
+    top_classes = dict(zip(items, classifier.top_classes(probabilities), strict=True))
+    return ModelLabels(labels={}, top_classes=top_classes, summary="")
+
+
+def _has_two_classes(state: State) -> bool:
+    return len(set(state.training.values())) >= 2
 
 
 def predict(project: Project, folder: Path, out: Path, epsilon: float) -> str:
+    """Write the model's label and prediction set for each image in a folder, and return a summary.
+
+    Args:
+        project: an open project.
+        folder: the new images.
+        out: the CSV file.
+        epsilon: the share of sets that may miss the true class, which is 1 - coverage.
+    """
     require(0 < epsilon < 1, f"--epsilon is a share between 0 and 1, such as 0.1; got {epsilon}.")
     require(folder.is_dir(), f"{folder} is not a folder. Give the folder of the new images.")
     state = State.read(project)
     require_outside(out, folder)
     _check_target(project, out)
-    require(
-        len(set(state.training.values())) >= 2, f"A model needs labels of two classes. Run: {project.command('next')}"
-    )
-    listed, backbone, wanted = list_files(folder, {}), project_backbone(project), project_format(project)
-    files = embed_files(folder, [file for file in listed if not file.problem], backbone, wanted)
-    if unscaled := [file for file in files if file.extremes and file.features is None]:  # the project has none alike
-        wanted = with_ranges(wanted, (file.extremes for file in unscaled))
-        files += embed_files(folder, unscaled, backbone, wanted)
-    lines = [f"Left out: {file.problem}" for file in [*listed, *files] if file.problem]
-    lines += misfits({file.path: file.extremes for file in files}, wanted)
+    require(_has_two_classes(state), f"A model needs labels of two classes. Run: {project.command('next')}")
+    files, image_format = _embed_folder(project, folder)
+    lines = [f"Left out: {file.problem}" for file in files if file.problem]
+    lines += misfits({file.path: file.extremes for file in files}, image_format)
     features = {file.path: file.features for file in files if file.features is not None}
     require(features, f"None of the images in {folder} can be read. Check the folder.")
-    classifier, names = Classifier.of(project, state), list(state.classes.names.values())
+
+    classifier = Classifier.of(project, state)
     outputs = torch.from_numpy(classifier.learner.predict_proba(torch.stack(list(features.values()))))
-    sets, words = _sets(project, state, classifier, outputs, epsilon)
-    top = [names[i] for i in outputs.argmax(1).tolist()]
-    _write(
-        project,
-        out,
-        [PREDICT_COLUMNS, *((path, name, "model", each) for path, name, each in zip(features, top, sets, strict=True))],
-    )
-    return "\n".join([*lines, f"Wrote {out}: {len(features)} images. The labels carry no guarantee.", words])
+    sets, guarantee = _prediction_sets(project, state, classifier, outputs, epsilon)
+    names = list(state.classes.names.values())
+    labels = [names[column] for column in outputs.argmax(1).tolist()]
+    rows = [(path, label, "model", members) for path, label, members in zip(features, labels, sets, strict=True)]
+    _write(project, out, [PREDICT_COLUMNS, *rows])
+    return "\n".join([*lines, f"Wrote {out}: {len(features)} images. The labels carry no guarantee.", guarantee])
 
 
-def _sets(
+def _embed_folder(project: Project, folder: Path) -> tuple[list[ImageFile], ImageFormat]:
+    """A folder's files with their features or problems, and the format that they were read in.
+
+    A deep image of a kind for which the project has no range is listed twice, the second time with its features.
+    """
+    listed = list_files(folder, {})
+    backbone = project_backbone(project)
+    image_format = project_format(project)
+    unreadable = [file for file in listed if file.problem]
+    readable = [file for file in listed if not file.problem]
+    files = embed_files(folder, readable, backbone, image_format)
+    without_range = [file for file in files if file.extremes and file.features is None]
+    if without_range:
+        image_format = with_ranges(image_format, (file.extremes for file in without_range))
+        files += embed_files(folder, without_range, backbone, image_format)
+    return unreadable + files, image_format
+
+
+def _prediction_sets(
     project: Project, state: State, classifier: Classifier, outputs: torch.Tensor, epsilon: float
 ) -> tuple[list[str], str]:
-    if not state.reserved:
-        return [""] * len(outputs), "There are no sets: they need a sample from cpal init --calibrate, not an audit."
-    if waiting := len(state.unanswered(state.reserved)):
-        return [""] * len(outputs), f"There are no sets until {waiting} more calibration images are answered."
-    known, columns = (
-        [item for item in state.reserved if item in state.labels and item in state.paths],
-        classifier.learner.classes,
-    )
-    held_out = classifier.learner.predict_proba(stored_features(project, known))
-    calibration = calibrate(held_out, np.array([columns.index(state.labels[item]) for item in known], dtype=int))
-    # A reserved image without a label, or without a file, counts as the strangest possible.
-    scores = torch.cat([calibration.scores, calibration.scores.new_ones(len(state.reserved) - len(known))])
-    sets = named_sets(
-        replace(calibration, scores=scores).sets(outputs, epsilon), outputs, list(state.classes.names.values())
-    )
-    return [_listed(each) for each in sets], (
+    """A cell with the set for each row of the (m, classes) outputs, and a sentence on what the sets guarantee."""
+    no_sets = [""] * len(outputs)
+    if not state.calibration:
+        return no_sets, "There are no sets: they need a sample from cpal init --calibrate, not an audit."
+    if waiting := state.unanswered(state.calibration):
+        return no_sets, f"There are no sets until {len(waiting)} more calibration images are answered."
+    labelled = [item for item in state.calibration if item in state.labels and item in state.paths]
+    columns = classifier.learner.classes
+    targets = np.array([columns.index(state.labels[item]) for item in labelled], dtype=int)
+    held_out = classifier.learner.predict_proba(stored_features(project, labelled))
+    calibration = calibrate(held_out, targets)
+    # A calibration image without a label, or without a file, gets the largest nonconformity score possible.
+    worst_scores = calibration.scores.new_ones(len(state.calibration) - len(labelled))
+    calibration = replace(calibration, scores=torch.cat([calibration.scores, worst_scores]))
+    sets = named_sets(calibration.sets(outputs, epsilon), outputs, list(state.classes.names.values()))
+    guarantee = (
         f"On average at least {100 - 100 * epsilon:g}% of the sets hold the true class, if these images come from "
         "the same source as the project's first ones."
     )
+    return [_pipe_separated(members) for members in sets], guarantee
 
 
 def folder_name(name: str) -> str:
-    """A class as one folder on any system; distinct names stay distinct.
+    """A class's name, percent-encoded to be a single folder on any system. Distinct names stay distinct.
 
     >>> folder_name("../a"), folder_name("CON"), folder_name("café 1")
     ('%2E.%2Fa', '%43ON', 'café 1')
     """
-    unsafe = r'[<>:"/\\|?*%]|^\.|\.$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)).'
+    forbidden_character = r'[<>:"/\\|?*%]'
+    outer_dot = r"^\.|\.$"
+    start_of_windows_device = r"^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))."
+    unsafe = f"{forbidden_character}|{outer_dot}|{start_of_windows_device}"
     return re.sub(unsafe, lambda match: f"%{ord(match[0]):02X}", name, flags=re.IGNORECASE)
 
 
-def _listed(names: Iterable[str]) -> str:
+def _pipe_separated(names: Iterable[str]) -> str:
     text = io.StringIO()
     csv.writer(text, delimiter="|", lineterminator="").writerow(names)
     return text.getvalue()
@@ -151,10 +224,11 @@ def _check_target(project: Project, out: Path) -> None:
     require(not out.is_dir(), f"{out} is a folder. Give the name of a CSV file.")
     if out.exists() and out.stat().st_size:
         with out.open("rb") as file:
-            own = project.rows(
-                "SELECT 1 FROM outputs WHERE sha256 = ?", hashlib.file_digest(file, "sha256").hexdigest()
-            )
-        require(own, f"{out} holds something else, or has been edited. Choose another name, or delete it.")
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        is_earlier_output = project.rows("SELECT 1 FROM outputs WHERE sha256 = ?", checksum)
+        require(
+            is_earlier_output, f"{out} holds something else, or has been edited. Choose another name, or delete it."
+        )
 
 
 def _write(project: Project, out: Path, rows: Iterable[Sequence[str]]) -> None:

@@ -16,9 +16,12 @@ from cpal.labelling.checksums import CheckedConnection, DamagedTable, error_code
 
 FORMAT = 2
 STORE = "project.sqlite"
-ID = re.compile(r"([bcdfghjklmnpqrstvwxz]{6})-(\d{1,9})")
-"""Consonants and a number, which no spreadsheet takes for a date or a figure."""
+CODE_LETTERS = "bcdfghjklmnpqrstvwxz"
+CODE_LENGTH = 6
+ID = re.compile(rf"([{CODE_LETTERS}]{{{CODE_LENGTH}}})-(\d{{1,9}})")
+"""An item's id: the project's code of consonants and the item's number, which no spreadsheet takes for a date."""
 WAIT_SECONDS = 120
+"""How long a command waits for another one's lock."""
 
 SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -60,16 +63,19 @@ class Project:
     """An open store. Every change is one transaction, which is on the disk before it is acknowledged."""
 
     def __init__(self, folder: Path, connection: CheckedConnection, device: str) -> None:
-        self.folder, self.db = folder, connection
+        self.folder = folder
+        self.db = connection
         self.device = device  # where this command computes; it is not stored
 
     def transaction(self, write: bool = True) -> AbstractContextManager[None]:
         return self.db.transaction(write)
 
     def rows(self, query: str, *values: Any) -> list[Any]:
+        """Run any SQL statement, and return the rows that it gives."""
         return self.db.execute(query, values).fetchall()
 
     def setting(self, name: str) -> Any:
+        """A stored setting, or None."""
         found = self.rows("SELECT value FROM settings WHERE name = ?", name)
         return json.loads(found[0][0]) if found else None
 
@@ -77,17 +83,24 @@ class Project:
         values = [(name, json.dumps(value)) for name, value in settings.items()]
         self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", values)
 
-    def point_at(self, images: Path) -> None:
-        """The relative path finds the images when they move together with the project."""
-        images, folder = images.resolve(), self.folder.resolve()
-        self.set(images=[str(images), os.path.relpath(images, folder) if images.drive == folder.drive else ""])
+    def set_image_folder(self, images: Path) -> None:
+        """Store the image folder's absolute path, and a relative one for when it moves together with the project."""
+        images = images.resolve()
+        folder = self.folder.resolve()
+        relative = os.path.relpath(images, folder) if images.drive == folder.drive else ""
+        self.set(images=[str(images), relative])
 
     def find_images(self) -> Path | None:
-        places = (self.folder / place for place in self.setting("images") or () if place)
-        return next((place.resolve() for place in places if place.is_dir()), None)
+        """The image folder, or None if it is gone."""
+        for place in self.setting("images") or ():
+            if place and (self.folder / place).is_dir():
+                return (self.folder / place).resolve()
+        return None
 
     def images(self) -> Path:
-        if (folder := self.find_images()) is None:
+        """The image folder, or an error if it is gone."""
+        folder = self.find_images()
+        if folder is None:
             raise InputError(f"The image folder is gone. Say where it is: {self.command('init')} --images FOLDER")
         return folder
 
@@ -98,6 +111,7 @@ class Project:
 
 @contextmanager
 def open_project(folder: Path, create: bool = False, device: str = "auto") -> Iterator[Project]:
+    """The project in a folder. A database error in the block becomes a `CpalError` that says what to do."""
     folder = folder.expanduser()
     require(create or (folder / STORE).is_file(), f"{folder} is not a cpal project. Make one with cpal init.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -112,7 +126,7 @@ def open_project(folder: Path, create: bool = False, device: str = "auto") -> It
 
 
 def _prepare(project: Project, create: bool) -> None:
-    """Make the store, or migrate it, or find it to be of today's format."""
+    """Make the store or migrate it where that is needed, and turn its checksums on."""
     try:
         project.db.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON")
     except UnicodeDecodeError:  # SQLite's complaint quotes the damaged bytes
@@ -133,26 +147,32 @@ def _prepare(project: Project, create: bool) -> None:
 
 
 def _version(project: Project) -> int:
-    """0 for an empty store."""
+    """The store's format, checked against its tables; 0 for an empty store."""
     with project.transaction(write=False):
         [(version,)] = project.rows("PRAGMA user_version")
         tables = {name for (name,) in project.rows("SELECT name FROM sqlite_master")}
     newer = f"{project.folder} was made by a newer cpal. Upgrade cpal; if there is none newer, restore it from a copy."
     require(version <= FORMAT, newer)
-    version_of_tables = FORMAT if "checksums" in tables else 1 if tables else 0
+    if "checksums" in tables:
+        version_of_tables = FORMAT
+    elif tables:
+        version_of_tables = 1
+    else:
+        version_of_tables = 0
     if version != version_of_tables:
         raise sqlite3.DatabaseError("its header is damaged")
     return int(version)
 
 
 def _make_current(project: Project) -> None:
-    """Format 2 adds checksums and a table. Its new reading of images waits for `cpal init`; see `rereading`."""
+    """Make the tables, or add those of format 2. The images are read again by the next `cpal init`: see `migration`."""
     with project.transaction():
         version = _version(project)  # another command may have come first
         if not version:
             for statement in SCHEMA.split(";\n"):
                 project.rows(statement)
-            project.set(code="".join(secrets.choice("bcdfghjklmnpqrstvwxz") for _ in range(6)), whole_pictures=True)
+            code = "".join(secrets.choice(CODE_LETTERS) for _ in range(CODE_LENGTH))
+            project.set(code=code, whole_pictures=True)
         if version < FORMAT:
             project.rows(ADDED_IN_FORMAT_2)
             project.db.add_checksums()

@@ -1,4 +1,4 @@
-"""What a project's answers amount to now."""
+"""A snapshot of a project: its files, its answers, and the labels that follow from them."""
 
 import hashlib
 from collections import defaultdict
@@ -17,7 +17,9 @@ BLOCKING = ("query", "calibration", "audit")
 class Batch:
     number: int
     kind: str
+    """One of "query", "calibration", "audit", "skipped" and "conflicts"."""
     parts: int
+    """Among how many people it is split."""
     suggestions: dict[int, int | None]
     """Its items in order, each with the class that the model suggests."""
 
@@ -33,71 +35,94 @@ class State:
     """Items are distinct pictures; those whose files are gone keep their answers."""
 
     code: str
+    """The letters that start every id of this project."""
     classes: Classes
     files: dict[str, int]
     """The item of each readable file."""
     paths: dict[int, str]
     """The first file of each item that has one."""
-    said: dict[int, dict[str, int | None]]
+    answers: dict[int, dict[str, int | None]]
     """Each person's latest answer about an item; None is "can't tell"."""
     labels: dict[int, int]
+    """The class of each item whose answers name exactly one."""
     skipped: set[int]
+    """The items with no answer but "can't tell"."""
     conflicts: set[int]
-    reserved: list[int]
-    latest: Batch | None
+    """The items whose answers name several classes."""
+    calibration: list[int]
+    """The calibration sample, which is set aside for prediction sets and never trains the model."""
+    latest_batch: Batch | None
     """The last batch of a blocking kind."""
 
     @staticmethod
     def read(project: Project) -> "State":
         with project.transaction(write=False):
-            classes, code = Classes.of(project), project.setting("code")
+            classes = Classes.of(project)
+            code = project.setting("code")
             files = dict(project.rows("SELECT path, item FROM files WHERE item IS NOT NULL ORDER BY path"))
-            answers = project.rows("SELECT item, class, person, final FROM answers ORDER BY id")
-            reserved = [item for (item,) in project.rows("SELECT item FROM reserved ORDER BY position")]
+            history = project.rows("SELECT item, class, person, final FROM answers ORDER BY id")
+            calibration = [item for (item,) in project.rows("SELECT item FROM reserved ORDER BY position")]
             [(number,)] = project.rows("SELECT max(number) FROM batches WHERE kind IN (?, ?, ?)", *BLOCKING)
-            latest = Batch.read(project, number) if number else None
+            latest_batch = Batch.read(project, number) if number else None
         require(files, f"This project has no images yet. Run: {project.command('init')}")
-        said: dict[int, dict[str, int | None]] = defaultdict(dict)
-        for item, label, person, final in answers:
-            if final:
-                said[item].clear()
-            said[item][person] = classes.now.get(label)
-        named = {item: {label for label in each.values() if label} for item, each in said.items()}
+        answers: dict[int, dict[str, int | None]] = defaultdict(dict)
+        for item, label, person, final in history:
+            if final:  # given with --resolve
+                answers[item].clear()
+            answers[item][person] = classes.current_id.get(label)
+        labels = {}
+        skipped = set()
+        conflicts = set()
+        for item, by_person in answers.items():
+            named_classes = {label for label in by_person.values() if label}
+            if not named_classes:
+                skipped.add(item)
+            elif len(named_classes) == 1:
+                labels[item] = named_classes.pop()
+            else:
+                conflicts.add(item)
         return State(
             code=code,
             classes=classes,
             files=files,
-            paths={item: path for path, item in reversed(files.items())},
-            said=dict(said),
-            labels={item: min(each) for item, each in named.items() if len(each) == 1},
-            skipped={item for item, each in named.items() if not each},
-            conflicts={item for item, each in named.items() if len(each) > 1},
-            reserved=reserved,
-            latest=latest,
+            paths={item: path for path, item in reversed(files.items())},  # reversed, so that the first path wins
+            answers=dict(answers),
+            labels=labels,
+            skipped=skipped,
+            conflicts=conflicts,
+            calibration=calibration,
+            latest_batch=latest_batch,
         )
 
     def id(self, item: int) -> str:
+        """The id that people see."""
         return item_id(self.code, item)
 
     def unanswered(self, items: Collection[int]) -> list[int]:
-        return [item for item in items if item in self.paths and item not in self.said]
+        """Those of the items that have a file and no answer."""
+        return [item for item in items if item in self.paths and item not in self.answers]
 
     @property
-    def left(self) -> list[int]:
-        """The items that a batch or an audit may be drawn from."""
-        return self.unanswered(sorted(self.paths.keys() - set(self.reserved)))
+    def pool(self) -> list[int]:
+        """The unlabelled pool: the items that a batch or an audit may be drawn from."""
+        return self.unanswered(sorted(self.paths.keys() - set(self.calibration)))
 
     @property
     def training(self) -> dict[int, int]:
-        reserved = set(self.reserved)
-        return {item: label for item, label in self.labels.items() if item in self.paths and item not in reserved}
+        """The labels that the model learns from, by item."""
+        held_out = set(self.calibration)
+        return {item: label for item, label in self.labels.items() if item in self.paths and item not in held_out}
 
     @property
     def open_batch(self) -> Batch | None:
-        return self.latest if self.latest and self.unanswered(self.latest.suggestions) else None
+        """The latest batch, while some of its items have no answer."""
+        if self.latest_batch and self.unanswered(self.latest_batch.suggestions):
+            return self.latest_batch
+        return None
 
     def fingerprint(self, without: Collection[int] = ()) -> str:
-        """Changes with the images, the classes, and any verdict on an item other than these."""
-        ignored = {*without, *self.reserved}
-        verdicts = [(item, self.labels.get(item)) for item in sorted(self.said.keys() - ignored)]
-        return hashlib.sha256(repr([sorted(self.paths), sorted(self.classes.names), verdicts]).encode()).hexdigest()
+        """A hash of the items, the classes, and the labels of all answered items but `without`. Audits store it."""
+        ignored = {*without, *self.calibration}
+        labels = [(item, self.labels.get(item)) for item in sorted(self.answers.keys() - ignored)]
+        content = [sorted(self.paths), sorted(self.classes.names), labels]
+        return hashlib.sha256(repr(content).encode()).hexdigest()

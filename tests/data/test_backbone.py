@@ -23,7 +23,8 @@ def test_features_agree_with_timms_own_transform(backbone):
 
 
 def test_only_new_images_are_embedded(backbone, monkeypatch):
-    embedded, embed = [], Backbone.embed
+    embedded = []
+    embed = Backbone.embed
     monkeypatch.setattr(Backbone, "embed", lambda self, images: embedded.append(len(images)) or embed(self, images))
     first = Backbone(backbone, 32).fit(IMAGES[:6])[0]
     extended = Backbone(backbone, 32).fit(IMAGES.flip(0).repeat(2, 1, 1, 1))[0]
@@ -39,11 +40,13 @@ def test_what_a_backbone_cannot_take(backbone):
 
 
 def test_numpy_files(tmp_path):
-    features, names = np.arange(8, dtype="float16").reshape(4, 2), np.array(["b", "01", "b", "1"])
+    features = np.arange(8, dtype="float16").reshape(4, 2)
+    names = np.array(["b", "01", "b", "1"])
     np.savez(tmp_path / "both.npz", X=features, y=names, is_test=[0, 0, 0, 1])
     np.save(tmp_path / "x.npy", features)
     np.save(tmp_path / "y.npy", [[3.0], [7.0], [3.0], [7.0]])
-    both, apart = arrays(tmp_path / "both.npz"), arrays(tmp_path / "x.npy", tmp_path / "y.npy")
+    both = arrays(tmp_path / "both.npz")
+    apart = arrays(tmp_path / "x.npy", tmp_path / "y.npy")
     assert both.inputs.tolist() == apart.inputs.tolist() == features.tolist()
     assert (both.classes, both.labels.tolist(), both.is_test.sum()) == (["01", "1", "b"], [2, 0, 2, 1], 1)
     assert (apart.classes, apart.labels.tolist()) == (["3", "7"], [0, 1, 0, 1])

@@ -37,7 +37,8 @@ def png(values, before=b"", after=b""):
 
 def tiff(values, dtype, planar=False, more=None):
     """Uncompressed, in the byte order of `dtype`, with every tag's values as 16-bit integers."""
-    order, (height, width, samples) = dtype[0], values.shape
+    order = dtype[0]
+    (height, width, samples) = values.shape
     data = (values.transpose(2, 0, 1) if planar else values).astype(dtype).tobytes()
     strips = samples if planar else 1
     tags = {
@@ -56,7 +57,9 @@ def tiff(values, dtype, planar=False, more=None):
     for tag, numbers in sorted(tags.items()):
         field = struct.pack(f"{order}{len(numbers)}H", *numbers)
         if len(field) > 4:
-            data, field = data + field, struct.pack(f"{order}I", 8 + len(data))
+            offset = 8 + len(data)
+            data = data + field
+            field = struct.pack(f"{order}I", offset)
         entries += struct.pack(f"{order}HHI4s", tag, 3, len(numbers), field)
     header = struct.pack(f"{order}2sHI", b"II" if order == "<" else b"MM", 42, 8 + len(data))
     return header + data + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
@@ -99,7 +102,8 @@ def test_dark_colour_files_are_scaled_by_one_range(kind):
 
 
 def test_grey_has_pillows_weights():
-    content, wanted = png(PIXELS), ImageFormat(6, 8, grey=True)
+    content = png(PIXELS)
+    wanted = ImageFormat(6, 8, grey=True)
     values = decode(content, "photo", wanted)[0].numpy()
     assert np.abs(values - np.asarray(Image.fromarray(PIXELS.astype("u1")).convert("L"))).max() <= 0.51
 
@@ -171,7 +175,8 @@ def test_a_saved_model_reads_files_as_its_training_did(run, tmp_path):
         (folder := tmp_path / "photos" / str(channel)).mkdir(parents=True, exist_ok=True)
         (folder / f"{i:02}.png").write_bytes(png(rng.integers(400, size=(6, 8, 3)) + 600 * np.eye(3)[channel]))
     run("data=folder", f"data.root={folder.parent}", "learner=logistic", "trials=1", "budgets=[2]", "baselines=[]")
-    path, files = tmp_path / "run" / "model.pt", sorted(folder.parent.glob("*/*.png"))
+    path = tmp_path / "run" / "model.pt"
+    files = sorted(folder.parent.glob("*/*.png"))
     model = load_model(path)
     assert torch.equal(model.outputs(files[:1]), model.outputs(image_folder(folder.parent).inputs[:1]))
     assert model.predict(files) == ["0"] * 15 + ["1"] * 15
@@ -191,7 +196,8 @@ def test_a_deep_colour_file_leaves_deep_grey_ones_alone():
 
 def test_a_model_of_8_bit_files_reads_each_deep_one_alike_in_any_call(run, photos, tmp_path):
     run("data=folder", f"data.root={photos}", "data.size=8", "learner=logistic", "trials=1", "budgets=[5]")
-    model, files = load_model(tmp_path / "run" / "model.pt"), [tmp_path / name for name in ("a.png", "b.png", "c.png")]
+    model = load_model(tmp_path / "run" / "model.pt")
+    files = [tmp_path / name for name in ("a.png", "b.png", "c.png")]
     for file, factor in zip(files, (40, 257, 4), strict=True):
         file.write_bytes(png(PIXELS * factor))
     torch.testing.assert_close(model.outputs(files[:1])[0], model.outputs(files[:2])[0])

@@ -22,7 +22,8 @@ def test_randomfaces_keep_angles():
 def test_sift_agrees_with_a_pixel_by_pixel_histogram():
     image = noise(16, 16).numpy()
     down, across = np.gradient(image)
-    turn, histogram = np.arctan2(down, across) / (np.pi / 4), np.zeros((4, 4, 8))
+    turn = np.arctan2(down, across) / (np.pi / 4)
+    histogram = np.zeros((4, 4, 8))
     for row, column, bin_, y, x in np.ndindex(4, 4, 8, 16, 16):
         gaps = abs(y - 4 * row - 1.5) / 4, abs(x - 4 * column - 1.5) / 4, abs((turn[y, x] - bin_ + 4) % 8 - 4)
         histogram[row, column, bin_] += np.hypot(down[y, x], across[y, x]) * np.prod([max(0, 1 - gap) for gap in gaps])

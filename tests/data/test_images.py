@@ -37,7 +37,8 @@ def test_every_mode_gives_its_colour(content, colour):
 
 
 def test_exif_rotation_is_applied():
-    upright, exif = Image.fromarray(np.arange(48, dtype=np.uint8).reshape(4, 4, 3)), Image.Exif()
+    upright = Image.fromarray(np.arange(48, dtype=np.uint8).reshape(4, 4, 3))
+    exif = Image.Exif()
     exif[0x0112] = 6
     pixels, _ = read(saved(upright), saved(upright.rotate(90), exif=exif))
     assert torch.equal(*pixels)

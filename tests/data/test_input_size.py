@@ -78,8 +78,10 @@ def test_a_model_that_was_trained_without_the_edges_goes_on_without(run, photos,
     own = ["learner.recipe.steps=2"] if learner == "timm" else ["features=dinov2", "features.size=40"]
     common = ["data=folder", f"data.root={photos}", "data.size=40", "trials=1", "budgets=[3]", "baselines=[]"]
     run(*common, f"learner={learner}", *own, f"{node}.name='{cropping_backbone}'", f"+{node}.whole_picture=false")
-    path, files = tmp_path / "run" / "model.pt", sorted(photos.glob("*/00.png"))
-    expected, record = load_model(path).outputs(files), load_record(path)
+    path = tmp_path / "run" / "model.pt"
+    files = sorted(photos.glob("*/00.png"))
+    expected = load_model(path).outputs(files)
+    record = load_record(path)
     del (record["model"]["timm"] if learner == "timm" else record["features"]["settings"])["whole_picture"]
     save_record(record, path)
     assert torch.equal(load_model(path).outputs(files), expected)

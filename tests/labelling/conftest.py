@@ -33,7 +33,9 @@ class Desk:
     paint = staticmethod(paint)
 
     def __init__(self, root):
-        self.root, self.project, self.images = root, root / "project", root / "images"
+        self.root = root
+        self.project = root / "project"
+        self.images = root / "images"
 
     def __call__(self, name, *arguments):
         return invoke(name, self.project, *arguments)

@@ -128,7 +128,8 @@ def test_label_studios_exports(desk, name):
     )
     desk("init", "--classes", "$5 & <up>")
     desk("add", desk.root / name)
-    state, expected = desk.state(), json.loads((EXPORTS / "expected.json").read_text())
+    state = desk.state()
+    expected = json.loads((EXPORTS / "expected.json").read_text())
     assert desk.labels() == {f"{code}-{number}": label for number, label in expected["labels"].items()}
     assert state.conflicts == set(expected["conflicts"])
     assert state.skipped == {*expected["cant_tell"], *expected["skipped"] * (name == "export.json")}

@@ -49,13 +49,14 @@ def test_from_no_labels_to_a_guarantee(trained):
 
 @pytest.mark.parametrize("change", ["label", "correction", "image", "class", "merge"])
 def test_a_stale_audit_gives_no_guarantee(audited, change):
-    desk, state = audited, audited.state()
+    desk = audited
+    state = audited.state()
     desk("rename", "red", "crimson")
     assert by_model(desk.export("--max-error", 0.05)[1])
     if change == "image":
         desk.paint(desk.images / "red_new.png", "red", 999)
     {
-        "label": lambda: desk.say([(state.id(state.left[0]), "red")]),
+        "label": lambda: desk.say([(state.id(state.pool[0]), "red")]),
         "correction": lambda: desk.say([(next(iter(desk.labels())), "?")]),
         "image": lambda: desk("init"),
         "class": lambda: desk("init", "--classes", "pink"),

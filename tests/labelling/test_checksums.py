@@ -39,7 +39,8 @@ def test_damage_anywhere_is_harmless_or_named(desk, ids):
     desk.answer()
     desk("audit", "--size", 5)
     path = desk.project / "project.sqlite"
-    expected, sound = everything(desk), path.read_bytes()
+    expected = everything(desk)
+    sound = path.read_bytes()
     rng = random.Random(0)
     places = [*range(16, 64, 3), *rng.sample(range(PAGE), 20), *rng.sample(range(len(sound)), 80)]
     damages = [(place, bytes([sound[place] ^ 1 << rng.randrange(8)])) for place in places]
@@ -93,7 +94,8 @@ def test_a_write_does_not_make_damage_right(desk):
 @pytest.mark.parametrize("damage", ["a value", "a page", "a link to the labels"])
 def test_damaged_features_are_embedded_again(desk, ids, damage):
     desk.answer()
-    before, root = everything(desk), place_of(desk, "features")
+    before = everything(desk)
+    root = place_of(desk, "features")
     if damage == "a value":
         overwrite(desk, (desk.project / "project.sqlite").read_bytes().index(before["features"][7][1]), b"\0\0")
     elif damage == "a page":
@@ -117,7 +119,7 @@ def test_a_damaged_list_of_unused_pages_costs_no_label(desk, ids):
     labels = desk.labels()
     first_unused = int.from_bytes((desk.project / "project.sqlite").read_bytes()[32:36])
     overwrite(desk, (first_unused - 1) * PAGE + 8, (place_of(desk, "classes") // PAGE + 1).to_bytes(4))
-    every = [(desk.state().id(item), "?") for item in desk.state().left]
+    every = [(desk.state().id(item), "?") for item in desk.state().pool]
     with pytest.raises(CpalError, match="Try `cpal init"):
         desk.say(every)
     desk("init")

@@ -14,7 +14,8 @@ from cpal.errors import CpalError, InputError
 
 
 def test_it_follows_the_folder_and_embeds_only_what_is_new(desk, monkeypatch):
-    embedded, embed = [], Backbone.embed
+    embedded = []
+    embed = Backbone.embed
     monkeypatch.setattr(Backbone, "embed", lambda self, images: embedded.append(len(images)) or embed(self, images))
     desk(
         "add",
@@ -59,7 +60,8 @@ def test_broken_images_are_named_and_strays_ignored(desk):
 def test_an_interrupted_init_goes_on(desk, monkeypatch):
     for i in range(40):
         desk.paint(desk.images / f"red_new{i}.png", "red", 1000 + i)
-    calls, embed = [], Backbone.embed
+    calls = []
+    embed = Backbone.embed
 
     def failing_once(self, images):
         calls.append(len(images))
@@ -69,7 +71,7 @@ def test_an_interrupted_init_goes_on(desk, monkeypatch):
 
     monkeypatch.setattr(Backbone, "embed", failing_once)
     monkeypatch.setattr(Backbone, "batch_size", 10)
-    monkeypatch.setattr("cpal.labelling.scanning.SAVED_TOGETHER", 10)
+    monkeypatch.setattr("cpal.labelling.scanning.IMAGES_PER_COMMIT", 10)
     with pytest.raises(MemoryError):
         desk("init")
     assert "340 distinct" in desk("init") and sum(calls) <= 60
@@ -166,8 +168,10 @@ def test_names_stay_text_in_every_file(desk):
 
 
 def test_a_thumbnail_is_upright_and_carries_no_exif():
-    exif, content = Image.Exif(), io.BytesIO()
-    exif[0x0112], exif[0x010F] = 6, "a camera"
+    exif = Image.Exif()
+    content = io.BytesIO()
+    exif[0x0112] = 6
+    exif[0x010F] = "a camera"
     Image.new("CMYK", (1200, 600)).save(content, "JPEG", exif=exif, comment=b"private")
     small = thumbnail(content.getvalue(), "a.jpg", 400, ImageFormat.of(1, grey=False))
     assert Image.open(io.BytesIO(small)).size == (200, 400) and b"camera" not in small and b"private" not in small

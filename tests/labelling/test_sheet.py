@@ -15,7 +15,8 @@ def page():
 
     with sync_playwright() as playwright:
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
-        page, faults = playwright.chromium.launch(executable_path=CHROMIUM, args=offline).new_page(), []
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=offline).new_page()
+        faults = []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog))
         page.on(
@@ -28,7 +29,8 @@ def page():
 def test_a_batch_by_keyboard_with_a_reload(desk, page):
     desk("init", "--classes", ",".join([HOSTILE, "=2+2", "9", "09", *(f"kind {i}" for i in range(93))]))
     desk("next", "--size", 9)
-    ids, keyboard = [row["id"] for row in desk.rows()], page.keyboard
+    ids = [row["id"] for row in desk.rows()]
+    keyboard = page.keyboard
     page.goto(shutil.copy(desk.batch() / "sheet.html", desk.root / "mailed.html").as_uri())
     assert page.evaluate("document.getElementById('picture').naturalWidth") == 16
     keyboard.type("13?")

@@ -1,6 +1,7 @@
-"""Bring a project from format 1 to today's reading of images, keeping every id and label.
+"""Read the images of a format 1 project again, as format 2 reads them, keeping every id and label.
 
 Format 1 cut deep colour to 8 bits. That left some pictures nearly black, and made one item of different ones.
+The setting "whole_pictures" says that a project has been migrated; "to_reread" lists the files that were away then.
 """
 
 from contextlib import suppress
@@ -8,62 +9,67 @@ from dataclasses import replace
 from pathlib import Path
 
 from cpal.errors import InputError
-from cpal.labelling.answers import plain_path
-from cpal.labelling.deep_ranges import note_extremes
+from cpal.labelling.answers import canonical_path
+from cpal.labelling.deep_ranges import save_extremes
 from cpal.labelling.label_files import read_rows
 from cpal.labelling.project import Project, item_id
-from cpal.labelling.scanning import File, item_with_pixels, project_format, read_file
+from cpal.labelling.scanning import ImageFile, item_with_pixels, project_format, read_file
 from cpal.numerics.cores import across_cores
 from cpal.progress import progress
 from cpal.writing import unescape
 
 Waiting = dict[str, bool]
-"""The checksums of files that are still to be read again, and whether each is the one that keeps its item."""
+"""The checksum of each file that is still to be read again, and whether it keeps its item if that is split."""
 
 
-def reread(project: Project, root: Path, files: list[File]) -> list[File]:
-    """Those of the files that were last read the old way, as they read today."""
+def reread(project: Project, root: Path, files: list[ImageFile]) -> list[ImageFile]:
+    """Decode in full those of the files that were last read as format 1 did. Unreadable ones are left out."""
     waiting = _waiting(project)
     due = {file.sha256: file for file in files if file.sha256 in waiting and not file.problem}
     if not due:
         return []
-    wanted = replace(project_format(project), full_depth=True)
-    read = across_cores(lambda file: read_file(root, file, wanted)[0], due.values())
+    image_format = replace(project_format(project), full_depth=True)
+    read = across_cores(lambda file: read_file(root, file, image_format)[0], due.values())
     return [file for file in progress(read, "Reading again", total=len(due), unit=" images") if not file.problem]
 
 
-def take_in(project: Project, files: list[File]) -> list[str]:
-    """Drop the features of what now reads differently. Returns the files that have become items of their own."""
+def apply_reread(project: Project, files: list[ImageFile]) -> list[str]:
+    """Record what `reread` gave, and drop the features of pictures that read differently.
+
+    Returns:
+        The paths of the files that were taken for copies, and have become items of their own.
+    """
     waiting = _waiting(project)
-    parted = []
+    false_copies = []
     kept_pixels: dict[int, str] = {}
     due = [file for file in files if file.sha256 in waiting]
-    for file in sorted(due, key=lambda file: not waiting[file.sha256]):
+    keepers_first = sorted(due, key=lambda file: not waiting[file.sha256])
+    for file in keepers_first:
         query = "SELECT id, pixels, deep FROM contents JOIN items ON id = item WHERE sha256 = ?"
         [(item, pixels, is_deep)] = project.rows(query, file.sha256)
         keeps_item = waiting.pop(file.sha256)
-        if file.pixels == kept_pixels.get(item, pixels):
+        if file.pixel_hash == kept_pixels.get(item, pixels):
             continue
         if keeps_item:
-            kept_pixels[item] = file.pixels
-            project.rows("UPDATE OR IGNORE items SET pixels = ? WHERE id = ?", file.pixels, item)
+            kept_pixels[item] = file.pixel_hash
+            project.rows("UPDATE OR IGNORE items SET pixels = ? WHERE id = ?", file.pixel_hash, item)
             project.rows("UPDATE items SET deep = ? WHERE id = ?", bool(file.extremes), item)
             project.rows("DELETE FROM features WHERE item = ?", item)
         elif is_deep or file.extremes:  # copies in 8 bits are still copies, though a newer Pillow may differ a little
-            parted.append((file, item))
-    _part(project, parted)
-    note_extremes(project, {file.sha256: file.extremes for file in due})
+            false_copies.append((file, item))
+    _split_items(project, false_copies)
+    save_extremes(project, {file.sha256: file.extremes for file in due})
     project.set(whole_pictures=True, to_reread=waiting)
-    return [file.path for file, _ in parted]
+    return [file.path for file, _ in false_copies]
 
 
-def _part(project: Project, parted: list[tuple[File, int]]) -> None:
-    """Give each file an item of its own in place of that one."""
+def _split_items(project: Project, false_copies: list[tuple[ImageFile, int]]) -> None:
+    """Move each file from the item beside it to an item of its own."""
     moves = {}
-    for file, old in parted:
+    for file, old in false_copies:
         new = item_with_pixels(project, file)
         project.rows("UPDATE contents SET item = ? WHERE sha256 = ?", new, file.sha256)
-        moves[file.sha256] = old, new
+        moves[file.sha256] = (old, new)
     if not moves:
         return
     paths = {}
@@ -71,11 +77,11 @@ def _part(project: Project, parted: list[tuple[File, int]]) -> None:
         if sha256 in moves:
             old, new = moves[sha256]
             project.rows("UPDATE files SET item = ? WHERE path = ?", new, path)
-            paths[old, plain_path(path)] = new
+            paths[old, canonical_path(path)] = new
     # Where a table labelled the supposed copies differently, each answer was recorded under its file's path.
-    root = plain_path(project.setting("images")[0]) + "/"
+    root = canonical_path(project.setting("images")[0]) + "/"
     for answer, item, person in project.rows("SELECT id, item, person FROM answers WHERE person != ''"):
-        path = plain_path(unescape(person)).removeprefix(root)
+        path = canonical_path(unescape(person)).removeprefix(root)
         if (item, path) in paths:
             project.rows("UPDATE answers SET item = ? WHERE id = ?", paths[item, path], answer)
 
@@ -87,7 +93,8 @@ def _waiting(project: Project) -> Waiting:
     files = project.rows("SELECT item, path, sha256 FROM files WHERE item IS NOT NULL ORDER BY path DESC")
     shown = _shown_paths(project)
     code = project.setting("code")
-    # The file that a batch showed; or else the first by name, which a batch would show; or else the oldest.
+    # An item stays with the file that a batch showed, or else with the first by name, or else with the oldest.
+    # Later entries overwrite earlier ones, which is why the rows are in descending order.
     keepers = dict(contents)
     keepers |= {item: sha256 for item, _, sha256 in files}
     keepers |= {item: sha256 for item, path, sha256 in files if shown.get(item_id(code, item)) == path}

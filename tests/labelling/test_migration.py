@@ -18,7 +18,8 @@ from cpal.labelling.state import State
 @pytest.fixture
 def old(desk, backbone):
     """Four dark 16-bit pictures and a copy of the second, which all became one item, and three ordinary ones."""
-    desk.project, desk.images = desk.root / "old", desk.root / "few"
+    desk.project = desk.root / "old"
+    desk.images = desk.root / "few"
     for i, colour in enumerate(["red", "green", "blue"]):
         desk.paint(desk.images / f"{colour}.png", colour, i)
     for name, seed in {"b": 0, "c": 1, "d": 2, "e": 3}.items():
@@ -49,9 +50,11 @@ def features(folder):
 
 def assert_like_a_new_project(desk, backbone, size):
     new = desk.root / "new"
-    old, desk.project = desk.project, new
+    old = desk.project
+    desk.project = new
     desk("init", "--images", desk.images, "--classes", "a,b", "--backbone", backbone, "--image-size", size)
-    count, desk.project = len(desk.state().paths), old
+    count = len(desk.state().paths)
+    desk.project = old
     assert len(desk.state().paths) == count
     # Half-precision features differ a little with the batch that they were in.
     np.testing.assert_allclose(features(old), features(new), atol=0.03)
@@ -67,7 +70,8 @@ def test_merged_pictures_are_parted_and_the_label_stays_with_the_one_shown(old, 
     write_dark(old.images / "a.png", 4)  # now the first by name
     take_the_old_way(old, backbone, 32)
     before = old.state()
-    embedded, embed = [], Backbone.embed
+    embedded = []
+    embed = Backbone.embed
     monkeypatch.setattr(Backbone, "embed", lambda self, images: embedded.append(len(images)) or embed(self, images))
     assert "5 files, such as a.png, had been taken for copies" in old("init") and sum(embedded) == 6
     after = old.state()
