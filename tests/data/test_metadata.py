@@ -115,7 +115,8 @@ def test_an_avif_keeps_its_rotation_without_its_exif():
 
 
 def test_no_warning_slips_through_among_threads(recwarn):
-    content = saved("JPEG", exif=exif(struct.pack("<HHII", 271, 2, 50, 9999)))
+    # Pillow warns of a cut-off entry as it opens the block, but of a wrong offset only once that tag is read.
+    content = saved("JPEG", exif=exif(struct.pack("<HHII", 271, 2, 50, 9999))[:-9])
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: decode(content, "photo", WANTED), range(200)))
     assert not recwarn.list
