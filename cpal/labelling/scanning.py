@@ -78,7 +78,7 @@ def embed_files(root: Path, files: list[ImageFile], backbone: Backbone, image_fo
 def _embedded_chunks(
     root: Path, files: list[ImageFile], backbone: Backbone, image_format: ImageFormat
 ) -> Iterator[list[ImageFile]]:
-    """`embed_files`, in chunks to be stored as they arrived."""
+    """`embed_files`, in chunks to be stored as they come."""
 
     def load(file: ImageFile) -> tuple[ImageFile, Tensor | None]:
         file, image = read_file(root, file, image_format)

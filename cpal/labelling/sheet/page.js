@@ -3,39 +3,48 @@ const element = (id) => document.getElementById(id);
 const { code, name, classes, questions, formulaStart } = JSON.parse(element("data").textContent);
 const search = element("search");
 const storageKey = `cpal/${code}/${name}`;
-const fold = (text) => text.normalize("NFKC").trim().toLowerCase();
+const canonical = (text) => text.normalize("NFKC").trim().toLowerCase();
 
 let work = { labels: {}, history: [], place: 0 };
-let durable = true;
+let canStore = true;
 let choices = [];
-let marked = 0;
+let highlighted = 0;
 try {
   work = JSON.parse(localStorage.getItem(storageKey)) ?? work;
 } catch {
-  durable = false;
+  canStore = false;
 }
 
 // A key never shadows the start of a name, so that any class can be typed.
 const keys = new Map();
-const starting = (key) => classes.filter((each) => fold(each).startsWith(key));
-const spare = [..."1234567890"].filter((key) => !starting(key).length);
+const classesStartingWith = (key) => classes.filter((each) => canonical(each).startsWith(key));
+const spareKeys = [..."1234567890"].filter((key) => !classesStartingWith(key).length);
 for (const each of classes) {
-  const key = fold(each).length === 1 && starting(fold(each)).length === 1 ? fold(each) : spare.shift();
+  const isItsOwnKey = canonical(each).length === 1 && classesStartingWith(canonical(each)).length === 1;
+  const key = isItsOwnKey ? canonical(each) : spareKeys.shift();
   if (key) keys.set(key, each);
 }
 
 function findChoices() {
-  const typed = fold(search.value);
+  const typed = canonical(search.value);
   const all = [...new Set([...classes, ...Object.values(work.labels)])].filter((each) => each !== "?");
   const { id, suggestion } = questions[work.place];
   if (!typed) {
-    marked = all.indexOf(work.labels[id] ?? suggestion);
-    return all.map((label) => ({ label, note: label === work.labels[id] ? "chosen" : label === suggestion ? "suggested" : "" }));
+    highlighted = all.indexOf(work.labels[id] ?? suggestion);
+    const noteOn = (label) => {
+      if (label === work.labels[id]) return "chosen";
+      return label === suggestion ? "suggested" : "";
+    };
+    return all.map((label) => ({ label, note: noteOn(label) }));
   }
-  const closeness = (each) => (fold(each) === typed ? 0 : fold(each).startsWith(typed) ? 1 : 2);
-  const found = all.filter((each) => fold(each).includes(typed)).sort((a, b) => closeness(a) - closeness(b));
-  const fresh = found.some((each) => fold(each) === typed) ? [] : [{ label: search.value.trim(), note: "new class" }];
-  marked = 0;
+  // An exact match comes first, then names that start with the text, then names that hold it.
+  const closeness = (each) => {
+    if (canonical(each) === typed) return 0;
+    return canonical(each).startsWith(typed) ? 1 : 2;
+  };
+  const found = all.filter((each) => canonical(each).includes(typed)).sort((a, b) => closeness(a) - closeness(b));
+  const fresh = found.some((each) => canonical(each) === typed) ? [] : [{ label: search.value.trim(), note: "new class" }];
+  highlighted = 0;
   return [...found.map((label) => ({ label, note: "" })), ...fresh];
 }
 
@@ -43,15 +52,16 @@ function showChoices() {
   const keyOf = new Map([...keys].map(([key, label]) => [label, key]));
   const buttons = choices.map(({ label, note }, row) => {
     const button = document.createElement("button");
-    for (const [tag, text] of [["kbd", search.value ? "" : keyOf.get(label) ?? ""], ["span", label], ["small", note]]) {
+    const key = search.value ? "" : keyOf.get(label);
+    for (const [tag, text] of [["kbd", key ?? ""], ["span", label], ["small", note]]) {
       button.appendChild(document.createElement(tag)).textContent = text;
     }
-    button.className = row === marked ? "active" : "";
+    button.className = row === highlighted ? "active" : "";
     button.onclick = () => answer(label);
     return button;
   });
   element("choices").replaceChildren(...buttons);
-  buttons[Math.max(marked, 0)]?.scrollIntoView({ block: "nearest" });
+  buttons[Math.max(highlighted, 0)]?.scrollIntoView({ block: "nearest" });
 }
 
 function goTo(place) {
@@ -59,17 +69,21 @@ function goTo(place) {
   try {
     localStorage.setItem(storageKey, JSON.stringify(work));
   } catch {
-    durable = false;
+    canStore = false;
   }
   const question = questions[work.place];
   const done = questions.filter(({ id }) => work.labels[id]).length;
   const label = work.labels[question.id];
   element("picture").src = question.picture;
-  element("place").textContent = `${work.place + 1}. ${question.path}${label ? ` — ${label === "?" ? "can't tell" : label}` : ""}`;
+  let caption = `${work.place + 1}. ${question.path}`;
+  if (label) caption += ` — ${label === "?" ? "can't tell" : label}`;
+  element("place").textContent = caption;
   element("count").textContent = `${done} of ${questions.length}`;
   Object.assign(element("progress"), { max: questions.length, value: done });
-  element("notice").textContent =
-    done === questions.length ? "All done. Save the CSV." : durable ? "" : "This browser keeps nothing: save before you close the page.";
+  let notice = "";
+  if (done === questions.length) notice = "All done. Save the CSV.";
+  else if (!canStore) notice = "This browser keeps nothing: save before you close the page.";
+  element("notice").textContent = notice;
   search.value = "";
   search.focus();
   choices = findChoices();
@@ -104,12 +118,15 @@ function save() {
 function actionOf(event) {
   const key = event.key.toLowerCase();
   const move = (step) => () => {
-    marked = Math.max(0, Math.min(marked + step, choices.length - 1));
+    highlighted = Math.max(0, Math.min(highlighted + step, choices.length - 1));
     showChoices();
   };
   // AltGr arrives as Ctrl with Alt, and types a character.
   if ((event.ctrlKey || event.metaKey) && !event.altKey) return { s: save, z: undo }[key];
-  if (key === "enter") return event.target === search && choices[marked] && (() => answer(choices[marked].label));
+  if (key === "enter") {
+    if (event.target !== search || !choices[highlighted]) return undefined;
+    return () => answer(choices[highlighted].label);
+  }
   const always = { arrowdown: move(1), arrowup: move(-1), escape: () => goTo(work.place) }[key];
   if (always || search.value) return always;
   if (keys.has(key)) return () => answer(keys.get(key));
@@ -117,8 +134,12 @@ function actionOf(event) {
 }
 
 document.addEventListener("keydown", (event) => {
-  const action = !event.isComposing && actionOf(event);
-  if (!action) return event.key.length === 1 && event.key !== " " && search.focus();
+  const action = event.isComposing ? undefined : actionOf(event);
+  if (!action) {
+    const typesCharacter = event.key.length === 1 && event.key !== " ";
+    if (typesCharacter) search.focus();
+    return;
+  }
   event.preventDefault();
   // A key that is held down must not label a run of pictures unseen.
   if (!event.repeat || event.key.startsWith("Arrow")) action();
