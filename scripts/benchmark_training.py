@@ -13,7 +13,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
@@ -44,6 +43,8 @@ class Stopwatch:
 
     def __init__(self, learner: Cnn) -> None:
         self.learner = learner
+        self.device = learner.device
+        self.needs_float64 = learner.needs_float64
         self.seconds = 0.0
         self.models = 0
 
@@ -126,7 +127,8 @@ def main() -> None:
         config = OmegaConf.to_container(compose("train", [*overrides, *arguments.overrides]), resolve=True)
         plan = make_plan(parse_settings(config), "cnn_yaleb")
         watch = Stopwatch(plan.learner)
-        results = run_job(replace(plan, learner=watch), folder)
+        plan.fitter.learner = watch
+        results = run_job(plan, folder)
         whole = time.perf_counter() - started
         picks = read_csv(folder / "picks.csv").query(f"strategy == 'random' and acquired == {BUDGET}")
     stock = [stock_fit(plan, watch.learner, seed, rows["id"].tolist()) for seed, rows in picks.groupby("seed")]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cpal.active.arguments import as_list, read_ids, read_items, read_labels
 from cpal.active.run import Run
@@ -87,6 +88,11 @@ class ActiveLearner:
         self.seed = int(seed)
         calibrator = Calibrator(torch.empty(0, dtype=torch.long), int(folds), steers=bool(steer))
         self._run = Run(Fitter(self.learner, items, len(self.classes)), calibrator, self.seed, device)
+
+    @property
+    def features(self) -> Tensor | None:
+        """The items as cpal holds them, which must stay unchanged. None while a learner reads a `Dataset` lazily."""
+        return self._run.fitter.items.in_memory
 
     @property
     def labels(self) -> dict[int, Any]:
@@ -220,7 +226,7 @@ class ActiveLearner:
         """
         run = self._run
         SavedLearner(
-            features=run.fitter.items.in_memory,
+            features=self.features,
             columns=self.input_format.columns,
             classes=self.classes,
             seed=self.seed,

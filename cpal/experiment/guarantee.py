@@ -11,7 +11,7 @@ LARGEST_SHIFT = 0.001
 
 
 def val_e_basis(manifest: Manifest) -> str:
-    """Completes "ValE is ...", for the sets' error on the job's test items."""
+    """Completes "Coverage is ...", for the sets on the job's test items."""
     if manifest["own_test_split"]:
         return "only measured, since the test split was drawn apart from the calibration items"
     if manifest["own_test_split"] is None:

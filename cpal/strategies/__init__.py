@@ -2,6 +2,7 @@
 
 from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
+from cpal.strategies.registry import *  # noqa: F403  # every built-in strategy, as in `cpal.strategies.CpalLr`
 from cpal.strategies.registry import STRATEGIES, make_strategy, register_strategy
 
 __all__ = ["STRATEGIES", "Pool", "Strategy", "make_strategy", "register_strategy"]

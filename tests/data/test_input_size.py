@@ -9,7 +9,7 @@ from cpal.data.input_size import adapt_to_size
 from cpal.errors import InputError
 from cpal.learners.pretrained import Timm
 from cpal.saved.predictor import load_model
-from cpal.store import load_record, save_record
+from tests.released.format_1 import downgrade_model
 
 PIXELS = torch.rand(2, 3, 40, 40, generator=torch.Generator().manual_seed(0))
 
@@ -78,8 +78,8 @@ def test_a_model_that_was_trained_without_the_edges_goes_on_without(run, photos,
     own = ["learner.recipe.steps=2"] if learner == "timm" else ["features=dinov2", "features.size=40"]
     common = ["data=folder", f"data.root={photos}", "data.size=40", "trials=1", "budgets=[3]", "baselines=[]"]
     run(*common, f"learner={learner}", *own, f"{node}.name='{cropping_backbone}'", f"+{node}.whole_picture=false")
-    path, files = tmp_path / "run" / "model.pt", sorted(photos.glob("*/00.png"))
-    expected, record = load_model(path).outputs(files), load_record(path)
-    del (record["model"]["timm"] if learner == "timm" else record["features"]["settings"])["whole_picture"]
-    save_record(record, path)
+    path = tmp_path / "run" / "model.pt"
+    files = sorted(photos.glob("*/00.png"))
+    expected = load_model(path).outputs(files)
+    downgrade_model(path)
     assert torch.equal(load_model(path).outputs(files), expected)

@@ -9,6 +9,7 @@ from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import tables_of
 from cpal.saved import caveats
 from cpal.store import load_record, save_record
+from tests.released.format_1 import downgrade_model
 
 BALANCED = [60] * 4
 LONG_TAIL = [200, 20, 8, 6]
@@ -53,7 +54,8 @@ def test_no_guarantee_is_offered_for_an_unknown_test_split_or_for_folds(own_test
 def test_a_model_of_format_1_is_guaranteed_as_far_as_its_file_tells(run, small, tmp_path):
     run(*small, "trials=1", "budgets=[4]", "baselines=[]")
     path = tmp_path / "run" / "model.pt"
-    record = {key: value for key, value in load_record(path).items() if key != "caveat"} | {"format": 1}
+    downgrade_model(path)
+    record = load_record(path)
     for changes, caveat in [
         ({"guaranteed": False}, caveats.NO_HOLDOUT),
         ({"guaranteed": True}, None),

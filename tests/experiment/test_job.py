@@ -32,7 +32,7 @@ def untimed(results):
 def test_splits_are_disjoint_and_the_holdout_moves_nothing_else(plan, small):
     plain, held = plan(*small), plan(*small, "conformal.holdout=true", "split.validation=30")
     first, second = draw_split(plain.data, plain.sizes, 0), draw_split(held.data, held.sizes, 0)
-    assert len(second.items.unique()) == 20 + 199 + 120 + 199 + 30 + 200
+    assert len(second.ids.unique()) == 20 + 199 + 120 + 199 + 30 + 200
     assert plain.data.labels[first.initial].bincount().tolist() == [5] * 4
     assert all(torch.equal(getattr(first, part), getattr(second, part)) for part in ("initial", "calibration", "pool"))
     assert not torch.equal(first.pool, draw_split(plain.data, plain.sizes, 1).pool)
@@ -43,7 +43,7 @@ def test_a_data_sets_own_test_split_is_kept(plan, photos):
         shutil.copytree(photos, photos.parent / "split" / part)
     job = plan("data=folder", f"data.root={photos.parent / 'split'}")
     split = draw_split(job.data, job.sizes, 0)
-    assert len(split.test) == 120 and job.data.is_test[split.test].all() and len(split.items) == 240
+    assert len(split.test) == 120 and job.data.is_test[split.test].all() and len(split.ids) == 240
 
 
 def test_results_count_every_label(run, small, tmp_path):
@@ -73,10 +73,12 @@ def test_the_figures_are_those_of_the_saved_model(run, plan, small, tmp_path):
     settings = [*small, "conformal.holdout=true", "split.validation=40", "trials=1", "budgets=[16]"]
     results, job, model = run(*settings), plan(*settings), cpal.load_model(tmp_path / "run" / "model.pt")
     row, split, labels = results.iloc[1], draw_split(job.data, job.sizes, 0), job.data.labels
-    held, test, validation = (model.outputs(job.inputs[rows]) for rows in (split.holdout, split.test, split.validation))
+    held, test, validation = (
+        model.outputs(job.data.inputs[rows]) for rows in (split.holdout, split.test, split.validation)
+    )
     sets = cpal.prediction_sets(held, labels[split.holdout], test, plain=True)
     assert model.guaranteed and torch.equal(model.calibration.sets(test, plain=True), sets)
-    assert row[["val_e", "sin_p", "avg_c", "empty"]].to_dict() == pytest.approx(
+    assert row[["coverage", "set_size", "val_e", "sin_p", "avg_c", "empty"]].to_dict() == pytest.approx(
         cpal.set_metrics(sets, labels[split.test])
     )
     assert row["accuracy"] == pytest.approx((test.argmax(1) == labels[split.test]).double().mean().item())
