@@ -7,6 +7,7 @@ import torch
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
+import cpal
 from cpal import ActiveLearner
 from cpal.errors import InputError
 from cpal.learners.graph import GraphLearner
@@ -157,6 +158,7 @@ def test_sets_cover_held_out_items_after_active_rounds():
     assert abs(np.mean(errors) - 0.1) < 3 * np.std(errors) / 200**0.5
 
 
+@pytest.mark.filterwarnings("ignore:These sets")
 def test_cross_conformal_labels_also_train():
     split, cross = ActiveLearner(X[:400], 10), ActiveLearner(X[:400], 10, folds=5)
     for learner in (split, cross):
@@ -250,3 +252,52 @@ def test_a_scikit_learn_classifier_is_a_learner():
     learner = ActiveLearner(X[:200] / 16, 10, learner=LogisticRegression())
     learner.teach(range(50), Y[:50])
     assert (learner.predict() == LogisticRegression().fit(X[:50] / 16, Y[:50]).predict(X[:200] / 16)).all()
+
+
+@pytest.mark.parametrize("folds", [0, 3])
+def test_a_sample_that_steers_makes_cpal_lr_conformal_and_its_coverage_measured(tmp_path, folds):
+    def started(**settings):
+        learner = ActiveLearner(X[:300], 10, learner="logistic", strategy="cpal_lr", folds=folds, **settings)
+        held = learner.calibration_sample(49)
+        learner.teach(held, Y[held])
+        first = np.setdiff1d(np.arange(40), held)
+        learner.teach(first, Y[first])
+        return learner, held, first
+
+    learner, held, first = started(steer=True)
+    picks = learner.query(20)
+    assert set(picks) != set(started()[0].query(20))
+    if not folds:
+        seen = learner.own_prediction()
+        rest = np.setdiff1d(np.arange(300), np.r_[held, first])
+        known = {"outputs": seen.outputs[rest], "embeddings": seen.embeddings[rest]}
+        expected = cpal.select("cpal_lr", 20, **known, calibration=(seen.outputs[held], Y[held]))
+        assert np.array_equal(picks, rest[expected])
+
+    learner.save(tmp_path / "learner.pt")
+    loaded = ActiveLearner.load(tmp_path / "learner.pt")
+    assert np.array_equal(loaded.query(20), picks)
+    assert not loaded.guaranteed and not loaded.predictor().guaranteed
+    with pytest.warns(UserWarning, match="coverage is measured") as caught:
+        loaded.prediction_sets(X[1700:])
+    assert caught[0].filename == __file__
+
+
+def test_a_sample_must_be_drawn_and_labelled_before_it_steers():
+    learner = ActiveLearner(X[:100], 10, steer=True)
+    for call in (lambda: learner.query(5), lambda: learner.teach([0], [0])):
+        with pytest.raises(InputError, match="steer=True needs calibration_sample"):
+            call()
+    learner.calibration_sample(19)
+    with pytest.raises(InputError, match="19 items of the calibration sample"):
+        learner.query(5)
+
+
+def test_a_saved_model_matches_a_frames_columns_by_name_and_keeps_its_labels(tmp_path):
+    frame = pd.DataFrame(X[:100, 20:30], columns=list("abcdefghij"))
+    learner = rounds(ActiveLearner(frame, 10), Y)
+    predictor = learner.predictor()
+    expected = learner.predict().tolist()
+    learner.teach(range(100), [0] * 100)
+    predictor.save(tmp_path / "model.pt")
+    assert cpal.load_model(tmp_path / "model.pt").predict(frame[frame.columns[::-1]]) == expected

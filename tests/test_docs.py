@@ -70,10 +70,10 @@ def test_the_example_of_ones_own_parts(command, tmp_path):
         path = tmp_path / block.splitlines()[0].removeprefix("# ")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(block)
-    [arguments] = commands(page)
-    done = command(*arguments, "wandb.mode=disabled")
-    assert done.returncode == 0, done.stderr
-    results = read_csv(next(tmp_path.rglob("results.csv")))
+    runs = [command(*arguments, "wandb.mode=disabled") for arguments in commands(page)]
+    for done in [*runs, command(module="use")]:
+        assert done.returncode == 0, done.stderr
+    results = read_csv(next(tmp_path.glob("outputs/stripes*/results.csv")))
     assert set(results["strategy"]) == {"LargestSets", "random"} and set(results["data"]) == {"stripes"}
     report(tmp_path / "outputs")
     assert any((tmp_path / "outputs" / "report").rglob("*.pdf"))

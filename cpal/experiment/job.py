@@ -7,9 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from cpal.errors import InputError
+from cpal.experiment.curves import learning_curves
+from cpal.experiment.drawing import save_figure
 from cpal.experiment.fits import Answer, StoredFits
 from cpal.experiment.folder import RunFolder
 from cpal.experiment.guarantee import model_caveat
+from cpal.experiment.intervals import Intervals
 from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import CurvePoint, is_final, run_protocol
 from cpal.experiment.results import strategy_cells, write_results
@@ -68,7 +71,9 @@ def _compute(plan: Plan, folder: RunFolder) -> None:
                     _save_model(plan, point.split, answer, folder.path / "model.pt")
             bar.update(len(points))
     log.info("Models: " + ", ".join(f"{count} {origin}" for origin, count in fits.origins.items()) + ".")
-    write_results(plan, measured, folder)
+    results = write_results(plan, measured, folder.path)
+    curves = learning_curves(results.assign(arm=arm_names(results)), Intervals.of(folder.manifest), plan.title)
+    save_figure(curves, folder.path / "learning_curve.png")
 
 
 def _save_model(plan: Plan, split: Split, answer: Answer, path: Path) -> None:

@@ -1,27 +1,24 @@
-"""Write a job's tables and its figure, from the measures of its models."""
+"""Write a job's tables, from the measures of its models."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cpal.errors import require
-from cpal.experiment.curves import learning_curves
-from cpal.experiment.drawing import save_figure
-from cpal.experiment.folder import RunFolder
-from cpal.experiment.intervals import Intervals
 from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import CurvePoint
 from cpal.experiment.run_files import write_correct
 from cpal.experiment.scoring import Measures
 from cpal.experiment.splits import Split
-from cpal.experiment.tables import RESULT_COLUMNS, arm_names, write_csv
+from cpal.experiment.tables import RESULT_COLUMNS, write_csv
 
 STRATEGY_COLUMNS = ("eta", "eta_scale", "lam", "unweighted", "residual")
 """Those of `RESULT_COLUMNS` that a strategy fills. Its other diagnostics get columns after them all."""
 
 
-def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: RunFolder) -> None:
-    """`results.csv` comes last, so that a folder which has it has the rest."""
+def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: Path) -> pd.DataFrame:
+    """Returns the rows of `results.csv`."""
     points = sorted(measured, key=lambda point: (plan.arms.index(point.arm), point.split.seed, len(point.picks)))
     rows = [_result_row(plan, point, measured[point]) for point in points]
     columns = dict.fromkeys([*RESULT_COLUMNS, *(name for row in rows for name in row)])
@@ -31,14 +28,13 @@ def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: RunF
     if plan.sizes.calibration and (conformal.gammas or conformal.epsilons):
         fixed = [point for point in points if not point.arm.in_grid]
         set_rows = [_keys(plan, point) | row for point in fixed for row in measured[point].sets]
-        write_csv(pd.DataFrame(set_rows), folder.path / "sets.csv")
-    write_csv(_picks(plan, points), folder.path / "picks.csv")
+        write_csv(pd.DataFrame(set_rows), folder / "sets.csv")
+    write_csv(_picks(plan, points), folder / "picks.csv")
     if plan.fitter.items.shape[1:] == (2,):
-        write_csv(_plane(plan, points[0].split), folder.path / "points.csv")
-    write_correct([measured[point].correct for point in points], folder.path)
-    curves = learning_curves(results.assign(arm=arm_names(results)), Intervals.of(folder.manifest), plan.title)
-    save_figure(curves, folder.path / "learning_curve.png")
-    write_csv(results, folder.path / "results.csv")
+        write_csv(_plane(plan, points[0].split), folder / "points.csv")
+    write_correct([measured[point].correct for point in points], folder)
+    write_csv(results, folder / "results.csv")
+    return results
 
 
 def strategy_cells(point: CurvePoint) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cpal.conformal.calibration import calibrate
+from cpal.conformal.calibrator import DEFAULT_SCORE
 from cpal.conformal.outputs import Kind, fit_temperature, kind_of
 from cpal.conformal.pvalues import uncertainty
 from cpal.conformal.scores import Score, margin
@@ -23,7 +24,7 @@ from cpal.strategies.model_kernel import ModelKernel
 
 DENSE_LIMIT = 20_000
 """The most items that a user can ask an item-by-item matrix for: 3.2 GB."""
-DEFAULT_SCORE = Score()
+WIDTH_SAMPLE = 2048
 
 
 @dataclass(eq=False)
@@ -120,11 +121,12 @@ class Pool:
 
     @cached_property
     def embeddings(self) -> Tensor:
-        """(m, d) the space in which distances are measured."""
+        """(m, d) the features at unit length, between which distances are measured."""
         return unit_length(self.features) if self.normalise else self.features
 
     @cached_property
     def labelled_embeddings(self) -> Tensor:
+        """(n, d) the labelled items in that space."""
         return unit_length(self.labelled_features) if self.normalise else self.labelled_features
 
     @cached_property
@@ -138,6 +140,11 @@ class Pool:
         return self.as_probabilities(self.outputs)
 
     def as_probabilities(self, outputs: Tensor) -> Tensor:
+        """The same for other outputs of this model.
+
+        Args:
+            outputs: (k, classes) of the pool's `kind`.
+        """
         if self.kind == "probabilities":
             return outputs.double()
         scale = fit_temperature(self.calibration[0].double(), self.calibration[1]) if self.calibration else 1.0
@@ -151,8 +158,10 @@ class Pool:
 
     @cached_property
     def uncertainty(self) -> Tensor:
-        """(m,) in [0, 1]: conformal, rounded so that equal levels compare equal, or else the margin's rank."""
-        return uncertainty(self.p_values).round(decimals=12) if self.calibration else rank_share(-self.margin)
+        """(m,) in [0, 1]: 1 minus the gap between the two largest p-values. Without calibration, the margin's rank."""
+        if not self.calibration:
+            return rank_share(-self.margin)
+        return uncertainty(self.p_values).round(decimals=12)  # so that equal levels compare equal
 
     @cached_property
     def margin(self) -> Tensor:
@@ -161,15 +170,18 @@ class Pool:
 
     @cached_property
     def entropy(self) -> Tensor:
-        """(m,) in [0, 1]."""
+        """(m,) of the probabilities, scaled to [0, 1]."""
         blocks = self.probabilities.split(2048)
         return torch.cat([torch.special.entr(block).sum(1) for block in blocks]) / math.log(self.outputs.shape[1])
 
     @cached_property
     def head(self) -> Head:
         """The model's last layer, or the linear map from features that best gives its probabilities."""
-        rows = evenly(len(self), min(4096, 5 * self.features.shape[1] + 100), self.ids.device)
-        return self.model_head or Head.fitted(self.features[rows], self.probabilities[rows])
+        if self.model_head:
+            return self.model_head
+        enough_rows = min(4096, 5 * self.features.shape[1] + 100)
+        rows = evenly(len(self), enough_rows, self.ids.device)
+        return Head.fitted(self.features[rows], self.probabilities[rows])
 
     @cached_property
     def distances(self) -> Tensor:
@@ -187,13 +199,14 @@ class Pool:
 
     @cached_property
     def width(self) -> Tensor | float:
-        """The median squared distance to the tenth neighbour, over at most 2048 items."""
-        if len(self) <= 2048:
-            reach = nearest(self.distances, 10)[:, -1:]
+        """Of `kernel`: the median squared distance to the tenth neighbour, over a sample of a large pool."""
+        if len(self) <= WIDTH_SAMPLE:
+            distances = nearest(self.distances, 10)[:, -1:]
         else:
-            sample = self.embeddings[evenly(len(self), 2048, self.ids.device)]
-            reach = nearest_neighbours(sample, self.embeddings, 11)[0][:, -1:]
-        return reach[reach > 1e-6].median() if (reach > 1e-6).any() else 1.0
+            sample = self.embeddings[evenly(len(self), WIDTH_SAMPLE, self.ids.device)]
+            distances = nearest_neighbours(sample, self.embeddings, 11)[0][:, -1:]  # the first is the item itself
+        is_apart = distances > 1e-6
+        return distances[is_apart].median() if is_apart.any() else 1.0
 
     @cached_property
     def kernel(self) -> Tensor:

@@ -1,0 +1,233 @@
+"""A user's strategy and learner get all that the built-in ones do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.nn import functional
+
+import cpal
+from cpal.data import Data, DatasetItems
+from cpal.errors import InputError
+from cpal.learners import LEARNERS, Items, Learner, Model, Prediction, as_vectors, register_learner
+from cpal.strategies import STRATEGIES, Strategy, register_strategy
+
+HERE = "tests.test_own_parts"
+LABELS = torch.arange(200) % 3
+POINTS = 3 * torch.eye(4)[LABELS] + torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
+JOB = ["data=gaussians", "data.per_class=100", "trials=1", "budgets=[6]", "baselines=[]"]
+
+
+@dataclass
+class Centroids(Model):
+    means: torch.Tensor
+
+    def predict(self, inputs):
+        return Prediction(-torch.cdist(as_vectors(inputs[:]), self.means), kind="logits")
+
+    def state(self):
+        return {"means": self.means}
+
+
+@dataclass(frozen=True)
+class NearestMean(Learner):
+    shrink: float = 1.0
+
+    def fit(self, inputs, classes, fits):
+        for fit in fits:
+            weights = functional.normalize(functional.one_hot(fit.labels, classes).T.float(), p=1)
+            yield Centroids(self.shrink * weights @ as_vectors(inputs[fit.ids]))
+
+    @classmethod
+    def restore(cls, state, context):
+        return Centroids(state["means"])
+
+
+class Lazy(NearestMean):
+    reads_lazily = True
+
+    def check(self, inputs):
+        assert isinstance(inputs, Items)
+
+
+class Bare:
+    """It inherits nothing, and its model holds an array."""
+
+    def fit(self, inputs, classes, fits):
+        return [self for _ in fits]
+
+    def predict(self, inputs):
+        return Prediction(inputs[:, :1].repeat(1, 4))
+
+    def state(self):
+        return {"weights": np.ones(3)}
+
+
+class Counting(torch.utils.data.Dataset):
+    """Its own labels are wrong."""
+
+    def __init__(self):
+        self.read = []
+
+    def __len__(self):
+        return len(POINTS)
+
+    def __getitem__(self, row):
+        self.read.append(row)
+        return POINTS[row], "never used"
+
+
+def lazy_data():
+    return Data("lazy", DatasetItems(Counting()), LABELS, [str(row) for row in range(200)], ["a", "b", "c"])
+
+
+def eager_data():
+    return Data("lazy", POINTS, LABELS, [str(row) for row in range(200)], ["a", "b", "c"])
+
+
+@dataclass(frozen=True)
+class Inquisitive(Strategy):
+    """Asks for all that a pool has."""
+
+    column: str = "labelled_classes"
+
+    def select(self, pool, size, rng):
+        outputs = pool.model.predict(pool.read_inputs(pool.ids)).outputs
+        torch.testing.assert_close(outputs, pool.outputs)
+        assert len(pool.labelled_ids) == len(pool.labelled_labels) == len(pool.labelled_features)
+        return pool.ids[:size]
+
+    def diagnostics(self, pool, picks):
+        return {self.column: len(pool.labelled_labels.unique())}
+
+
+@pytest.fixture
+def registered():
+    register_learner("nearest_mean")(NearestMean)
+    register_strategy("inquisitive")(Inquisitive)
+    yield
+    LEARNERS.pop("nearest_mean", None)
+    STRATEGIES.pop("inquisitive")
+
+
+def own(learner):
+    return ["learner=logistic", "~learner.c", f"learner._target_={HERE}.{learner}"]
+
+
+def taught(features=POINTS, **settings):
+    active = cpal.ActiveLearner(features, 3, **settings)
+    active.teach(range(12), LABELS[:12])
+    return active
+
+
+def test_registered_parts_are_named_saved_and_loaded(registered, tmp_path):
+    active = taught(learner=NearestMean(shrink=np.float64(0.5)), strategy="inquisitive")
+    active.save(tmp_path / "active.pt")
+    active.predictor().save(tmp_path / "model.pt")
+    loaded = cpal.ActiveLearner.load(tmp_path / "active.pt")
+    assert loaded.learner == NearestMean(0.5) and loaded.strategy == Inquisitive()
+    assert cpal.load_model(tmp_path / "model.pt").predict(POINTS) == active.predict().tolist()
+
+    del LEARNERS["nearest_mean"]  # as in a process that has not imported it
+    for load, file in [(cpal.ActiveLearner.load, "active.pt"), (cpal.load_model, "model.pt")]:
+        with pytest.raises(InputError, match=r"learner nearest_mean\. Import its module"):
+            load(tmp_path / file)
+
+
+def test_a_built_in_name_cannot_be_taken():
+    with pytest.raises(InputError, match="built-in learner"):
+        register_learner("graph")
+    with pytest.raises(InputError, match="Give the strategy a name"):
+        register_strategy(Inquisitive)
+
+
+def test_a_job_saves_the_model_of_a_users_learner(run, plan, tmp_path):
+    results = run(*JOB, *own("NearestMean"))
+    with pytest.raises(InputError, match="Pass it as learner="):
+        cpal.load_model(tmp_path / "run" / "model.pt")
+    model = cpal.load_model(tmp_path / "run" / "model.pt", learner=NearestMean)
+    data = plan(*JOB, "learner=svm").data
+    accuracy = (model.outputs(data.inputs).argmax(1) == data.labels).float().mean()
+    assert accuracy == pytest.approx(results["accuracy"].iloc[-1], abs=0.05) and model.calibration
+
+
+def test_a_state_that_could_not_be_loaded_is_not_saved(run, tmp_path, caplog):
+    caplog.set_level("INFO")
+    assert len(run(*JOB, *own("Bare"))) == 2
+    assert "Make arrays into tensors" in caplog.text and not (tmp_path / "run" / "model.pt").exists()
+
+
+def test_a_strategy_gets_the_model_also_from_the_cache_and_reports_its_own_figures(run, tmp_path):
+    run(*JOB, *own("NearestMean"), into="first")
+    run(*JOB, *own("NearestMean"), "strategy=random", f"strategy._target_={HERE}.Inquisitive")
+    assert pd.read_csv(tmp_path / "run" / "results.csv")["labelled_classes"].tolist()[1] == 4
+    with pytest.raises(InputError, match="diagnostic Accuracy"):
+        run(*JOB, "learner=svm", f"baselines=[{{_target_:{HERE}.Inquisitive,column:Accuracy}}]", into="other")
+
+
+def test_a_pool_has_the_taught_labels_and_no_way_to_the_calibration_sample():
+    class Spy:
+        def select(self, pool, size, rng):
+            self.pool = pool
+            return pool.ids[:size]
+
+    active = cpal.ActiveLearner(POINTS, 3, learner=NearestMean(), strategy=Spy())
+    held_out = active.calibration_sample(20)
+    active.teach(held_out, LABELS[held_out])
+    ids = active.query(9)
+    active.teach(ids, LABELS[ids])
+    active.query(1)
+    pool = active.strategy.pool
+    assert pool.labelled_ids.tolist() == sorted(ids) and torch.equal(pool.labelled_labels, LABELS[pool.labelled_ids])
+    assert pool.calibration is None and torch.equal(pool.read_inputs(pool.labelled_ids), POINTS[pool.labelled_ids])
+    with pytest.raises(InputError, match=r"entries of pool\.ids"):
+        pool.read_inputs(torch.tensor(held_out))
+
+    spy = Spy()
+    cpal.select(spy, 1, embeddings=POINTS, outputs=POINTS, labelled_embeddings=POINTS[:2], labelled_labels=[2, 0])
+    assert spy.pool.labelled_labels.tolist() == [2, 0]
+    with pytest.raises(InputError, match="runs the model"):
+        cpal.select(Inquisitive(), 1, embeddings=POINTS, outputs=POINTS)
+
+
+def test_a_dataset_is_read_once_or_only_where_it_is_needed(tmp_path):
+    once, lazily = Counting(), Counting()
+    eager = taught(once, learner=NearestMean(), strategy="margin")
+    lazy = taught(lazily, learner=Lazy(), strategy="margin")
+    lazy.model()
+    assert set(lazily.read) == set(range(12))
+    expected = taught(learner=NearestMean(), strategy="margin").query(5)
+    assert np.array_equal(eager.query(5), expected) and np.array_equal(lazy.query(5), expected)
+    assert len(once.read) == 1 + len(POINTS)  # the first item gives the shape
+    assert lazy.predictor().predict(Counting()) == eager.predict(POINTS).tolist()
+
+    lazy.save(tmp_path / "lazy.pt")
+    with pytest.raises(InputError, match="Pass it as features="):
+        cpal.ActiveLearner.load(tmp_path / "lazy.pt", Lazy())
+    assert np.array_equal(cpal.ActiveLearner.load(tmp_path / "lazy.pt", Lazy(), features=Counting()).query(5), expected)
+
+
+@pytest.mark.parametrize("learner", ["Lazy", "NearestMean"])
+def test_a_job_gives_the_same_results_on_lazy_items(run, learner):
+    def results(data):
+        overrides = ["data=digits", "~data.size", f"data._target_={HERE}.{data}", *JOB[2:], *own(learner)]
+        return run(*overrides, into=data).drop(columns="select_seconds")
+
+    pd.testing.assert_frame_equal(results("lazy_data"), results("eager_data"))
+
+
+@pytest.mark.parametrize(
+    "item, message",
+    [
+        (lambda row: {"x": POINTS[row]}, "holds a dict"),
+        (lambda row: POINTS[row, : 4 - row], r"Item 1 .* the shape \(3,\)"),
+        (lambda row: POINTS[row] / (1 - row), "Item 1 .* NaN or infinity"),
+        (lambda row: POINTS[row].byte() if row else POINTS[row], "Item 1 .* the type"),
+    ],
+)
+def test_a_bad_item_is_named(item, message):
+    dataset = type("Bad", (Counting,), {"__getitem__": lambda self, row: item(row)})
+    with pytest.raises(InputError, match=message):
+        cpal.ActiveLearner(dataset(), 3)
