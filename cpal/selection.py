@@ -49,7 +49,7 @@ def select(
         size: how many rows to choose.
         embeddings: (m, d) of the unlabelled items, as the last layer takes them; cpal normalises them.
         outputs: (m, classes) logits or probabilities, or one for each item with two classes. Without any,
-            there is no model yet, and a strategy that needs one chooses by coverage.
+            there is no model yet, and a strategy that needs one leaves the choice to "maxherding".
         labelled_embeddings: (n, d) of the items that have labels.
         labelled_labels: (n,) their class indices, for a strategy of your own that reads them.
         calibration: held-out items' outputs and class indices. Without them, the margin's rank stands
