@@ -1,4 +1,4 @@
-"""CPAL-LR (Matiz and Barner, 2020): label the items that best explain the pool's uncertainty."""
+"""CPAL-LR: label the items that best explain the pool's uncertainty. Equation numbers are those of its paper."""
 
 import math
 from collections import defaultdict
@@ -20,7 +20,7 @@ from cpal.numerics.qpth_backend import require_qpth
 from cpal.numerics.tensors import Array, as_finite, rank, returned_to, row_blocks
 from cpal.progress import progress, say_once
 from cpal.strategies.base import Strategy
-from cpal.strategies.large_pools import PAIRWISE_ITEMS
+from cpal.strategies.large_pools import MAX_PAIRWISE_ITEMS
 from cpal.strategies.neighbourhoods import Neighbourhoods
 from cpal.strategies.pool import DENSE_LIMIT, Pool
 
@@ -28,40 +28,62 @@ WEIGHT_DECIMALS = 6
 """Weights that agree to this many places tie, so that solver noise does not order a batch."""
 HESSIAN_BYTES = 2**30
 """On the CPU, the Hessians of a grid are solved together up to this much memory."""
+HESSIAN_BLOCK_ROWS = 1024
+"""The number of a Hessian's rows that one matrix product gives."""
 
 
 @dataclass(frozen=True)
 class Solution:
-    """Eq. 6 at one setting."""
+    """The solution of Eq. 6 for one `CpalLr`."""
 
     weights: Tensor
+    """(m,) in [0, 1]."""
     eta: float
+    """The kernel's width as a number, with `eta_scale` applied."""
     residual: float
+    """The solver's projected-gradient residual; NaN for an approximate solution."""
     is_copy: Tensor
+    """(m,) whether an item repeats another's embedding, and so was left out."""
 
 
 @dataclass(frozen=True)
 class CpalLr(Strategy):
-    """Pick the largest weights of `argmin ||Qw - y||^2 + lam ||Dw||^2` on [0, 1] (Eq. 6)."""
+    """Pick the items with the largest weights `w = argmin ||Qw - y||^2 + lam ||Dw||^2` on [0, 1] (Eq. 6).
+
+    y is the items' conformal uncertainty, Q a Gaussian kernel between them, and D says how isolated each one is. So
+    similar items share their weight, and outliers get little. From Matiz and Barner (2020), "Conformal prediction
+    based active learning by linear regression optimization".
+
+    Args:
+        eta: the width of the kernel `exp(-squared distance / eta)`: the larger, the more a batch spreads out. With
+            "auto", the kernel's median row sums to 0.1 without its diagonal entry.
+        eta_scale: multiplies `eta`, so that a sweep can vary an automatic width.
+        lam: the penalty on isolated items.
+        k: an item's isolation is its summed squared distance to this many nearest neighbours.
+        solver: "newton", or "qpth", which needs the extra of that name.
+        exact_up_to: in a larger pool, each item's weight comes from Eq. 6 on its own nearest neighbours alone.
+        working_set: in such a pool, only this many of the most uncertain items get a weight.
+
+    Example:
+        >>> import cpal
+        >>> points = [[0.0], [0.1], [9.0], [9.1]]
+        >>> outputs = [[0.5, 0.5], [0.6, 0.4], [0.7, 0.3], [0.9, 0.1]]
+        >>> cpal.select("cpal_lr", 2, embeddings=points, outputs=outputs, eta=1.0, lam=0).tolist()
+        [0, 2]
+    """
 
     eta: float | Literal["auto"] = "auto"
-    """The kernel's width: the larger, the more a batch spreads out."""
     eta_scale: float = 1.0
-    """Multiplies `eta`."""
     lam: float = 0.3
-    """The penalty on isolated items."""
     k: int = 10
-    """How many neighbours measure isolation."""
     solver: Solver = "newton"
-    exact_up_to: int = PAIRWISE_ITEMS
-    """In a larger pool, each item is weighed by Eq. 6 on its own nearest neighbours."""
+    exact_up_to: int = MAX_PAIRWISE_ITEMS
     working_set: int = 20_000
-    """How many of the least sure items are weighed then."""
     grid_settings = ("eta_scale", "lam")
 
     def __post_init__(self) -> None:
-        positive = isinstance(self.eta, Real) and 0 < float(self.eta) < math.inf
-        require(positive or self.eta == "auto", f"eta must be 'auto' or a number above 0, got {self.eta}.")
+        is_positive = isinstance(self.eta, Real) and 0 < float(self.eta) < math.inf
+        require(is_positive or self.eta == "auto", f"eta must be 'auto' or a number above 0, got {self.eta}.")
         require(0 < self.eta_scale < math.inf, f"eta_scale must be above 0, got {self.eta_scale}.")
         require(0 <= self.lam < math.inf, f"lam must be 0 or more, got {self.lam}.")
         require_positive(self, "k", "working_set")
@@ -70,89 +92,116 @@ class CpalLr(Strategy):
             require_qpth()
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        solved = self.solution(pool)
-        return pool.ids[rank(~solved.is_copy, solved.weights, pool.uncertainty, -pool.margin, rng=rng)[:size]]
+        solution = self.solution(pool)
+        order = rank(~solution.is_copy, solution.weights, pool.uncertainty, -pool.margin, rng=rng)
+        return pool.ids[order[:size]]
 
     @classmethod
     def prepare_together(cls, pool: Pool, strategies: Sequence["CpalLr"]) -> None:
-        """Solve a whole grid as one batch.
+        """Solve Eq. 6 for a whole grid of settings at once.
 
         Exact copies enter Eq. 6 once and get no weight of their own: they would split their original's
         weight evenly, and a batch would hold all of them or none.
         """
-        known = _known_solutions(pool)
-        families: dict[tuple[int, Solver, int | None], list[CpalLr]] = defaultdict(list)
-        for cell in dict.fromkeys(strategies):
-            if cell not in known:
-                working_set = cell.working_set if len(pool) > cell.exact_up_to else None
-                families[cell.k, cell.solver, working_set].append(cell)
-        for (_, _, working_set), cells in families.items():
+        cached = _cached_solutions(pool)
+        # Within a group, only the kernel's width and the penalty differ.
+        groups: dict[tuple[int, Solver, int | None], list[CpalLr]] = defaultdict(list)
+        for strategy in dict.fromkeys(strategies):
+            if strategy not in cached:
+                working_set = strategy.working_set if len(pool) > strategy.exact_up_to else None
+                groups[strategy.k, strategy.solver, working_set].append(strategy)
+        for (_, _, working_set), group in groups.items():
             if working_set is None:
-                solutions = _solve_exactly(pool.distances, pool.uncertainty, pool.is_copy, cells)
+                solutions = _solve_exactly(pool.distances, pool.uncertainty, pool.is_copy, group)
             else:
                 order = rank(pool.uncertainty, -pool.margin, rng=torch.Generator().manual_seed(0))
-                solutions = _solve_locally(pool.embeddings, pool.uncertainty, order[:working_set], cells)
-            for cell, solved in zip(cells, solutions, strict=True):
-                known[cell] = replace(solved, weights=solved.weights.round(decimals=WEIGHT_DECIMALS))
+                solutions = _solve_locally(pool.embeddings, pool.uncertainty, order[:working_set], group)
+            for strategy, solution in zip(group, solutions, strict=True):
+                cached[strategy] = replace(solution, weights=solution.weights.round(decimals=WEIGHT_DECIMALS))
 
     def diagnostics(self, pool: Pool, picks: Tensor) -> dict[str, float]:
-        """The resolved `eta`, the solver's residual, and how many picks had no weight."""
-        solved = self.solution(pool)
-        unweighted = int((solved.weights[torch.isin(pool.ids, picks)] == 0).sum())
-        return {"eta": solved.eta, "residual": solved.residual, "unweighted": unweighted}
-
-    def width(self, auto: float) -> float:
-        return (auto if self.eta == "auto" else self.eta) * self.eta_scale
+        """The kernel's width as a number, the solver's residual, and how many picks had no weight."""
+        solution = self.solution(pool)
+        picked_weights = solution.weights[torch.isin(pool.ids, picks)]
+        return {"eta": solution.eta, "residual": solution.residual, "unweighted": int((picked_weights == 0).sum())}
 
     def solution(self, pool: Pool) -> Solution:
+        """Solve Eq. 6, unless the pool's cache has the answer.
+
+        Args:
+            pool: as in `select`.
+        """
         self.prepare_together(pool, [self])
-        return _known_solutions(pool)[self]
+        return _cached_solutions(pool)[self]
 
 
-def _known_solutions(pool: Pool) -> dict[CpalLr, Solution]:
+def _cached_solutions(pool: Pool) -> dict[CpalLr, Solution]:
     return pool.cache.remember("solutions of Eq. 6", dict)
+
+
+def _kernel_width(strategy: CpalLr, automatic: float) -> float:
+    eta = automatic if strategy.eta == "auto" else strategy.eta
+    return eta * strategy.eta_scale
 
 
 def regression_terms(distances: Tensor, uncertainty: Tensor, etas: Sequence[float]) -> tuple[Tensor, Tensor]:
     """The Hessians `QQ` (etas, 1, n, n) and linear terms `Qy` (etas, 1, n) of Eq. 6, without the penalty."""
     kernels = gaussian_kernel(distances, distances.new_tensor(etas)[:, None, None, None])
     hessians = torch.empty_like(kernels)
-    for rows in progress(row_blocks(len(distances), 1, 1024), "Eq. 6"):  # symmetric, so half of the products will do
-        band = kernels[..., rows, :] @ kernels[..., rows.start :]
-        hessians[..., rows.start :, rows], hessians[..., rows, rows.start :] = band.mT, band
+    # A Hessian is symmetric, so only its upper triangle is computed.
+    for rows in progress(row_blocks(len(distances), 1, HESSIAN_BLOCK_ROWS), "Eq. 6"):
+        upper = kernels[..., rows, :] @ kernels[..., rows.start :]
+        hessians[..., rows.start :, rows] = upper.mT
+        hessians[..., rows, rows.start :] = upper
     return hessians, kernels @ uncertainty
 
 
-def _solve_exactly(distances: Tensor, targets: Tensor, is_copy: Tensor, cells: Sequence[CpalLr]) -> list[Solution]:
-    """Cells that share `k` and `solver`."""
-    distinct = ~is_copy
-    distances, uncertainty = distances if distinct.all() else distances[distinct][:, distinct], targets[distinct]
-    auto = auto_eta(distances) if any(cell.eta == "auto" for cell in cells) else math.nan
-    points = [(cell.width(auto), cell.lam) for cell in cells]
-    etas, lams = (sorted(set(axis)) for axis in zip(*points, strict=True))
-    penalty = distances.new_tensor(lams)[:, None] * isolation(distances, cells[0].k).square()
-    # Beside its Hessian, a width needs its kernel and the solver's copy in single precision.
-    together = at_once(distances.device, 3 * distances.nbytes, max(1, HESSIAN_BYTES // distances.nbytes), len(etas))
-    solved = {}
-    for first in range(0, len(etas), together):
-        widths = etas[first : first + together]
-        hessian, linear = regression_terms(distances, uncertainty, widths)
-        weights = solve_box_qp(hessian, linear, diagonal=penalty, solver=cells[0].solver)
-        residuals = Problems(hessian[:, 0], linear, penalty).residual(weights).tolist()
-        weights = weights.new_zeros(*weights.shape[:2], len(targets)).masked_scatter_(distinct, weights)
-        for i, eta in enumerate(widths):
+def _solve_exactly(
+    distances: Tensor, uncertainty: Tensor, is_copy: Tensor, strategies: Sequence[CpalLr]
+) -> list[Solution]:
+    """From (m, m) squared distances, a solution for each of some strategies that share `k` and `solver`."""
+    is_distinct = ~is_copy
+    if not is_distinct.all():
+        distances = distances[is_distinct][:, is_distinct]
+    uncertainty = uncertainty[is_distinct]
+    needs_automatic = any(strategy.eta == "auto" for strategy in strategies)
+    automatic = auto_eta(distances) if needs_automatic else math.nan
+    settings = [(_kernel_width(strategy, automatic), strategy.lam) for strategy in strategies]
+    all_etas = sorted({eta for eta, _ in settings})
+    lams = sorted({lam for _, lam in settings})
+    penalty = distances.new_tensor(lams)[:, None] * isolation(distances, strategies[0].k).square()
+
+    # Beside its Hessian, each width needs its kernel and the solver's copy in single precision.
+    bytes_per_eta = 3 * distances.nbytes
+    etas_on_a_cpu = max(1, HESSIAN_BYTES // distances.nbytes)
+    together = at_once(distances.device, bytes_per_eta, etas_on_a_cpu, len(all_etas))
+    solutions = {}
+    for first in range(0, len(all_etas), together):
+        etas = all_etas[first : first + together]
+        hessian, linear = regression_terms(distances, uncertainty, etas)
+        distinct_weights = solve_box_qp(hessian, linear, diagonal=penalty, solver=strategies[0].solver)
+        residuals = Problems(hessian[:, 0], linear, penalty).residual(distinct_weights).tolist()
+        weights = distinct_weights.new_zeros(len(etas), len(lams), len(is_copy))
+        weights.masked_scatter_(is_distinct, distinct_weights)
+        for i, eta in enumerate(etas):
             for j, lam in enumerate(lams):
-                solved[eta, lam] = weights[i, j], eta, residuals[i][j]
-    return [Solution(*solved[point], is_copy) for point in points]
+                solutions[eta, lam] = Solution(weights[i, j], eta, residuals[i][j], is_copy)
+    return [solutions[setting] for setting in settings]
 
 
-def _solve_locally(points: Tensor, targets: Tensor, listed: Tensor, cells: Sequence[CpalLr]) -> list[Solution]:
-    """Items that are not listed get no weight. The residual of the whole problem is unknown."""
-    say_once(f"CPAL-LR is approximate here: it weighs {len(listed)} of the pool's items, each among its neighbours.")
-    near = Neighbourhoods.of(points, listed, cells[0].k)
-    etas = [cell.width(near.auto_eta) for cell in cells]
-    weights = [near.weights(targets, eta, cell.lam) for eta, cell in zip(etas, cells, strict=True)]
-    return [Solution(each, eta, math.nan, near.is_copy) for each, eta in zip(weights, etas, strict=True)]
+def _solve_locally(
+    points: Tensor, uncertainty: Tensor, candidates: Tensor, strategies: Sequence[CpalLr]
+) -> list[Solution]:
+    """Approximate solutions for strategies that share `k`. Of the (m, d) points, only the candidates get a weight."""
+    count = len(candidates)
+    say_once(f"CPAL-LR is approximate here: it weighs {count} of the pool's items, each among its neighbours.")
+    neighbourhoods = Neighbourhoods.of(points, candidates, strategies[0].k)
+    solutions = []
+    for strategy in strategies:
+        eta = _kernel_width(strategy, neighbourhoods.auto_eta)
+        weights = neighbourhoods.weights(uncertainty, eta, strategy.lam)
+        solutions.append(Solution(weights, eta, residual=math.nan, is_copy=neighbourhoods.is_copy))
+    return solutions
 
 
 @default_modes
@@ -166,14 +215,21 @@ def relevance(
     eta_scale: float = 1.0,
     solver: Solver = "newton",
 ) -> Tensor:
-    """The weights of Eq. 6, on the embeddings as given. A batch is the items with the largest.
+    """CPAL-LR's weights `w = argmin ||Qw - y||^2 + lam ||Dw||^2` on [0, 1]. A batch is the items with the largest.
 
-    Above 10,000 items they are approximate, and only the 20,000 least sure get any; see `CpalLr`.
+    This is Eq. 6 of Matiz and Barner (2020), "Conformal prediction based active learning by linear regression
+    optimization": y is the uncertainty, Q a Gaussian kernel, and D says how isolated each item is. Above 10,000 items
+    the weights are approximate, and only the 20,000 most uncertain items get any.
 
     Args:
         embeddings: (n, d); they are not normalised here.
-        uncertainty: (n,) in [0, 1], larger for less sure items.
-        eta, lam, k, eta_scale, solver: see `CpalLr`.
+        uncertainty: (n,) in [0, 1], larger for more uncertain items.
+        eta: the width of the kernel `exp(-squared distance / eta)`: the larger, the more a batch spreads out. With
+            "auto", the kernel's median row sums to 0.1 without its diagonal entry.
+        lam: the penalty on isolated items.
+        k: an item's isolation is its summed squared distance to this many nearest neighbours.
+        eta_scale: multiplies `eta`, an automatic one too.
+        solver: "newton", or "qpth", which needs the extra of that name.
 
     Returns:
         (n,) float64 weights in [0, 1].
@@ -182,16 +238,17 @@ def relevance(
         >>> relevance([[0.0], [5.0], [9.0]], [0.25, 1.0, 0.5], eta=0.01, lam=0).tolist()
         [0.25, 1.0, 0.5]
     """
-    setting = CpalLr(eta, eta_scale, lam, k, solver)
+    strategy = CpalLr(eta, eta_scale, lam, k, solver)
     points = as_finite(embeddings, "embeddings", 2)
     targets = as_finite(uncertainty, "uncertainty", 1).to(points.device, torch.float64)
     require(len(targets) == len(points), f"Got {len(points)} embeddings but {len(targets)} uncertainties.")
     if not len(points):
         return returned_to(embeddings, targets)
-    if len(points) > setting.exact_up_to:
-        listed = targets.argsort(descending=True, stable=True)[: setting.working_set]
-        [solution] = _solve_locally((points - points.mean(0)).float(), targets, listed, [setting])
+    if len(points) > strategy.exact_up_to:
+        candidates = targets.argsort(descending=True, stable=True)[: strategy.working_set]
+        centred = (points - points.mean(0)).float()
+        [solution] = _solve_locally(centred, targets, candidates, [strategy])
     else:
         no_copies = torch.zeros_like(targets, dtype=torch.bool)
-        [solution] = _solve_exactly(squared_distances(points), targets, no_copies, [setting])
+        [solution] = _solve_exactly(squared_distances(points), targets, no_copies, [strategy])
     return returned_to(embeddings, solution.weights)

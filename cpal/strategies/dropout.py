@@ -1,4 +1,4 @@
-"""Strategies that ask where dropout changes the model's mind."""
+"""Strategies that pick items whose predictions vary under Monte Carlo dropout."""
 
 from dataclasses import dataclass
 
@@ -8,78 +8,127 @@ from torch import Tensor
 from cpal.errors import require
 from cpal.numerics.tensors import rank, row_blocks
 from cpal.strategies.base import Strategy
-from cpal.strategies.clustering import SETTLED, Clustering, cluster_middles
+from cpal.strategies.clustering import KMEANS_TOLERANCE, KMeansStrategy, nearest_to_centres
 from cpal.strategies.pool import Pool
+
+CANDIDATES_PER_PICK = 25
+"""DropQuery lowers its threshold until it has this many candidates for each pick."""
 
 
 @dataclass(frozen=True)
 class Bald(Strategy):
-    """The mutual information between an item's label and the model, from dropout (Gal et al., 2017)."""
+    """The items with the most mutual information between their label and the weights, by Monte Carlo dropout.
+
+    From Gal et al. (2017), "Deep Bayesian Active Learning with Image Data". It uses the model's own passes if there
+    are any, as from `cpal.select(passes=...)`. Otherwise it applies dropout to the input of the last layer.
+
+    Args:
+        passes: the number of Monte Carlo samples, when it makes its own.
+        rate: the dropout probability in those.
+        power: for PowerBALD: sample in proportion to this power of the information, instead of taking the largest.
+
+    Example:
+        >>> import cpal
+        >>> first = [[0.5, 0.5], [0.9, 0.1]]
+        >>> second = [[0.5, 0.5], [0.1, 0.9]]
+        >>> cpal.select("bald", 1, passes=[first, second]).tolist()
+        [1]
+    """
 
     passes: int = 20
     rate: float = 0.5
-    """Of dropout before the last layer, unless the pool has the model's own passes."""
     power: float | None = None
-    """PowerBALD: sample in proportion to this power of the information, instead of taking the largest."""
     reads_passes = True
 
     def __post_init__(self) -> None:
-        _check_dropout(self.passes, self.rate, fewest=2)
+        _check_dropout(self.passes, self.rate, min_passes=2)
         require(self.power is None or self.power > 0, f"power must be above 0, got {self.power}.")
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        if (own := pool.passes) is None:
-            # All items meet the same thinned models, so their scores differ by more than the luck of their masks.
-            heads = pool.head.thinned(self.passes, self.rate, rng)
-            logits = (heads(pool.features[rows]) for rows in row_blocks(len(pool), len(heads.bias)))
-            blocks = [information(each.unflatten(1, (self.passes, -1)).transpose(0, 1)) for each in logits]
+        if pool.passes is None:
+            scores = self._last_layer_information(pool, rng).double()
         else:
-            require(
-                any((each != own[0]).any() for each in own[1:]),
-                "The passes are all alike. Make them with the model's dropout on.",
-            )
-            blocks = [information(own[:, rows]) for rows in row_blocks(len(pool), own[:, 0].numel())]
-        scores = torch.cat(blocks).double()
+            scores = _information_of_passes(pool.passes).double()
         if self.power:
+            # The largest log scores plus Gumbel noise are a sample without replacement.
             gumbel = -torch.empty(len(pool), dtype=torch.float64).exponential_(generator=rng).log()
             scores = scores.clamp(min=1e-30).log() + gumbel.to(scores) / self.power
         return pool.ids[rank(scores, rng=rng)[:size]]
 
+    def _last_layer_information(self, pool: Pool, rng: torch.Generator) -> Tensor:
+        # All items get the same masks, so that the luck of the draw does not decide between them.
+        ensemble = pool.head.dropout_ensemble(self.passes, self.rate, rng)
+        blocks = []
+        for rows in row_blocks(len(pool), len(ensemble.bias)):
+            logits = ensemble(pool.features[rows]).unflatten(1, (self.passes, -1))
+            blocks.append(mutual_information(logits.transpose(0, 1)))
+        return torch.cat(blocks)
 
-def information(logits: Tensor) -> Tensor:
-    """(m,) the entropy of the mean of (passes, m, classes) predictions, minus their mean entropy."""
-    logs = logits.transpose(0, 1).log_softmax(2).clamp_(min=-60)
-    p = logs.exp()
-    return (torch.special.entr(p.mean(1)).sum(1) + logs.mul_(p).sum((1, 2)) / len(logits)).clamp_(min=0)
+
+def _information_of_passes(passes: Tensor) -> Tensor:
+    """`mutual_information` of a model's own passes, in blocks that bound the memory."""
+    passes_differ = any((other != passes[0]).any() for other in passes[1:])
+    require(passes_differ, "The passes are all alike. Make them with the model's dropout on.")
+    count, items, classes = passes.shape
+    return torch.cat([mutual_information(passes[:, rows]) for rows in row_blocks(items, count * classes)])
+
+
+def mutual_information(logits: Tensor) -> Tensor:
+    """(m,) from (passes, m, classes) logits: the entropy of the mean prediction, minus the mean entropy."""
+    log_probabilities = logits.transpose(0, 1).log_softmax(2).clamp_(min=-60)  # denormal numbers would be slow
+    probabilities = log_probabilities.exp()
+    entropy_of_mean = torch.special.entr(probabilities.mean(1)).sum(1)
+    mean_entropy = -log_probabilities.mul_(probabilities).sum((1, 2)) / len(logits)
+    return (entropy_of_mean - mean_entropy).clamp_(min=0)
 
 
 @dataclass(frozen=True)
-class DropQuery(Clustering):
-    """Cluster the items whose class changes under dropout, and take each cluster's middle (Gupte et al., 2024)."""
+class DropQuery(KMeansStrategy):
+    """Cluster the items whose predicted class changes under dropout, and take the one nearest each centre.
+
+    From Gupte et al. (2024), "Revisiting Active Learning in the Era of Vision Foundation Models". Dropout acts on
+    the input of the last layer. An item must change in most passes, or in fewer if that leaves too few items.
+
+    Args:
+        passes: the number of Monte Carlo samples.
+        rate: the dropout probability.
+        working_set: a larger pool is cut to a uniform sample of this many items.
+
+    Example:
+        >>> import cpal
+        >>> features = torch.tensor([[9.0, 0.0], [1.0, 1.1], [5.0, 0.0]])
+        >>> head = torch.nn.Linear(2, 2, bias=False)
+        >>> head.weight.data = torch.eye(2)
+        >>> cpal.select("dropquery", 1, embeddings=features, outputs=head(features), head=head).tolist()
+        [1]
+    """
 
     passes: int = 3
     rate: float = 0.75
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_dropout(self.passes, self.rate, fewest=1)
+        _check_dropout(self.passes, self.rate, min_passes=1)
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        changes, bar = self.changes(pool, rng), self.passes // 2
-        while bar and (changes > bar).sum() < 25 * size:
-            bar -= 1
-        candidates = (changes > bar).nonzero()[:, 0]
-        if len(candidates) <= size:
-            return pool.ids[rank(changes > bar, rng=rng)[:size]]
-        return pool.ids[candidates[cluster_middles(pool.embeddings[candidates], size, rng, SETTLED)]]
+        changes = self._class_changes(pool, rng)
+        threshold = self.passes // 2
+        while threshold > 0 and (changes > threshold).sum() < CANDIDATES_PER_PICK * size:
+            threshold -= 1
+        is_candidate = changes > threshold
+        candidates = is_candidate.nonzero()[:, 0]
+        if len(candidates) <= size:  # all of them, and random items for the rest
+            return pool.ids[rank(is_candidate, rng=rng)[:size]]
+        picks = nearest_to_centres(pool.embeddings[candidates], size, rng, KMEANS_TOLERANCE)
+        return pool.ids[candidates[picks]]
 
-    def changes(self, pool: Pool, rng: torch.Generator) -> Tensor:
+    def _class_changes(self, pool: Pool, rng: torch.Generator) -> Tensor:
         """(m,) in how many passes each item's class differs from its class without dropout."""
-        clean = pool.head(pool.features).argmax(1)
+        without_dropout = pool.head(pool.features).argmax(1)
         blocks = pool.head.with_dropout(pool.features, self.passes, self.rate, rng)
-        return torch.cat([(logits.argmax(2) != clean[rows]).sum(0) for rows, logits in blocks])
+        return torch.cat([(logits.argmax(2) != without_dropout[rows]).sum(0) for rows, logits in blocks])
 
 
-def _check_dropout(passes: int, rate: float, fewest: int) -> None:
-    require(passes >= fewest, f"passes must be {fewest} or more, got {passes}.")
+def _check_dropout(passes: int, rate: float, min_passes: int) -> None:
+    require(passes >= min_passes, f"passes must be {min_passes} or more, got {passes}.")
     require(0 < rate < 1, f"rate must lie between 0 and 1, got {rate}.")

@@ -11,24 +11,30 @@ from cpal.progress import say_once
 from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
 
-PAIRWISE_ITEMS = 10_000
-"""The most items in any item-by-item matrix: 0.8 GB in double precision."""
-LARGEST_BATCH = 5000
+MAX_PAIRWISE_ITEMS = 10_000
+"""The most items in an item-by-item matrix by default: 0.8 GB in double precision."""
+MAX_BATCH_SIZE = 5000
 
 
 class PairwiseStrategy(Strategy):
-    """A strategy that compares its picks with each other."""
+    """A strategy that compares its picks with each other, and so limits the size of a batch."""
 
     def check(self, size: int) -> None:
         require(
-            size <= LARGEST_BATCH,
-            f"{type(self).__name__} picks at most {LARGEST_BATCH} items at a time, got {size}. Use several batches.",
+            size <= MAX_BATCH_SIZE,
+            f"{type(self).__name__} picks at most {MAX_BATCH_SIZE} items at a time, got {size}. Use several batches.",
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkingSetStrategy(PairwiseStrategy):
-    """Exact on a pool of up to `working_set` items. Of a larger one it sees that many, and says so."""
+    """A strategy that chooses from a subset of a large pool, its working set, and then logs that it is approximate.
+
+    A subclass implements `select_among`, and may override `priority`.
+
+    Args:
+        working_set: the most items that it looks at, or twice the batch's size if that is more.
+    """
 
     working_set: int = 20_000
 
@@ -36,7 +42,7 @@ class WorkingSetStrategy(PairwiseStrategy):
         require_positive(self, "working_set")
 
     def working_set_size(self, pool: Pool, size: int) -> int | None:
-        """The working set's size, or None if the whole pool fits."""
+        """The working set's size for a batch of `size`, or None if the whole pool fits."""
         count = max(self.working_set, 2 * size)
         if len(pool) <= count:
             return None
@@ -44,14 +50,16 @@ class WorkingSetStrategy(PairwiseStrategy):
         return count
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        if count := self.working_set_size(pool, size):
-            pool = pool.subset(rank(self.priority(pool, size), rng=rng)[:count])
+        count = self.working_set_size(pool, size)
+        if count is not None:
+            by_priority = rank(self.priority(pool, size), rng=rng)
+            pool = pool.subset(by_priority[:count])
         return self.select_among(pool, min(size, len(pool)), rng)
 
     def priority(self, pool: Pool, size: int) -> Tensor:
-        """(m,) the working set takes the largest. By default all tie, which gives a uniform sample."""
+        """(m,) the working set takes the items with the largest. By default all tie, which gives a uniform sample."""
         return torch.zeros_like(pool.ids)
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        """`size` of the pool's ids; the pool has at least that many."""
+        """Like `select`, on a pool that fits the working set and has at least `size` items."""
         raise NotImplementedError

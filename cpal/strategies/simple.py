@@ -1,4 +1,4 @@
-"""Strategies that judge each item alone."""
+"""Random sampling and uncertainty sampling: strategies that judge each item alone."""
 
 from dataclasses import dataclass
 
@@ -13,37 +13,71 @@ from cpal.strategies.pool import Pool
 
 @dataclass(frozen=True)
 class Random(Strategy):
-    """A uniform sample: the baseline that every strategy must beat."""
+    """A uniform sample: the baseline that every strategy must beat.
 
-    needs_model = needs_embeddings = False
+    Example:
+        >>> import cpal
+        >>> len(cpal.select("random", 2, embeddings=torch.eye(5), seed=1))
+        2
+    """
+
+    needs_model = False
+    needs_embeddings = False
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        return pool.ids[torch.randperm(len(pool), generator=rng)[:size].to(pool.ids.device)]
+        shuffled = torch.randperm(len(pool), generator=rng)
+        return pool.ids[shuffled[:size].to(pool.ids.device)]
 
 
 @dataclass(frozen=True)
 class Mclu(Strategy):
-    """Multiclass-level uncertainty: the items whose two largest outputs are closest."""
+    """Multiclass-level uncertainty: the items whose two largest outputs are closest.
+
+    A baseline of the CPAL-LR paper (Matiz and Barner, 2020). It compares a learner's decision values as they are,
+    whereas `Margin` first turns them into probabilities.
+
+    Example:
+        >>> import cpal
+        >>> cpal.select("mclu", 1, outputs=[[0.4, 0.3, 0.3], [0.5, 0.5, 0.0]]).tolist()
+        [1]
+    """
 
     needs_embeddings = False
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        return pool.ids[least_sure(pool, size, rng)]
+        return pool.ids[smallest_margins(pool, size, rng)]
 
 
 @dataclass(frozen=True)
 class LeastConfidence(Strategy):
-    """The items whose likeliest class is least likely."""
+    """The items whose largest probability is smallest.
+
+    See Settles (2009), "Active Learning Literature Survey".
+
+    Example:
+        >>> import cpal
+        >>> cpal.select("least_confidence", 1, outputs=[[0.4, 0.3, 0.3], [0.5, 0.5, 0.0]]).tolist()
+        [0]
+    """
 
     needs_embeddings = False
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        return pool.ids[rank(-pool.probabilities.amax(1), rng=rng)[:size]]
+        confidence = pool.probabilities.amax(1)
+        return pool.ids[rank(-confidence, rng=rng)[:size]]
 
 
 @dataclass(frozen=True)
 class Margin(Strategy):
-    """The items whose two largest probabilities are closest."""
+    """The items whose two largest probabilities are closest.
+
+    See Settles (2009), "Active Learning Literature Survey".
+
+    Example:
+        >>> import cpal
+        >>> cpal.select("margin", 1, outputs=[[0.4, 0.3, 0.3], [0.5, 0.5, 0.0]]).tolist()
+        [1]
+    """
 
     needs_embeddings = False
 
@@ -53,7 +87,15 @@ class Margin(Strategy):
 
 @dataclass(frozen=True)
 class Entropy(Strategy):
-    """The items whose probabilities are most spread out."""
+    """The items whose probabilities have the largest entropy.
+
+    See Settles (2009), "Active Learning Literature Survey".
+
+    Example:
+        >>> import cpal
+        >>> cpal.select("entropy", 1, outputs=[[0.4, 0.3, 0.3], [0.5, 0.5, 0.0]]).tolist()
+        [0]
+    """
 
     needs_embeddings = False
 
@@ -61,12 +103,6 @@ class Entropy(Strategy):
         return pool.ids[rank(pool.entropy, rng=rng)[:size]]
 
 
-def least_sure(pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-    """Positions in the pool, from the smallest margin up."""
-    return rank(-pool.margin, rng=rng)[:size]
-
-
-def scaled_confidence(pool: Pool, positions: Tensor) -> Tensor:
-    """The margins at some positions, over their maximum."""
-    margins = pool.margin[positions]
-    return margins / margins.max().clamp(min=1e-300)
+def smallest_margins(pool: Pool, count: int, rng: torch.Generator) -> Tensor:
+    """The positions in the pool of the `count` most uncertain items, from the smallest margin up."""
+    return rank(-pool.margin, rng=rng)[:count]

@@ -23,7 +23,8 @@ BOUNDED = [name for name, kind in STRATEGIES.items() if "working_set" in {each.n
 @pytest.mark.parametrize("case", ["blobs", "all_alike"])
 def test_an_approximate_batch_is_whole_and_says_so(name, case, caplog, device):
     progress.say_once.cache_clear()
-    pool, forced = make_pool(case, device), {"exact_up_to": 0} if name == "cpal_lr" else {}
+    pool = make_pool(case, device)
+    forced = {"exact_up_to": 0} if name == "cpal_lr" else {}
     picks = STRATEGIES[name](working_set=20, **forced).select(pool, 6, seeded()).tolist()
     assert len(set(picks)) == 6 and set(picks) <= set(pool.ids.tolist())
     assert "approximate" in caplog.text
@@ -45,13 +46,15 @@ def test_local_weights_are_close_to_the_exact_ones():
     features = torch.tensor(load_digits().data[:600]).float()
     outputs = torch.randn(600, 3, generator=seeded()).softmax(1)
     pool = replace(make_pool("no_labels"), ids=torch.arange(600), outputs=outputs, features=features, normalise=True)
-    exact, local = CpalLr().solution(pool), CpalLr(exact_up_to=0).solution(pool)
+    exact = CpalLr().solution(pool)
+    local = CpalLr(exact_up_to=0).solution(pool)
     assert local.eta == pytest.approx(exact.eta, rel=0.01)
     assert (local.weights - exact.weights).abs().max() < 0.03
 
 
 def test_copies_come_last_in_a_large_pool_too():
-    features, logits = torch.randn(50, 8, generator=seeded()), torch.randn(50, 3, generator=seeded())
+    features = torch.randn(50, 8, generator=seeded())
+    logits = torch.randn(50, 3, generator=seeded())
     picks = cpal.select("cpal_lr", 50, embeddings=features.repeat(3, 1), outputs=logits.repeat(3, 1), exact_up_to=0)
     assert len((picks % 50).unique()) == 50
 

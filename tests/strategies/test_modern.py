@@ -13,10 +13,10 @@ from cpal.numerics import coverage
 from cpal.numerics.graph import Graph
 from cpal.strategies import make_strategy
 from cpal.strategies.covering import pure_radius
-from cpal.strategies.dropout import information
-from cpal.strategies.gradients import Gradients
+from cpal.strategies.dropout import mutual_information
+from cpal.strategies.gradients import GradientEmbeddings
 from cpal.strategies.head import Head
-from cpal.strategies.variance import Prior
+from cpal.strategies.model_kernel import GraphKernel
 from tests.strategies.pools import make_pool, positions, seeded, top
 
 
@@ -26,7 +26,8 @@ def picks(name, pool, size=6, **settings):
 
 def cloud(labelled=5):
     """A pool without clusters, whose outputs come from a linear head."""
-    points, rng = torch.randn(60 + labelled, 4, generator=seeded(1)), seeded(2)
+    points = torch.randn(60 + labelled, 4, generator=seeded(1))
+    rng = seeded(2)
     head = Head(torch.randn(3, 4, generator=rng), torch.randn(3, generator=rng))
     outputs = head(points[:60]).double().softmax(1)
     pool = replace(make_pool(), outputs=outputs, features=points[:60], labelled_features=points[60:], calibration=None)
@@ -34,7 +35,8 @@ def cloud(labelled=5):
 
 
 def plain_coverage(kernel, weights, size):
-    covered, chosen = kernel[60:].max(0, initial=0), []
+    covered = kernel[60:].max(0, initial=0)
+    chosen = []
     for _ in range(size):
         gains = np.maximum(kernel[:60] - covered, 0) @ weights
         gains[chosen] = -1
@@ -53,7 +55,8 @@ def test_uncertainty_strategies_follow_their_definitions():
 
 def test_coreset_is_farthest_first():
     pool, _ = cloud()
-    distances, chosen = cdist(pool.embeddings, pool.all_embeddings), list(range(60, 65))
+    distances = cdist(pool.embeddings, pool.all_embeddings)
+    chosen = list(range(60, 65))
     for _ in range(12):
         chosen.append(int(distances[:, chosen].min(1).argmax()))
     assert picks("coreset", pool, 12) == chosen[5:]
@@ -94,13 +97,14 @@ def test_the_pure_radius_stays_within_the_gap_between_clusters():
 
 @pytest.mark.parametrize("name", ["typiclust", "coreset", "maxherding", "probcover", "variance"])
 def test_without_labels_distant_blobs_get_one_pick_each(name):
-    pool = replace(make_pool("no_labels"), outputs=torch.full((60, 6), 1 / 6), normalise=True, cold=True)
+    pool = replace(make_pool("no_labels"), outputs=torch.full((60, 6), 1 / 6), normalise=True, cold_start=True)
     assert sorted(i % 6 for i in picks(name, pool)) == list(range(6))
 
 
 def test_typiclust_takes_the_densest_item_of_clusters_without_labels():
     pool = make_pool()
-    pool, blobs = replace(pool, labelled_features=pool.features[:2] + 0.1), pool.features.view(10, 6, 6)
+    pool = replace(pool, labelled_features=pool.features[:2] + 0.1)
+    blobs = pool.features.view(10, 6, 6)
     spread = [np.sort(cdist(blobs[:, i], blobs[:, i], "sqeuclidean"))[:, 1:6].sum(1) for i in range(6)]
     assert set(picks("typiclust", pool, 4)) == {6 * int(spread[i].argmin()) + i for i in range(2, 6)}
 
@@ -110,7 +114,7 @@ def test_badge_measures_the_explicit_gradients_and_starts_at_the_largest():
     errors = torch.eye(3)[pool.outputs.argmax(1)] - pool.outputs
     explicit = (errors[:, :, None] * pool.features[:, None]).flatten(1)
     expected = cdist(explicit, explicit, "sqeuclidean")
-    np.testing.assert_allclose(Gradients.of(pool).distances_to(7), expected[7], atol=1e-5)
+    np.testing.assert_allclose(GradientEmbeddings.of(pool).distances_to(7), expected[7], atol=1e-5)
     first = int(explicit.norm(dim=1).argmax())
     batches = torch.tensor([make_strategy("badge").select(pool, 2, seeded(s)).tolist() for s in range(600)])
     assert ((batches[:, 0] - 100) // 7 == first).all()
@@ -125,7 +129,8 @@ def test_a_linear_head_is_recovered_from_its_outputs():
 
 def test_bait_is_forward_then_backward_greedy_on_the_trace():
     pool, head = cloud()
-    points, q = pool.all_embeddings.double().numpy(), head(pool.all_embeddings).softmax(1).amax(1).double().numpy()
+    points = pool.all_embeddings.double().numpy()
+    q = head(pool.all_embeddings).softmax(1).amax(1).double().numpy()
     fishers = (q * (1 - q))[:, None, None] * points[:, :, None] * points[:, None]
 
     def trace(rows):
@@ -144,7 +149,7 @@ def test_bald_is_the_mutual_information():
     logits = 3 * torch.randn(7, 60, 3, generator=seeded())
     p = logits.softmax(2)
     expected = torch.tensor(entropy(p.mean(0), axis=1) - entropy(p, axis=2).mean(0))
-    torch.testing.assert_close(information(logits), expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(mutual_information(logits), expected, atol=1e-5, rtol=0)
     assert picks("bald", replace(make_pool(), passes=logits)) == top(expected)
     firsts = [
         make_strategy("bald", power=1).select(replace(make_pool(), passes=logits), 1, seeded(s)) for s in range(300)
@@ -159,13 +164,13 @@ def test_dropout_keeps_the_mean_logit():
     pool, head = cloud()
     [(_, logits)] = head.with_dropout(pool.features, 2000, 0.75, seeded())
     assert (logits.mean(0) - head(pool.features)).abs().mean() < 0.2 < logits.std(0).mean()
-    thinned = head.thinned(2000, 0.75, seeded())(pool.features).view(60, 2000, 3)
-    assert (thinned.mean(1) - head(pool.features)).abs().mean() < 0.2 < thinned.std(1).mean()
+    ensemble = head.dropout_ensemble(2000, 0.75, seeded())(pool.features).view(60, 2000, 3)
+    assert (ensemble.mean(1) - head(pool.features)).abs().mean() < 0.2 < ensemble.std(1).mean()
 
 
 def test_dropquery_picks_only_items_that_dropout_changes():
     pool, _ = cloud()
-    changes = make_strategy("dropquery").changes(pool, seeded())
+    changes = make_strategy("dropquery")._class_changes(pool, seeded())
     assert 6 < (changes > 0).sum() < 60 and (changes[picks("dropquery", pool)] > 0).all()
 
 
@@ -182,13 +187,15 @@ def test_the_diffusion_is_the_squared_inverse():
 
 
 def test_variance_is_greedy_on_the_conditioned_covariance():
-    features, weights = torch.randn(65, 30, generator=seeded()), torch.rand(60, generator=seeded(1))
-    prior = Prior.of(features[:60], features[60:])
-    kernel, chosen = prior.graph.local_kernel.double().numpy(), list(range(60, 65))
+    features = torch.randn(65, 30, generator=seeded())
+    weights = torch.rand(60, generator=seeded(1))
+    prior = GraphKernel.of(features)
+    kernel = prior.graph.local_kernel.double().numpy()
+    chosen = list(range(60, 65))
     for _ in range(10):
         known = kernel[chosen]
         covariance = (kernel - known.T @ np.linalg.solve(known[:, chosen] + 0.1 * np.eye(len(chosen)), known))[:60, :60]
         scores = covariance**2 @ weights.numpy() / (covariance.diagonal() + 0.1)
         scores[chosen[5:]] = 0
         chosen.append(int(scores.argmax()))
-    assert make_strategy("variance").greedy(prior, weights, 10, seeded()) == chosen[5:]
+    assert make_strategy("variance").greedy(prior, prior.ids[:60], prior.ids[60:], weights, 10, seeded()) == chosen[5:]
