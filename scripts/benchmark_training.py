@@ -32,7 +32,7 @@ from cpal.experiment.tables import read_csv
 from cpal.learners import Fit
 from cpal.learners.cnn import Cnn, CnnModel
 from cpal.learners.recipe import augment, channel_moments, normalise
-from cpal.learners.trainee import one_cycle
+from cpal.learners.training_run import one_cycle
 from cpal.strategies.registry import PAPER_STRATEGIES
 from cpal.train import CONFIGS
 

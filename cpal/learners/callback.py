@@ -9,21 +9,22 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.trainer.states import RunningStage
 from torch import Tensor
 
 from cpal.conformal.calibration import Calibration, calibrate
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import InputError, require
-from cpal.learners.batch_hooks import own_hooks, prepared, tensor_ids
+from cpal.learners.batch_hooks import overridden_hooks, prepare_batch, tensor_ids
 from cpal.learners.checkpoints import callback_states
-from cpal.learners.weights import WeightsDigest, wearing
+from cpal.learners.weights import WeightsDigest, swapped_weights
 from cpal.numerics.modes import eval_mode, exact_convolutions, full_precision
 from cpal.store import digest
 
 FORMAT = 2
 """Version 1 has no checksum, and its scores never passed through a data module's hooks."""
 NO_LOADER = "Give ConformalCallback a calibration loader."
+STAGES = ("training", "sanity_checking", "validating", "testing", "predicting")
+"""The Trainer's flags for what it is doing. At most one is set."""
 
 
 class ConformalCallback(Callback):
@@ -38,9 +39,21 @@ class ConformalCallback(Callback):
             out if the scores will come from a checkpoint.
         logits: `(module, batch) -> (n, classes)`; by default `module(batch[0])`. One logit counts as binary.
         labels: `batch -> (n,)` class indices; by default `batch[1]`.
-        gamma, score: see `cpal.prediction_sets`.
+        gamma: for the "margin" score, the weight of a class's own output against the largest other one, in [0, 1].
+        score: the name of the nonconformity score; `cpal.prediction_sets` lists them.
         name: tells apart two callbacks with the same score in one Trainer and its checkpoints.
         datamodule: the one whose batch hooks prepare the batches; by default the Trainer's.
+
+    Example:
+        Put it in `Trainer(callbacks=[...])` to get scores in checkpoints. Sets need no Trainer:
+
+        >>> class Classifier(LightningModule):
+        ...     def forward(self, inputs):
+        ...         return inputs
+        >>> held_out = [(torch.tensor([[2.0, 0.0], [0.0, 2.0]]), torch.tensor([0, 1]))] * 5
+        >>> conformal = ConformalCallback(held_out)
+        >>> conformal.prediction_sets(Classifier(), torch.tensor([[3.0, 0.0]]), epsilon=0.2).tolist()
+        [[True, False]]
     """
 
     def __init__(
@@ -68,64 +81,118 @@ class ConformalCallback(Callback):
         self.labels = labels or _labels_of_pair
         self.score = Score(score, gamma)
         self.name = name
-        self.datamodule = self._own_datamodule = datamodule
+        self.datamodule = datamodule
+        self._given_datamodule = datamodule
         self._calibration: Calibration | None = None
-        self._weights = ""
-        self._hooks: list[str] = []
+        self._scored_weights = ""
+        """The digest of the weights that the scores belong to."""
+        self._scored_hooks: list[str] = []
         """The data module's hooks that the scores passed through."""
         self._digest_of = WeightsDigest()
         self._step_batch: Any = None
+        """The batch of the latest validation, test or prediction step."""
 
     @property
     def state_key(self) -> str:
         """The class's name, and the settings that are not the defaults."""
         defaults = {"score": Score.name, "gamma": Score.gamma, "name": ""}
         settings = {"score": self.score.name, "gamma": float(self.score.gamma), "name": self.name}
-        own = {key: value for key, value in settings.items() if value != defaults[key]}
-        return f"{type(self).__qualname__}{own or ''}"
+        changed = {key: value for key, value in settings.items() if value != defaults[key]}
+        name = type(self).__qualname__
+        return f"{name}{changed}" if changed else name
 
     def calibration(self, module: LightningModule) -> Calibration:
-        """The scores of the module's weights as they are now."""
+        """The calibration scores of the module's present weights. The loader is read only if those have changed.
+
+        Args:
+            module: the classifier. Without a loader, its weights must be those that the stored scores belong to.
+
+        Returns:
+            An object whose `scores` are the held-out items' nonconformity scores.
+
+        Example:
+            >>> class Classifier(LightningModule):
+            ...     def forward(self, inputs):
+            ...         return inputs
+            >>> held_out = [(torch.eye(3), torch.tensor([0, 1, 2]))]
+            >>> ConformalCallback(held_out).calibration(Classifier()).scores.shape
+            torch.Size([3])
+        """
         weights = self._digest_of(module)
-        hooks = own_hooks(self.datamodule)
-        known = self._calibration if weights == self._weights else None
-        require(
-            not self._hooks or self.datamodule is not None,
-            f"The stored scores passed through a data module's {', '.join(self._hooks)}. Pass it as datamodule=.",
-        )
+        hooks = overridden_hooks(self.datamodule)
+        known = self._calibration if weights == self._scored_weights else None
+        if self._scored_hooks and self.datamodule is None:
+            names = ", ".join(self._scored_hooks)
+            raise InputError(f"The stored scores passed through a data module's {names}. Pass it as datamodule=.")
         if self.loader is None:
             if known is None:
                 raise InputError(
                     f"No stored scores belong to these weights in {module.dtype}. If they were trained in another "
                     f"type, convert the module with .to(dtype) before its weights are loaded. Or: {NO_LOADER}"
                 )
-            require(hooks == self._hooks, f"The stored scores did not pass through these batch hooks. {NO_LOADER}")
-        elif known is None or known.score != self.score or hooks != self._hooks:
+            require(
+                hooks == self._scored_hooks, f"The stored scores did not pass through these batch hooks. {NO_LOADER}"
+            )
+        elif known is None or known.score != self.score or hooks != self._scored_hooks:
             known = self._calibrate(module, self.loader)
             self._calibration = known
-            self._weights = weights
-            self._hooks = hooks
+            self._scored_weights = weights
+            self._scored_hooks = hooks
         return known
 
     def prediction_sets(self, module: LightningModule, batch: Any, epsilon: float = 0.1, plain: bool = False) -> Tensor:
-        """(n, classes) bool on the CPU; see `cpal.prediction_sets`.
+        """Conformal prediction sets for a batch, as `cpal.prediction_sets` makes them.
 
         Args:
-            module: whose weights the scores belong to.
+            module: the classifier, as in `calibration`.
             batch: as the loader would give it, or the one that Lightning has just given to a validation, test or
                 prediction step.
-            epsilon: the error rate.
-            plain: whether a set may lack the top class.
+            epsilon: the error rate: a set holds the true class with a probability of at least `1 - epsilon`.
+            plain: whether a set may lack the top class, and so be empty.
+
+        Returns:
+            (n, classes) bool on the CPU: whether each class is in each item's set.
+
+        Example:
+            >>> class Classifier(LightningModule):
+            ...     def forward(self, inputs):
+            ...         return inputs
+            >>> conformal = ConformalCallback([(torch.eye(2), torch.tensor([0, 1]))])
+            >>> conformal.prediction_sets(Classifier(), torch.eye(2)[:1], epsilon=0.5).tolist()
+            [[True, False]]
         """
         calibration = self.calibration(module)
         with eval_mode(module):
             if not self._is_step_batch(batch):
-                batch = prepared(self._as_in_the_loader(batch), module, self.datamodule)
+                batch = prepare_batch(self._as_in_the_loader(batch), module, self.datamodule)
             logits = self._logits(module, batch)
         return calibration.sets(logits.softmax(1), epsilon, "probabilities", plain=plain)
 
     def load_checkpoint(self, path: str | Path) -> "ConformalCallback":
-        """Take the scores from a checkpoint, for use without a Trainer: this callback's own, or else the only ones."""
+        """Take the scores from a checkpoint, for use without a Trainer. No code from the file is run.
+
+        It takes those of a callback with the same settings. Without a loader, a checkpoint's only scores serve too.
+
+        Args:
+            path: a checkpoint that Lightning wrote with a `ConformalCallback`, and without `save_weights_only`.
+
+        Returns:
+            This callback.
+
+        Example:
+            >>> import tempfile
+            >>> class Classifier(LightningModule):
+            ...     def forward(self, inputs):
+            ...         return inputs
+            >>> conformal = ConformalCallback([(torch.eye(2), torch.tensor([0, 1]))])
+            >>> scores = conformal.calibration(Classifier()).scores
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     path = Path(folder) / "last.ckpt"
+            ...     torch.save({"callbacks": {conformal.state_key: conformal.state_dict()}}, path)  # as a Trainer does
+            ...     loaded = ConformalCallback().load_checkpoint(path)
+            >>> torch.equal(loaded.calibration(Classifier()).scores, scores)
+            True
+        """
         states = callback_states(Path(path).expanduser())
         keys = self._keys_among(states)
         require(keys, f"{path} holds no calibration scores. Save it with save_weights_only=False.")
@@ -139,12 +206,13 @@ class ConformalCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         require(stage != "fit" or self.loader is not None, f"Training changes the weights. {NO_LOADER}")
-        if self._own_datamodule is None:
+        if self._given_datamodule is None:
             self.datamodule = trainer.datamodule  # type: ignore[attr-defined]
         if stage == "fit":
             self._calibration = None
-            self._hooks = []
-        # Go last, to see the checkpoint's weights after a callback such as WeightAveraging has replaced them.
+            self._scored_hooks = []
+        # Go last, to see a checkpoint's weights after a callback such as WeightAveraging has replaced them. No hook
+        # of a callback comes later, and Lightning moves only a `Checkpoint` last, which would displace its default one.
         trainer.callbacks = sorted(trainer.callbacks, key=lambda each: each is self)  # type: ignore[attr-defined]
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -162,51 +230,66 @@ class ConformalCallback(Callback):
     ) -> None:
         self._step_batch = batch
 
-    on_validation_batch_start = on_test_batch_start = on_predict_batch_start
+    on_validation_batch_start = on_predict_batch_start
+    on_test_batch_start = on_predict_batch_start
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._step_batch = None
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         # Lightning has already asked for state_dict(), when the scores could still be an earlier step's.
-        with wearing(pl_module, checkpoint["state_dict"]), _validating(trainer):
+        with swapped_weights(pl_module, checkpoint["state_dict"]), _validating(trainer):
             self.calibration(pl_module)
         checkpoint["callbacks"][self.state_key] = self.state_dict()
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        """Lightning passes on only a state of the same key. Without a loader, the only one serves too."""
+        """Lightning loads only a state with this callback's key. Without a loader, a checkpoint's only scores serve."""
         states = checkpoint["callbacks"]
-        if self.loader is None and len(keys := self._keys_among(states)) == 1:
+        keys = self._keys_among(states)
+        if self.loader is None and len(keys) == 1:
             self.load_state_dict(states[keys[0]])
 
     def state_dict(self) -> dict[str, Any]:
+        """The latest scores, with the digest of their weights and a checksum. Empty if there are none yet."""
         if self._calibration is None:
             return {}
-        state = {"format": FORMAT, "weights": self._weights, "hooks": self._hooks, **asdict(self._calibration)}
+        state = {
+            "format": FORMAT,
+            "weights": self._scored_weights,
+            "hooks": self._scored_hooks,
+            **asdict(self._calibration),
+        }
         return state | {"checksum": _checksum(state)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take over stored scores, after checking that they are whole.
+
+        Args:
+            state_dict: what `state_dict` gave; in a checkpoint, this callback's entry under "callbacks".
+        """
         version = state_dict.get("format")
         require(version in (1, FORMAT), "These calibration scores come from a newer cpal. Upgrade it.")
         is_whole = version == 1 or state_dict.get("checksum") == _checksum(state_dict)
         require(is_whole, "The checkpoint's calibration scores are damaged. Restore it from a copy.")
         self._calibration = Calibration.restore(state_dict)
-        self._weights = state_dict["weights"]
-        self._hooks = state_dict.get("hooks", [])
+        self._scored_weights = state_dict["weights"]
+        self._scored_hooks = state_dict.get("hooks", [])
 
     def _keys_among(self, states: dict[str, Any]) -> list[str]:
+        """The `state_key`s of callbacks of this class, whatever their settings."""
         return [key for key in states if str(key).partition("{")[0] == type(self).__qualname__]
 
     def _calibrate(self, module: LightningModule, batches: Iterable[Any]) -> Calibration:
-        logits, labels = [], []
+        logits = []
+        labels = []
         with eval_mode(module):
             for batch in batches:
-                batch = prepared(batch, module, self.datamodule)
+                batch = prepare_batch(batch, module, self.datamodule)
                 logits.append(self._logits(module, batch))
                 labels.append(self.labels(batch).flatten().cpu())
         require(logits, "The calibration loader is empty.")
-        p = torch.cat(logits).softmax(1)
-        return calibrate(p, torch.cat(labels), self.score, kind="probabilities")
+        probabilities = torch.cat(logits).softmax(1)
+        return calibrate(probabilities, torch.cat(labels), self.score, kind="probabilities")
 
     def _logits(self, module: LightningModule, batch: Any) -> Tensor:
         """(n, classes) float64 on the CPU."""
@@ -216,7 +299,7 @@ class ConformalCallback(Callback):
             isinstance(logits, Tensor), f"Expected logits, got {type(logits).__name__}. Pass logits=... to get them."
         )
         logits = logits.cpu().double()
-        if logits.numel() == len(logits):
+        if logits.numel() == len(logits):  # a single logit is the second class's, against 0 for the first
             return torch.nn.functional.pad(logits.reshape(-1, 1), (1, 0))
         return logits
 
@@ -229,8 +312,8 @@ class ConformalCallback(Callback):
 
     def _is_step_batch(self, batch: Any) -> bool:
         """Whether Lightning has already passed it through the hooks, which must not prepare it twice."""
-        given = tensor_ids(batch)
-        return bool(given) and given <= tensor_ids(self._step_batch)
+        tensors = tensor_ids(batch)
+        return len(tensors) > 0 and tensors.issubset(tensor_ids(self._step_batch))
 
 
 def _logits_of_pair(module: LightningModule, batch: Any) -> Tensor:
@@ -249,10 +332,12 @@ def _checksum(state: dict[str, Any]) -> str:
 
 @contextmanager
 def _validating(trainer: Trainer) -> Iterator[None]:
-    """Batch hooks that augment do so while the trainer says that it is training."""
-    stage = trainer.state.stage
-    trainer.state.stage = RunningStage.VALIDATING
+    """Have the Trainer say that it is validating: batch hooks that augment do so while it says that it is training."""
+    previous = next((stage for stage in STAGES if getattr(trainer, stage)), None)
+    trainer.validating = True
     try:
         yield
     finally:
-        trainer.state.stage = stage
+        trainer.validating = False
+        if previous is not None:
+            setattr(trainer, previous, True)

@@ -1,4 +1,4 @@
-"""Kernel ridge regression on one-hot labels, averaged over kernels by how well each predicts a left-out label."""
+"""Kernel ridge regression on one-hot labels, averaged over several kernels by their leave-one-out losses."""
 
 import torch
 from torch import Tensor
@@ -6,13 +6,21 @@ from torch.nn import functional
 
 RIDGE = 0.03
 SCALES = (2.0, 3.0, 4.5, 7.0, 10.0, 15.0, 22.0)
-"""What scores are multiplied by before a softmax."""
+"""The factors that are tried to turn regression scores into logits: inverse softmax temperatures."""
 USUAL_SCALE = 4.5
-NEGLIGIBLE = 0.02
+"""The centre of the prior on that factor."""
+SCALE_PRIOR_STRENGTH = 4
+"""The penalty for each squared unit of log distance from the usual factor."""
+ONLY_LABEL_WEIGHT = 0.25
+"""How much the loss of a class's only label counts: once it is left out, no model can predict it."""
+LOSS_TEMPERATURE = 0.2
+"""Times the root of the number of labels, the temperature of the softmax that turns losses into weights."""
+MIN_WEIGHT = 0.02
+"""A kernel with less is dropped."""
 MOST_LEFT_OUT = 1000
 """The kernels are weighed on at most so many labels, and then fitted to all."""
 OTHER_SCALING_PENALTY = 2.0
-"""Taken from the log prior of each scaling of a table but the likeliest."""
+"""A table's columns can be scaled in several ways. All but the likeliest have a log prior that is this much lower."""
 
 
 def ridge_factor(kernel: Tensor) -> Tensor:
@@ -23,28 +31,32 @@ def ridge_factor(kernel: Tensor) -> Tensor:
 
 
 def left_out_scores(kernel: Tensor, targets: Tensor) -> Tensor:
-    """(n, classes) each item's scores from a fit to all the others, in closed form."""
+    """(n, classes) leave-one-out scores in closed form, from an (n, n) kernel and (n, classes) one-hot targets."""
     inverse = torch.cholesky_inverse(ridge_factor(kernel))
     return targets - inverse @ targets / inverse.diagonal()[:, None]
 
 
 def mixture_weights(left_out: Tensor, labels: Tensor, log_prior: Tensor) -> Tensor:
-    """(kernels,) from their (kernels, n, classes) left-out scores; negligible weights become 0.
+    """(kernels,) weights that sum to 1, from the kernels' (kernels, n, classes) leave-one-out scores.
 
     Losses are sums over n labels, so their noise grows as the root of n, and so does the temperature.
     """
-    losses = torch.stack([_losses(scores, labels).min() for scores in left_out])
-    weights = (log_prior - losses / (0.2 * len(labels) ** 0.5)).softmax(0)
-    return functional.normalize(weights * (weights >= NEGLIGIBLE), p=1, dim=0)
+    losses = torch.stack([_losses_by_scale(scores, labels).min() for scores in left_out])
+    temperature = LOSS_TEMPERATURE * len(labels) ** 0.5
+    weights = (log_prior - losses / temperature).softmax(0)
+    return functional.normalize(weights.masked_fill(weights < MIN_WEIGHT, 0), p=1, dim=0)
 
 
 def softmax_scale(left_out: Tensor, labels: Tensor) -> float:
-    """The scale that best predicts left-out labels. A class's only label cannot be, so it counts for less."""
-    alone, scales = labels.bincount()[labels] == 1, left_out.new_tensor(SCALES)
-    losses = _losses(left_out[~alone], labels[~alone]) + _losses(left_out[alone], labels[alone]) / 4
-    losses += 4 * (scales / USUAL_SCALE).log().square()
+    """The factor that turns scores into logits: its posterior mean, given (n, classes) leave-one-out scores."""
+    is_only_label = labels.bincount()[labels] == 1
+    scales = left_out.new_tensor(SCALES)
+    losses = _losses_by_scale(left_out[~is_only_label], labels[~is_only_label])
+    losses += ONLY_LABEL_WEIGHT * _losses_by_scale(left_out[is_only_label], labels[is_only_label])
+    losses += SCALE_PRIOR_STRENGTH * (scales / USUAL_SCALE).log().square()
     return float((-losses).softmax(0) @ scales)
 
 
-def _losses(scores: Tensor, labels: Tensor) -> Tensor:
+def _losses_by_scale(scores: Tensor, labels: Tensor) -> Tensor:
+    """The summed cross-entropy of (n, classes) scores at each of the `SCALES`."""
     return torch.stack([functional.cross_entropy(scores * scale, labels, reduction="sum") for scale in SCALES])

@@ -9,34 +9,54 @@ from torch.nn import functional
 
 from cpal.errors import require, require_positive
 
+MAX_PATCH_SIDE = 0.75
+"""Of a CutMix patch, as a share of the image's side."""
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """AdamW on a one-cycle schedule. By default images keep their colour and are never mirrored."""
+    """How `Cnn` trains: by AdamW on a one-cycle schedule, and by default without augmentation.
+
+    Args:
+        steps: the number of optimiser steps, however many labels there are.
+        batch_size: the number of images in a step.
+        lr: AdamW's peak learning rate.
+        muon_lr: if above 0, Muon trains the weights of all layers but the first and the last, at this peak rate.
+        weight_decay: decoupled, for both optimisers.
+        label_smoothing: as in `torch.nn.functional.cross_entropy`.
+        normalise: "global" standardises each channel by one mean and deviation for all images. "local_contrast"
+            removes each image's lighting, and needs uint8 images.
+        contrast_offset: local contrast is taken of `log(pixel + offset)`: the smaller, the more shadows are lifted.
+        flip: whether to mirror half of the images from left to right.
+        invert: whether to swap light and dark in half of the images.
+        shift: the largest random shift, as a share of the side.
+        rotate: the largest random rotation, in degrees.
+        zoom: the largest random change of the log scale. The aspect ratio varies with it.
+        cutmix: the share of images that get a patch of another, and that much of its label.
+        views: test-time augmentation: a prediction averages the logits of this many fixed augmentations of the image,
+            the first of which is the image itself. They use the settings above, so 1 turns it off.
+
+    Example:
+        >>> mirrored = Recipe(steps=200, flip=True, views=2)  # predicts from each image and its mirror image
+        >>> mirrored.batch_size
+        64
+    """
 
     steps: int = 400
     batch_size: int = 64
     lr: float = 3e-3
     muon_lr: float = 0.0
-    """Above 0, Muon trains the inner layers' weights at this rate."""
     weight_decay: float = 0.05
     label_smoothing: float = 0.1
     normalise: Literal["global", "local_contrast"] = "global"
     contrast_offset: float = 4.0
-    """Local contrast is taken of log(pixel + offset): the smaller, the more that shadows are lifted."""
     flip: bool = False
     invert: bool = False
-    """Swap light and dark in half of the images."""
     shift: float = 0.0
-    """The largest shift, as a share of the side."""
     rotate: float = 0.0
-    """The largest rotation, in degrees."""
     zoom: float = 0.0
-    """The largest change of log scale."""
     cutmix: float = 0.0
-    """The share of images that get a patch of another, and that much of its label."""
     views: int = 1
-    """Predictions average the logits of this many fixed augmentations."""
 
     def __post_init__(self) -> None:
         require_positive(self, "steps", "batch_size", "lr", "contrast_offset", "views")
@@ -47,7 +67,7 @@ class Recipe:
 
 
 def channel_moments(images: Tensor) -> Tensor:
-    """(2, channels, 1, 1) the mean and deviation of each channel."""
+    """(2, channels, 1, 1) the mean and standard deviation of each channel; a constant channel's deviation is 1."""
     deviation, mean = torch.std_mean(images.float(), dim=(0, 2, 3), correction=0)
     return torch.stack([mean, torch.where(deviation > 0, deviation, 1.0)])[..., None, None]
 
@@ -55,59 +75,78 @@ def channel_moments(images: Tensor) -> Tensor:
 def normalise(images: Tensor, recipe: Recipe, moments: Tensor) -> Tensor:
     """Float images as the network takes them."""
     if recipe.normalise == "global":
-        return (images.float() - moments[0]) / moments[1]
-    # Lighting multiplies a surface, so it becomes a smooth term of the logarithm that the blur removes.
+        mean, deviation = moments
+        return (images.float() - mean) / deviation
+    # Lighting multiplies a surface, so in the logarithm it is a smooth term, which subtracting a blur removes.
     logs = torch.log(images.float() + recipe.contrast_offset)
     detail = logs - functional.avg_pool2d(logs, 5, stride=1, padding=2, count_include_pad=False)
     deviation, mean = torch.std_mean(detail, dim=(1, 2, 3), keepdim=True)
-    return 2 * torch.tanh((detail - mean) / (2 * deviation + 1e-4))
+    return 2 * torch.tanh((detail - mean) / (2 * deviation + 1e-4))  # standardised, and softly clipped to [-2, 2]
 
 
 def random_draws(count: int, rng: torch.Generator) -> Tensor:
-    """(7, count) the numbers in [-1, 1] that decide one augmentation of each image."""
+    """(7, count) uniform numbers in [-1, 1] that decide one augmentation of each image.
+
+    The rows are for mirroring and inverting, which a negative number turns on, and then for the shifts in x and y,
+    the angle, the scale and the aspect ratio.
+    """
     return torch.rand(7, count, generator=rng, device=rng.device) * 2 - 1
 
 
-def view_draws(views: int) -> Tensor:
-    """(views, 7, 1) fixed draws for prediction: the plain image first, mirrored and inverted ones in turn."""
+def tta_draws(views: int) -> Tensor:
+    """(views, 7, 1) fixed draws for test-time augmentation.
+
+    The views are plain, mirrored, inverted, and both, in turn. From the fifth on they are also warped, half as
+    strongly as in training.
+    """
     draws = random_draws(views, torch.Generator().manual_seed(0)) / 2
-    draws[2:, :4] = 0
-    draws[0], draws[1] = -(torch.arange(views) % 2), -(torch.arange(views) // 2 % 2)
+    indices = torch.arange(views)
+    draws[0] = -(indices % 2)  # mirror
+    draws[1] = -(indices // 2 % 2)  # invert
+    draws[2:, :4] = 0  # the first four are not warped
     return draws.T[..., None]
 
 
 def augment(images: Tensor, recipe: Recipe, draws: Tensor) -> Tensor:
-    """Mirror, invert and warp normalised images as the draws say."""
-    if images.is_mps:  # before torch 2.13, Apple's GPUs cannot repeat a border
+    """Mirror, invert and warp n normalised images, by (7, n) draws or by (7, 1) draws that all of them share."""
+    if images.is_mps:  # before torch 2.13, grid_sample has no border padding on Apple's GPUs
         return augment(images.cpu(), recipe, draws).to(images.device)
-    mirror, negate, across, down, angle, scale, aspect = draws.to(images.device)
+    mirror, invert, shift_x, shift_y, angle, scale, aspect = draws.to(images.device)
     if recipe.flip:
         images = torch.where(mirror[:, None, None, None] < 0, images.flip(3), images)
     if recipe.invert:
-        images = torch.where(negate[:, None, None, None] < 0, -images, images)
+        images = torch.where(invert[:, None, None, None] < 0, -images, images)
     if not (recipe.shift or recipe.rotate or recipe.zoom):
         return images
     angle = torch.deg2rad(angle * recipe.rotate)
-    wide, tall = ((scale + sign * aspect * 2 / 3).mul(recipe.zoom).exp() for sign in (1, -1))
-    first_row = wide * angle.cos(), -tall * angle.sin(), 2 * recipe.shift * across
-    second_row = wide * angle.sin(), tall * angle.cos(), 2 * recipe.shift * down
-    warps = torch.stack([*first_row, *second_row], dim=1).view(-1, 2, 3)
-    grid = functional.affine_grid(warps, [len(warps), *images.shape[1:]], align_corners=False)
-    return functional.grid_sample(
-        images, grid.expand(len(images), -1, -1, -1), padding_mode="border", align_corners=False
-    )
+    stretch = aspect * 2 / 3  # the aspect ratio varies less than the scale
+    scale_x = (scale + stretch).mul(recipe.zoom).exp()
+    scale_y = (scale - stretch).mul(recipe.zoom).exp()
+    max_shift = 2 * recipe.shift  # a side has the length 2 in the grid's coordinates
+    first_row = [scale_x * angle.cos(), -scale_y * angle.sin(), max_shift * shift_x]
+    second_row = [scale_x * angle.sin(), scale_y * angle.cos(), max_shift * shift_y]
+    matrices = torch.stack([*first_row, *second_row], dim=1).view(-1, 2, 3)
+    grid = functional.affine_grid(matrices, [len(matrices), *images.shape[1:]], align_corners=False)
+    grid = grid.expand(len(images), -1, -1, -1)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def cutmix(images: Tensor, targets: Tensor, share: float, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-    """Paste a patch of its neighbour into a share of the images, and mix their (n, classes) targets by area."""
+    """Give a share of the images a patch of the image before them, and mix their (n, classes) targets by area."""
     if not share:
         return images, targets
-    chosen, area, *corner = torch.rand(4, len(images), 1, generator=rng, device=rng.device)
-    side = 0.75 * area.sqrt() * (chosen < share)
-    spans = []
-    for start, pixels in zip(corner, images.shape[2:], strict=True):
-        offset = (torch.arange(pixels, device=images.device) + 0.5) / pixels - start * (1 - side)
-        spans.append((offset >= 0) & (offset < side))
-    patch = spans[0][:, None, :, None] & spans[1][:, None, None, :]
-    covered = patch.float().mean((2, 3))
-    return torch.where(patch, images.roll(1, 0), images), targets.lerp(targets.roll(1, 0), covered)
+    height, width = images.shape[2:]
+    choice, area, top, left = torch.rand(4, len(images), 1, generator=rng, device=rng.device)
+    side = torch.where(choice < share, MAX_PATCH_SIDE * area.sqrt(), 0)
+    in_rows = _is_in_span(top, side, height)
+    in_columns = _is_in_span(left, side, width)
+    in_patch = in_rows[:, None, :, None] & in_columns[:, None, None, :]
+    patch_area = in_patch.float().mean((2, 3))
+    return torch.where(in_patch, images.roll(1, 0), images), targets.lerp(targets.roll(1, 0), patch_area)
+
+
+def _is_in_span(position: Tensor, length: Tensor, pixels: int) -> Tensor:
+    """(n, pixels) which pixels of an axis lie in a span, whose (n, 1) position and length are in [0, 1]."""
+    centres = (torch.arange(pixels, device=position.device) + 0.5) / pixels
+    offsets = centres - position * (1 - length)
+    return (offsets >= 0) & (offsets < length)

@@ -1,4 +1,4 @@
-"""LC-RLSDLA, reconstructed: LC-KSVD's label-consistent objective under the RLS-DLA update.
+"""LC-RLSDLA: label-consistent dictionary learning by recursive least squares.
 
 Items and atoms are rows here, so each formula is the transpose of the published one.
 """
@@ -20,13 +20,18 @@ from cpal.numerics.omp import sparse_codes
 from cpal.numerics.tensors import generator
 from cpal.store import Record
 
+INITIAL_FORGETTING = 0.01
+"""Each item first shrinks the weight of all earlier ones by this share. It falls to 0 by the end of training."""
+
 
 @dataclass(frozen=True, eq=False)
 class DictionaryModel(Model):
     """A linear classifier on sparse codes."""
 
     atoms: Tensor
+    """(atoms, d) the dictionary."""
     classifier: Tensor
+    """(atoms, classes)"""
     sparsity: int
 
     @default_modes
@@ -40,19 +45,36 @@ class DictionaryModel(Model):
 
 @dataclass(frozen=True)
 class LcRlsdla(Learner):
-    """Learns atoms that rebuild the features, each class's own atoms and the labels from one sparse code."""
+    """Learns a dictionary in which one sparse code gives an item's features, its class's own atoms and its label.
+
+    A learner of the CPAL-LR paper (Matiz and Barner, 2020), reconstructed from LC-KSVD's label-consistent objective
+    and the update of RLS-DLA. A linear classifier on the codes gives the logits.
+
+    Args:
+        atoms_per_class: the dictionary's size for each class, if that has so many labels.
+        sparsity: the most atoms in an item's code.
+        consistency: the square root of LC-KSVD's alpha: how strongly a code is drawn to its own class's atoms.
+        discrimination: the square root of LC-KSVD's beta: the weight of the labels.
+        ridge: the regularisation of the classifier, which is fitted to the final codes.
+        epochs: the number of passes over the labelled items.
+        block: the number of items in one update; 1 is the original algorithm.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+
+    Example:
+        >>> features = torch.tensor([[1.0, 0.1], [1.0, 0.0], [0.1, 1.0], [0.0, 1.0]])
+        >>> fit = Fit(ids=torch.tensor([0, 2]), labels=torch.tensor([0, 1]), seed=0)
+        >>> [model] = LcRlsdla(sparsity=1, device="cpu").fit(features, 2, [fit])
+        >>> model.predict(features).outputs.argmax(1).tolist()
+        [0, 0, 1, 1]
+    """
 
     atoms_per_class: int = 5
     sparsity: int = 60
     consistency: float = 0.03
-    """The square root of alpha: how strongly an item's code is drawn to its own class's atoms."""
     discrimination: float = 0.03
-    """The square root of beta: the weight of the labels."""
     ridge: float = 0.03
-    """Of the classifier, which is fitted to the final codes."""
     epochs: int = 3
     block: int = 128
-    """Items in one update; 1 is the original algorithm."""
     device: str = "auto"
 
     def __post_init__(self) -> None:
@@ -72,44 +94,68 @@ class LcRlsdla(Learner):
         return DictionaryModel(**moved(state["fields"], float64_device(context.device)))
 
     def _learn(self, signals: Tensor, labels: Tensor, classes: int, rng: torch.Generator) -> DictionaryModel:
-        (n, d), order = signals.shape, torch.randperm(len(labels), generator=rng).to(labels.device)
-        first = torch.cat([order[labels[order] == label][: self.atoms_per_class] for label in range(classes)])
-        one_hot, same_class = (
-            functional.one_hot(labels, classes).double(),
-            (labels[:, None] == labels[first]).double(),
-        )
-        targets = torch.cat([self.consistency * same_class, self.discrimination * one_hot], dim=1)
-        codes = sparse_codes(signals[first], signals, self.sparsity)
-        atoms = functional.normalize(torch.cat([signals[first], _ridge(codes, targets, 1.0)], dim=1))
-        stacked, memory = torch.cat([signals, targets], dim=1), torch.eye(len(atoms)).to(atoms)
-        seen = 0
-        for _ in range(self.epochs):
-            for rows in torch.randperm(n, generator=rng).to(labels.device).split(self.block):
-                forgetting = 1 - 0.01 * (1 - seen / (n * self.epochs)) ** 3
-                codes = sparse_codes(atoms, stacked[rows], self.sparsity)
-                atoms, memory = rls_update(atoms, memory / forgetting ** len(rows), stacked[rows], codes)
-                lengths = atoms.norm(dim=1, keepdim=True).clamp(min=1e-12)
-                atoms, memory = atoms / lengths, (memory + memory.T) / (2 * lengths * lengths.T)
-                seen += len(rows)
-        atoms = functional.normalize(atoms[:, :d])
-        classifier = _ridge(sparse_codes(atoms, signals, self.sparsity), one_hot, self.ridge)
+        # The first atoms are a few random items of each class.
+        order = torch.randperm(len(labels), generator=rng).to(labels.device)
+        seeds = torch.cat([order[labels[order] == label][: self.atoms_per_class] for label in range(classes)])
+        one_hot = functional.one_hot(labels, classes).double()
+        is_own_atom = (labels[:, None] == labels[seeds]).double()
+        targets = torch.cat([self.consistency * is_own_atom, self.discrimination * one_hot], dim=1)
+
+        # As in LC-KSVD, the targets are appended to the signals, and the atoms learn to rebuild both.
+        codes = sparse_codes(signals[seeds], signals, self.sparsity)
+        target_atoms = _ridge_regression(codes, targets, ridge=1.0)
+        atoms = functional.normalize(torch.cat([signals[seeds], target_atoms], dim=1))
+        atoms = self._train_atoms(atoms, torch.cat([signals, targets], dim=1), rng)
+
+        atoms = functional.normalize(atoms[:, : signals.shape[1]])
+        classifier = _ridge_regression(sparse_codes(atoms, signals, self.sparsity), one_hot, self.ridge)
         return DictionaryModel(atoms, classifier, self.sparsity)
 
+    def _train_atoms(self, atoms: Tensor, signals: Tensor, rng: torch.Generator) -> Tensor:
+        """RLS-DLA: the (atoms, d) dictionary after all epochs over the (n, d) signals."""
+        inverse_gram = torch.eye(len(atoms)).to(atoms)
+        total = len(signals) * self.epochs
+        seen = 0
+        for _ in range(self.epochs):
+            order = torch.randperm(len(signals), generator=rng).to(signals.device)
+            for rows in order.split(self.block):
+                forgetting_factor = 1 - INITIAL_FORGETTING * (1 - seen / total) ** 3
+                inverse_gram = inverse_gram / forgetting_factor ** len(rows)
+                codes = sparse_codes(atoms, signals[rows], self.sparsity)
+                atoms, inverse_gram = rls_update(atoms, inverse_gram, signals[rows], codes)
+                # Back to unit length. The matrix is rescaled to match, and made symmetric against rounding errors.
+                lengths = atoms.norm(dim=1, keepdim=True).clamp(min=1e-12)
+                atoms = atoms / lengths
+                inverse_gram = (inverse_gram + inverse_gram.T) / (2 * lengths * lengths.T)
+                seen += len(rows)
+        return atoms
 
-def rls_update(atoms: Tensor, memory: Tensor, signals: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-    """The least-squares atoms after one more block; `memory` is the inverse of the codes' summed products."""
-    pulled = codes @ memory
-    gain = torch.linalg.solve(
-        pulled @ codes.T + torch.eye(len(codes), dtype=codes.dtype, device=codes.device), pulled
-    ).T
-    return atoms + gain @ (signals - codes @ atoms), memory - gain @ pulled
+
+def rls_update(atoms: Tensor, inverse_gram: Tensor, signals: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
+    """One step of recursive least squares, for a block of b items.
+
+    Args:
+        atoms: (atoms, d) the least-squares dictionary of the items so far.
+        inverse_gram: (atoms, atoms) the inverse of `codes.T @ codes` over those items.
+        signals: (b, d)
+        codes: (b, atoms)
+
+    Returns:
+        The first two, with the block included.
+    """
+    solved = codes @ inverse_gram
+    identity = torch.eye(len(codes), dtype=codes.dtype, device=codes.device)
+    gain = torch.linalg.solve(solved @ codes.T + identity, solved).T
+    residuals = signals - codes @ atoms
+    return atoms + gain @ residuals, inverse_gram - gain @ solved
 
 
-def _ridge(codes: Tensor, targets: Tensor, ridge: float) -> Tensor:
+def _ridge_regression(codes: Tensor, targets: Tensor, ridge: float) -> Tensor:
     gram = codes.T @ codes
     gram.diagonal().add_(ridge)
     return torch.linalg.solve(gram, codes.T @ targets)
 
 
 def _signals(inputs: Tensor) -> Tensor:
+    """(n, d) float64 vectors of unit length."""
     return functional.normalize(as_vectors(inputs).double())

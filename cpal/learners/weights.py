@@ -1,4 +1,4 @@
-"""Tell whether a module's weights have changed, and lend it others."""
+"""Tell whether a module's weights have changed, and swap in others for a while."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from cpal.store import digest
 
 
 class WeightsDigest:
-    """The digest of a module's state. It downloads and hashes the weights only when their checksums have changed."""
+    """Hashes a module's weights. It copies them off a GPU only when their checksums, made there, have changed."""
 
     def __init__(self) -> None:
         self._checksums = ""
@@ -19,27 +19,26 @@ class WeightsDigest:
 
     def __call__(self, module: nn.Module) -> str:
         tensors = list(_tensors(module).values())
-        if (checksums := digest(_checksums(tensors))) != self._checksums:
+        checksums = digest(_checksums(tensors))
+        if checksums != self._checksums:
             self._digest = digest(*tensors)
             self._checksums = checksums
         return self._digest
 
 
 @contextmanager
-def wearing(module: nn.Module, weights: dict[str, Any]) -> Iterator[None]:
-    """Lend the module those of the weights that are not already its own."""
+def swapped_weights(module: nn.Module, state_dict: dict[str, Any]) -> Iterator[None]:
+    """Give the module the weights of a `state_dict`, and then its own again. Tensors that they share are left alone."""
     own = _tensors(module)
-    others = {
-        name: weights[name] for name in own if name in weights and weights[name].data_ptr() != own[name].data_ptr()
-    }
-    kept = {name: own[name].clone() for name in others}
+    different = [name for name in own if name in state_dict and state_dict[name].data_ptr() != own[name].data_ptr()]
+    originals = {name: own[name].clone() for name in different}
     try:
-        for name, value in others.items():
-            own[name].copy_(value)
+        for name in different:
+            own[name].copy_(state_dict[name])
         yield
     finally:
-        for name, value in kept.items():
-            own[name].copy_(value)
+        for name in different:
+            own[name].copy_(originals[name])
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -47,13 +46,25 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _checksums(tensors: list[Tensor]) -> Tensor:
-    """A few numbers for each tensor, made where it is."""
-    sums = [torch.zeros(0, dtype=torch.uint8)]
-    for tensor in filter(torch.numel, tensors):
-        values = tensor.flatten().contiguous()
-        # The sum of the bits shows the slightest change, and an uneven sum of each row shows swaps and signs.
-        bits = values.view(torch.int32 if values.element_size() >= 4 else torch.uint8)
-        rows = (values if values.is_floating_point() else values.float()).view(len(torch.atleast_1d(tensor)), -1)
-        uneven = torch.arange(1, rows.shape[1] + 1, dtype=torch.float32, device=rows.device).sin().to(rows.dtype)
-        sums += [each.view(torch.uint8) for each in (bits.sum(0, keepdim=True, dtype=bits.dtype), rows @ uneven)]
-    return torch.cat([each.to(sums[-1].device) for each in sums])
+    """The bytes of a few sums for each tensor, which are computed on its own device."""
+    sums = [torch.zeros(0, dtype=torch.uint8)]  # so that there is something to concatenate
+    for tensor in tensors:
+        if tensor.numel():
+            sums.append(_sum_of_bits(tensor).view(torch.uint8))
+            sums.append(_weighted_row_sums(tensor).view(torch.uint8))
+    device = sums[-1].device
+    return torch.cat([each.to(device) for each in sums])
+
+
+def _sum_of_bits(tensor: Tensor) -> Tensor:
+    """(1,) the wrapping sum of the values' bits as integers, which shows the slightest change of one value."""
+    dtype = torch.int32 if tensor.element_size() >= 4 else torch.uint8
+    return tensor.flatten().contiguous().view(dtype).sum(0, keepdim=True, dtype=dtype)
+
+
+def _weighted_row_sums(tensor: Tensor) -> Tensor:
+    """(rows,) sums with a different weight for each column, which show swapped values and changed signs."""
+    values = tensor if tensor.is_floating_point() else tensor.float()
+    rows = values.reshape(len(torch.atleast_1d(tensor)), -1).contiguous()
+    column_weights = torch.arange(1, rows.shape[1] + 1, dtype=torch.float32, device=rows.device).sin()
+    return rows @ column_weights.to(rows.dtype)

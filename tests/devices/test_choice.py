@@ -11,7 +11,7 @@ from torch import nn
 import cpal
 from cpal.data.backbone import Backbone
 from cpal.errors import InputError
-from cpal.learners import Fit, training
+from cpal.learners import Fit, parallel_training
 from cpal.learners.cnn import Cnn
 from cpal.learners.recipe import Recipe
 from cpal.numerics.devices import device_setting, fast_dtype, float64_device, resolve_device
@@ -117,7 +117,7 @@ def test_a_gpu_embeds_one_batch_at_a_time_of_a_size_that_fits(backbone, monkeypa
 
 def test_networks_at_once_and_predicted_batches_follow_free_memory(monkeypatch):
     groups, batches = [], []
-    monkeypatch.setattr(training, "train_together", lambda trainees, steps: groups.append(len(trainees)))
+    monkeypatch.setattr(parallel_training, "train_together", lambda runs, steps: groups.append(len(runs)))
     module = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2))
     module[0].register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
     images, largest = torch.zeros(40, 3, 224, 224, dtype=torch.uint8), []

@@ -152,7 +152,7 @@ def test_a_users_module_may_be_on_a_gpu_and_keep_state_in_python(gpu):
 
 @pytest.mark.parametrize("options", [{}, {"muon_lr": 0.02, "lr": 1e-9}], ids=["adamw", "muon alone"])
 def test_float16_learns_and_survives_an_overflow(cuda, options, monkeypatch):
-    monkeypatch.setattr("cpal.learners.trainee.LOSS_SCALE", 2.0**24)  # the first steps overflow
+    monkeypatch.setattr("cpal.learners.training_run.LOSS_SCALE", 2.0**24)  # the first steps overflow
     module = nn.Sequential(nn.Flatten(), nn.Linear(196, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 10))
     learner = Cnn(module, Recipe(steps=100, batch_size=40, **options), str(cuda), "float16")
     [model] = learner.fit(SCANS.inputs, 10, FITS[:1])

@@ -55,7 +55,8 @@ def test_two_processes_score_every_item_once(tmp_path):
 
 
 def test_training_is_undisturbed(tmp_path):
-    watched, plain = stranger.train([stranger.callback(), *stranger.checkpoints(tmp_path)]), stranger.train([])
+    watched = stranger.train([stranger.callback(), *stranger.checkpoints(tmp_path)])
+    plain = stranger.train([])
     torch.testing.assert_close(watched.state_dict(), plain.state_dict(), atol=0, rtol=0)
     assert watched.net.training
 
@@ -176,7 +177,8 @@ def test_the_only_scores_of_a_checkpoint_serve_any_callback(tmp_path):
 
 def test_a_callback_with_a_loader_never_takes_anothers_scores(tmp_path):
     fit([cpal.ConformalCallback(PAIRS, name="a")], tmp_path)
-    other, module = cpal.ConformalCallback(list(PAIRS)[:1], name="b"), Plain()
+    other = cpal.ConformalCallback(list(PAIRS)[:1], name="b")
+    module = Plain()
     trainer = lightning.Trainer(callbacks=[other], enable_checkpointing=False, **stranger.QUIET)
     trainer.predict(module, PAIRS, ckpt_path=tmp_path / "last.ckpt")
     assert len(other.load_checkpoint(tmp_path / "last.ckpt").calibration(module).scores) == 40
@@ -222,7 +224,8 @@ def test_loading_a_checkpoint_runs_none_of_its_code(tmp_path):
 def test_damaged_scores_are_refused(tmp_path):
     conformal = cpal.ConformalCallback(PAIRS)
     fit([conformal], tmp_path)
-    path, scores = tmp_path / "last.ckpt", conformal.state_dict()["scores"].numpy().tobytes()
+    path = tmp_path / "last.ckpt"
+    scores = conformal.state_dict()["scores"].numpy().tobytes()
     for content in (
         path.read_bytes().replace(scores, bytes(len(scores))),
         path.read_bytes()[:999],
@@ -247,7 +250,8 @@ def test_a_callback_that_cannot_work_fails_before_the_first_step(tmp_path, loade
     ids=["negated", "rows swapped", "columns swapped", "one entry"],
 )
 def test_any_change_of_the_weights_is_seen(change):
-    module, conformal = Plain(), cpal.ConformalCallback(PAIRS)
+    module = Plain()
+    conformal = cpal.ConformalCallback(PAIRS)
     before = conformal.calibration(module)
     assert conformal.calibration(module) is before
     change(module.layer.weight.data)
@@ -255,7 +259,8 @@ def test_any_change_of_the_weights_is_seen(change):
 
 
 def test_it_works_on_any_gpu_and_under_autocast(gpu, tmp_path):
-    conformal, batch = cpal.ConformalCallback(PAIRS), next(iter(PAIRS))
+    conformal = cpal.ConformalCallback(PAIRS)
+    batch = next(iter(PAIRS))
     devices = [gpu.index] if gpu.type == "cuda" else 1
     module = fit([conformal], tmp_path, data=Normalising(), accelerator=gpu.type, devices=devices)[1]
     expected = conformal.prediction_sets(module, batch)
@@ -265,7 +270,9 @@ def test_it_works_on_any_gpu_and_under_autocast(gpu, tmp_path):
 
 
 def test_unchanged_weights_stay_on_the_gpu():
-    module, conformal, batch = Plain(), cpal.ConformalCallback(PAIRS), next(iter(PAIRS))
+    module = Plain()
+    conformal = cpal.ConformalCallback(PAIRS)
+    batch = next(iter(PAIRS))
     module.unused = torch.nn.Linear(1000, 1000)
     with pretend.machine("cuda:0") as device:
         conformal.prediction_sets(module.to(device), batch)

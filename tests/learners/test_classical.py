@@ -29,7 +29,8 @@ def scans():
 @pytest.mark.parametrize("seen", [list(range(10)), [3, 7], [4]], ids=len)
 def test_every_class_has_an_output_and_the_seed_fixes_it(scans, name, seen):
     rows = torch.isin(scans.labels, torch.tensor(seen)).nonzero()[:, 0]
-    train, test = rows[::4], rows[1::4]
+    train = rows[::4]
+    test = rows[1::4]
     models = LEARNERS[name].fit(scans.inputs, 10, [Fit(train, scans.labels[train], 5)] * 2)
     outputs, again = (model.predict(scans.inputs[test]).outputs for model in models)
     assert outputs.shape == (len(test), 10) and outputs.isfinite().all() and torch.equal(outputs, again)
@@ -41,7 +42,8 @@ def test_the_svm_minimises_the_summed_squared_hinge(scans):
         scans.inputs, 10, [Fit(torch.arange(99), scans.labels[:99], 0)]
     )
     x = np.c_[scans.inputs[:99].flatten(1) / 255, np.ones(99)]
-    signs, weights = 2 * np.eye(10)[scans.labels[:99]] - 1, np.c_[model.estimator.coef_, model.estimator.intercept_]
+    signs = 2 * np.eye(10)[scans.labels[:99]] - 1
+    weights = np.c_[model.estimator.coef_, model.estimator.intercept_]
     slack = np.maximum(0, 1 - signs * model.predict(scans.inputs[:99]).outputs.numpy())
     np.testing.assert_allclose(weights, 2 * 3 * (slack * signs).T @ x, atol=1e-4)
 
@@ -50,7 +52,8 @@ def test_the_svm_minimises_the_summed_squared_hinge(scans):
 def test_recursive_updates_give_the_least_squares_dictionary(block):
     rng = torch.Generator().manual_seed(0)
     start, signals, codes = (torch.randn(shape, generator=rng).double() for shape in [(5, 8), (30, 8), (30, 5)])
-    atoms, memory = start, torch.eye(5).double()
+    atoms = start
+    inverse_gram = torch.eye(5).double()
     for some_signals, some_codes in zip(signals.split(block), codes.split(block), strict=True):
-        atoms, memory = rls_update(atoms, memory, some_signals, some_codes)
+        atoms, inverse_gram = rls_update(atoms, inverse_gram, some_signals, some_codes)
     torch.testing.assert_close(atoms, torch.linalg.solve(torch.eye(5) + codes.T @ codes, start + codes.T @ signals))

@@ -8,7 +8,7 @@ from cpal.errors import CpalError
 from cpal.learners import Fit
 from cpal.learners.cnn import Cnn
 from cpal.learners.lenet import LeNet
-from cpal.learners.recipe import Recipe, augment, channel_moments, cutmix, normalise, random_draws, view_draws
+from cpal.learners.recipe import Recipe, augment, channel_moments, cutmix, normalise, random_draws, tta_draws
 from cpal.train import CONFIGS
 
 STRONG = Recipe(steps=45, batch_size=16, muon_lr=0.02, flip=True, invert=True, shift=0.1, rotate=9, cutmix=0.5, views=3)
@@ -61,7 +61,8 @@ def test_a_network_learns(scans, device, options, floor):
 
 
 def test_a_model_does_not_depend_on_its_companions(scans, device):
-    learner, state = Cnn(LeNet(dropout=0.5), STRONG, str(device)), torch.get_rng_state()
+    learner = Cnn(LeNet(dropout=0.5), STRONG, str(device))
+    state = torch.get_rng_state()
     fits = [fit_of(scans, 50, 0), fit_of(scans, 70, 0), fit_of(scans, 50, 1)]
     together = [model.predict(scans.inputs[:99]).outputs for model in learner.fit(scans.inputs, 10, fits)]
     for fit, outputs in zip(fits, together, strict=True):
@@ -83,7 +84,8 @@ def test_a_cuda_graph_takes_the_same_steps_as_eager_code(scans, cuda, precision)
 
 def test_a_prediction_does_not_depend_on_the_other_items(scans):
     [model] = Cnn(LeNet(dropout=0.5), STRONG, "cpu").fit(scans.inputs, 10, [fit_of(scans, 50, 0)])
-    many, one = model.predict(scans.inputs[:9]).outputs, model.predict(scans.inputs[4:5]).outputs
+    many = model.predict(scans.inputs[:9]).outputs
+    one = model.predict(scans.inputs[4:5]).outputs
     torch.testing.assert_close(one, many[4:5], atol=1e-5, rtol=0)
 
 
@@ -100,7 +102,7 @@ def test_the_default_recipe_leaves_images_alone():
 
 def test_the_second_view_is_the_mirror_image():
     images = torch.rand(5, 3, 8, 8, generator=seeded())
-    assert torch.equal(augment(images, Recipe(flip=True), view_draws(2)[1]), images.flip(3))
+    assert torch.equal(augment(images, Recipe(flip=True), tta_draws(2)[1]), images.flip(3))
 
 
 def test_local_contrast_removes_lighting():

@@ -87,7 +87,8 @@ def test_training_code_that_would_be_ignored_is_refused(plan, kind, method):
 @pytest.mark.parametrize("requeues", [False, True])
 def test_a_launchers_signal_handlers_stay_in_charge(requeues):
     """As submitit's: it ignores SIGTERM, and exits in its own way on the signal to requeue."""
-    heard, module = [], perceptron()
+    heard = []
+    module = perceptron()
 
     def send(layer, _):
         if layer.training and not heard:
