@@ -69,7 +69,7 @@ def first_layers(learner, seeds):
 )
 def test_each_seed_draws_its_own_first_weights(plan, network, is_fresh):
     unmoved = ["learner.recipe.steps=1", "learner.recipe.lr=1e-30"]
-    learner = plan("learner=module", f"++learner.network={network}", *unmoved).learner
+    learner = plan("learner=module", f"++learner.network={network}", *unmoved).fitter.learner
     first, again, other = first_layers(learner, [0, 0, 1])
     assert torch.equal(first, again) and first.data_ptr() != again.data_ptr()
     assert torch.equal(first, other) != is_fresh
