@@ -69,7 +69,7 @@ def first_layers(learner, seeds):
 )
 def test_each_seed_draws_its_own_first_weights(plan, network, is_fresh):
     unmoved = ["learner.recipe.steps=1", "learner.recipe.lr=1e-30"]
-    learner = plan("learner=module", f"++learner.network={network}", *unmoved).learner
+    learner = plan("learner=module", f"++learner.network={network}", *unmoved).fitter.learner
     first, again, other = first_layers(learner, [0, 0, 1])
     assert torch.equal(first, again) and first.data_ptr() != again.data_ptr()
     assert torch.equal(first, other) != is_fresh
@@ -87,7 +87,8 @@ def test_training_code_that_would_be_ignored_is_refused(plan, kind, method):
 @pytest.mark.parametrize("requeues", [False, True])
 def test_a_launchers_signal_handlers_stay_in_charge(requeues):
     """As submitit's: it ignores SIGTERM, and exits in its own way on the signal to requeue."""
-    heard, module = [], perceptron()
+    heard = []
+    module = perceptron()
 
     def send(layer, _):
         if layer.training and not heard:
