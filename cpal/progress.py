@@ -31,6 +31,6 @@ def progress(
 
 
 @cache
-def say_once(message: str) -> None:
+def warn_once(message: str) -> None:
     """Log a warning, but not again in every round."""
     logging.getLogger("cpal").warning(message)

@@ -13,9 +13,9 @@ from cpal.interfaces import declared
 from cpal.learners.prediction import Prediction
 from cpal.loop import PredictionTable, build_pool, choose
 from cpal.numerics.devices import Device, float64_device
-from cpal.numerics.frames import column_names, in_order
+from cpal.numerics.frames import column_names, select_columns
 from cpal.numerics.modes import default_modes
-from cpal.numerics.tensors import Array, as_count, as_finite, returned_to
+from cpal.numerics.tensors import Array, as_count, as_finite, to_device_of
 from cpal.strategies.base import Strategy
 from cpal.strategies.head import Head
 from cpal.strategies.registry import SelectSettings, make_strategy, strategy_name
@@ -107,7 +107,7 @@ def select(
         [[batch]] = choose(pool, [chosen], [size], seed)
         picks = batch.ids
     first_given = next(each for each in (embeddings, outputs, passes) if each is not None)
-    return returned_to(first_given, picks)
+    return to_device_of(first_given, picks)
 
 
 def _probabilities(
@@ -159,7 +159,7 @@ def _labelled(
     columns = pool.embeddings.shape[1]
     features = pool.embeddings[:0]
     if embeddings is not None and pool_embeddings is not None:
-        given = as_finite(in_order(embeddings, column_names(pool_embeddings)), "labelled_embeddings")
+        given = as_finite(select_columns(embeddings, column_names(pool_embeddings)), "labelled_embeddings")
         fits = not len(given) or given.shape[1:] == (columns,)
         require(fits, f"labelled_embeddings must have {columns} columns, got {tuple(given.shape)}.")
         features = given.to(pool.embeddings).reshape(-1, columns)

@@ -183,7 +183,7 @@ class Store:
         except InputError:
             return None
 
-    def family(self, prefix: str) -> Iterator[Record]:
+    def with_prefix(self, prefix: str) -> Iterator[Record]:
         """Every record whose key starts with `prefix-`."""
         if self.folder is None:
             return

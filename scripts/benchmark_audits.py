@@ -16,7 +16,7 @@ import torch
 
 import cpal
 from cpal.conformal.auto_labels import RISK, attempt_share, conformal_selection, learn_then_test
-from cpal.conformal.ranking import surest_first
+from cpal.conformal.ranking import rank_by_confidence
 from cpal.labelling.guarantee import dominant_class
 from cpal.labelling.modelling import likely_share
 from cpal.learners.graph import GraphLearner
@@ -49,7 +49,7 @@ def trained(features: np.ndarray, labels: np.ndarray, count: int, seed: int) -> 
         learner.teach(ids, labels[rows[ids]])
     left = np.setdiff1d(np.arange(len(rows)), list(learner.labels))
     seen = learner.own_prediction()
-    left = left[surest_first(seen.outputs[left], seen.embeddings[left], torch.Generator().manual_seed(seed))]
+    left = left[rank_by_confidence(seen.outputs[left], seen.embeddings[left], torch.Generator().manual_seed(seed))]
     outputs = seen.outputs[left]
     return outputs.argmax(1).numpy(), labels[rows[left]], likely_share(outputs.numpy(), 1)
 

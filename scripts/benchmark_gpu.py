@@ -22,7 +22,7 @@ import gpu_cases
 import torch
 
 from cpal.errors import InputError
-from cpal.numerics.devices import CPU, fast_dtype, hardware, resolve_device
+from cpal.numerics.devices import CPU, fast_dtype, hardware_name, resolve_device
 
 ROOT = Path(__file__).parent.parent
 LIMIT = 570
@@ -83,7 +83,7 @@ def main() -> None:
         sys.exit(f"error: {error}")
     if device == CPU:
         sys.exit("error: torch finds no GPU that works. `./run test` runs every device path on pretend ones.")
-    print(f"{hardware(device)}, torch {torch.__version__}, networks in {fast_dtype(device)}\n")
+    print(f"{hardware_name(device)}, torch {torch.__version__}, networks in {fast_dtype(device)}\n")
     show("Work", "Seconds", "Peak GB", "Outcome")
     print("|---|---:|---:|---|")
     row, passed = run_tests()

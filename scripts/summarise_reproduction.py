@@ -28,7 +28,7 @@ def accuracies(studies: list[Study]) -> Iterator[Row]:
                     "Study": study.title,
                     "N": n,
                     "Paper": paper.get(("cpal_lr", n), ""),
-                    "CPAL-LR": study.intervals.share(by_seed["cpal_lr"]).percent(),
+                    "CPAL-LR": study.intervals.proportion(by_seed["cpal_lr"]).percent(),
                     "minus random": gain.percent("+"),
                     "Best rival": f"{100 * rivals.max():.1f} `{rivals.idxmax()}`",
                     "`random_all`": f"{100 * by_seed['random_all'].mean():.1f}" if "random_all" in by_seed else "",

@@ -12,7 +12,7 @@ from cpal.learners.graph import GraphLearner, GraphModel
 from cpal.learners.logistic import LogisticModel
 from cpal.numerics.graph import Graph
 from cpal.numerics.scaling import Scaling, scalings
-from cpal.numerics.sentinels import Bounds, Columns
+from cpal.numerics.sentinels import Bounds, ColumnStatistics
 
 RNG = np.random.default_rng(0)
 ROWS = 400
@@ -176,7 +176,7 @@ def test_a_wide_layer_of_uneven_relu_units_passes_unchanged():
 
 def test_the_statistics_of_columns_leave_sentinels_out():
     values = AGE[:101]
-    columns = Columns.of(torch.tensor(np.c_[np.r_[values, [-999] * 150, 1e30], np.arange(252) < 9]))
+    columns = ColumnStatistics.of(torch.tensor(np.c_[np.r_[values, [-999] * 150, 1e30], np.arange(252) < 9]))
     deviations = np.sort(np.abs(values - np.median(values)))[1:]
     assert columns.bounds.centre.tolist() == [np.median(values), 0]
     assert columns.deviation.tolist() == [deviations[49], 1]

@@ -12,7 +12,7 @@ from cpal.learners.prediction import Prediction
 from cpal.loop import Fitter, PredictionTable, build_pool, choose
 from cpal.numerics.devices import CPU, Device, float64_device
 from cpal.numerics.tensors import generator
-from cpal.progress import say_once
+from cpal.progress import warn_once
 from cpal.strategies import Strategy
 
 MOST_CANDIDATES = 100_000
@@ -132,7 +132,7 @@ class Run:
             ids = torch.arange(len(self.labels))
             prediction = self.own_prediction()
         else:
-            say_once(f"ActiveLearner is approximate here: each query looks at {most} of the pool's items.")
+            warn_once(f"ActiveLearner is approximate here: each query looks at {most} of the pool's items.")
             rng = generator(self.seed, f"candidates of {len(candidates)}")
             candidates = candidates[torch.randperm(len(candidates), generator=rng)[:most]]
             ids = torch.cat([candidates, labelled])

@@ -12,7 +12,7 @@ from cpal.conformal.pvalues import p_values
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import require
 from cpal.numerics.modes import default_modes
-from cpal.numerics.tensors import Array, as_finite, as_tensor, returned_to, row_blocks
+from cpal.numerics.tensors import Array, as_finite, as_tensor, row_blocks, to_device_of
 
 
 @dataclass(frozen=True)
@@ -173,6 +173,6 @@ def prediction_sets(
         "Give both one row for each item, of the same kind.",
     )
     given = {"calibration_outputs": held_out, "outputs": new}
-    (held_out, new), kind = read_outputs(given, kind, as_they_are=score == "margin")
+    (held_out, new), kind = read_outputs(given, kind, without_softmax=score == "margin")
     calibration = calibrate(held_out.to(new.device), calibration_labels, scoring, class_conditional, kind)
-    return returned_to(outputs, calibration.sets(new, epsilon, kind, plain=plain, smoothing=smoothing))
+    return to_device_of(outputs, calibration.sets(new, epsilon, kind, plain=plain, smoothing=smoothing))

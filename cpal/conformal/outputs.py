@@ -27,14 +27,14 @@ CONCLUSIVE_ROWS = 3
 
 
 def read_outputs(
-    given: Mapping[str, Array], kind: Kind | None, *, as_they_are: bool = False
+    given: Mapping[str, Array], kind: Kind | None, *, without_softmax: bool = False
 ) -> tuple[list[Tensor], Kind]:
     """Check a caller's outputs, and return them as (m, classes) tensors with the one kind that they all have.
 
     Args:
         given: the outputs, each under the name of its argument, for error messages.
         kind: what the caller says they are. None decides from all the values together, or refuses.
-        as_they_are: whether they will be used without a softmax, so that rounded probabilities do no harm.
+        without_softmax: whether they will be used without a softmax, so that rounded probabilities do no harm.
 
     Example:
         >>> outputs, kind = read_outputs({"old": [-2.0], "new": [0.5]}, None)
@@ -45,7 +45,7 @@ def read_outputs(
     matrices = {name: _as_matrix(values, name) for name, values in given.items()}
     if kind == "probabilities":
         matrices = {name: _normalised(matrix, name) for name, matrix in matrices.items()}
-    kind = kind or _infer_kind(matrices, as_they_are)
+    kind = kind or _infer_kind(matrices, without_softmax)
     return [_two_columns(matrix, kind) for matrix in matrices.values()], kind
 
 
@@ -102,7 +102,7 @@ def _normalised(p: Tensor, name: str) -> Tensor:
     return p / sums
 
 
-def _infer_kind(matrices: dict[str, Tensor], as_they_are: bool) -> Kind:
+def _infer_kind(matrices: dict[str, Tensor], without_softmax: bool) -> Kind:
     """The one kind of all the matrices. Refuses if they disagree, or if a wrong guess would change the result."""
     evident = {name: _evident_kind(matrix) for name, matrix in matrices.items() if len(matrix)}
     name_by_kind: dict[Kind, str] = {kind: name for name, kind in evident.items() if kind}
@@ -125,7 +125,7 @@ def _infer_kind(matrices: dict[str, Tensor], as_they_are: bool) -> Kind:
             )
         elif are_probabilities(matrix).all():
             name_by_kind["probabilities"] = name
-        elif not as_they_are:
+        elif not without_softmax:
             row = int((~are_probabilities(matrix)).nonzero()[0])
             raise InputError(
                 f"{name} looks like probabilities, but its row {row} cannot be. "

@@ -6,7 +6,7 @@ from torch import Tensor
 from cpal.conformal.scores import margin
 from cpal.errors import require
 from cpal.numerics.modes import default_modes
-from cpal.numerics.tensors import Array, as_finite, returned_to
+from cpal.numerics.tensors import Array, as_finite, to_device_of
 
 
 @default_modes
@@ -39,13 +39,13 @@ def p_values(calibration_scores: Array, scores: Array, *, smoothing: torch.Gener
     # The number of scores that are at least as large as a candidate's, its own included.
     at_least = (n + 1 - torch.searchsorted(reference, candidates)).double()
     if smoothing is None:
-        return returned_to(scores, at_least.div_(n + 1))
+        return to_device_of(scores, at_least.div_(n + 1))
     above = n - torch.searchsorted(reference, candidates, right=True)
     # One draw for each item keeps its labels in the order of their scores.
     shape = (len(candidates),) + (1,) * (candidates.ndim - 1)
     dtype = torch.float32 if smoothing.device.type == "mps" else torch.float64
     tie_share = torch.rand(shape, generator=smoothing, dtype=dtype, device=smoothing.device).to(above.device)
-    return returned_to(scores, (above + tie_share * (at_least - above)) / (n + 1))
+    return to_device_of(scores, (above + tie_share * (at_least - above)) / (n + 1))
 
 
 def uncertainty(p: Tensor) -> Tensor:

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from cpal.numerics.deterministic_sums import group_sums
 from cpal.numerics.discriminant import discriminant
-from cpal.numerics.sums import group_sums
-from cpal.numerics.tensors import rank
+from cpal.numerics.tensors import argsort_descending
 
 
-def surest_first(probabilities: Tensor, points: Tensor, rng: torch.Generator) -> Tensor:
+def rank_by_confidence(probabilities: Tensor, points: Tensor, rng: torch.Generator) -> Tensor:
     """(m,) rows from the most confident prediction down, by the sum of their ranks under two measures.
 
     The first measure is an item's doubt, one minus its top probability, times the mean doubt of its predicted class.
@@ -28,7 +28,7 @@ def surest_first(probabilities: Tensor, points: Tensor, rng: torch.Generator) ->
     rank_sums = _ranks(-doubt * class_doubt[predicted])
     if len(counts) > 1:
         rank_sums += _ranks(_discriminant_margins(points, predicted, len(counts)))
-    return rank(rank_sums, rng=rng)
+    return argsort_descending(rank_sums, rng=rng)
 
 
 def _discriminant_margins(points: Tensor, labels: Tensor, classes: int) -> Tensor:

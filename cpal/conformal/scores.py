@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cpal.conformal.outputs import Kind, as_probabilities, kind_of
 from cpal.errors import require, suggest
-from cpal.numerics.sums import running_sums
+from cpal.numerics.deterministic_sums import running_sums
 
 ScoreName = Literal["margin", "lac", "aps", "raps", "saps"]
 DEFAULT_PENALTIES = {"raps": 0.01, "saps": 0.2}

@@ -15,7 +15,7 @@ from cpal.data.embedding import embed_in_chunks
 from cpal.data.input_size import adapt_to_size
 from cpal.errors import InputError, require
 from cpal.numerics.devices import CPU, autocast, check_device, fast_dtype, image_layout, resolve_device
-from cpal.numerics.memory import inference_batch
+from cpal.numerics.memory import inference_batch_size
 from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.store import Record, digest, user_cache
 
@@ -63,7 +63,7 @@ def _cached_weights(name: str) -> dict[str, str] | None:
     return {"file": file} if isinstance(file, str) else None
 
 
-def pretrained_moments(network: Any) -> Tensor:
+def pretrained_mean_std(network: Any) -> Tensor:
     """(2, channels, 1, 1) the mean and standard deviation by which a timm model normalises pixels in [0, 1]."""
     return torch.tensor([network.pretrained_cfg["mean"], network.pretrained_cfg["std"]])[..., None, None]
 
@@ -121,7 +121,7 @@ class Backbone:
         if self._device == CPU:
             return max(1, CPU_BATCH_PIXELS // self.size**2)
         example = self._preprocess(torch.zeros(2, 3, self.size, self.size, dtype=torch.uint8))
-        return inference_batch(network, example, GPU_BATCH_PIXELS // self.size**2)
+        return inference_batch_size(network, example, GPU_BATCH_PIXELS // self.size**2)
 
     @default_modes
     def embed(self, images: Tensor) -> Tensor:
@@ -144,7 +144,7 @@ class Backbone:
         pixels = images.to(self._device) / 255 if is_uint8 else images.float().to(self._device)
         if pixels.shape[2:] != (self.size, self.size):
             pixels = functional.interpolate(pixels, self.size, mode="bicubic", antialias=True).clamp_(0, 1)
-        mean, std = pretrained_moments(self.network).to(self._device)
+        mean, std = pretrained_mean_std(self.network).to(self._device)
         return ((pixels - mean) / std).contiguous(memory_format=image_layout(self._device))
 
     @default_modes
@@ -164,7 +164,7 @@ class Backbone:
         row_of_key = {key: row for row, key in enumerate(keys)}  # copies of an image are embedded once
 
         features_of_key: dict[str, Tensor] = {}
-        for shard in cache.family(cache_prefix):
+        for shard in cache.with_prefix(cache_prefix):
             for key, features in zip(shard["keys"], shard["features"], strict=True):
                 if key in row_of_key:
                     features_of_key[key] = features

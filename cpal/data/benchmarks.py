@@ -9,7 +9,7 @@ from PIL import Image
 
 from cpal.data.dataset import Data, named_data
 from cpal.data.files import read_images
-from cpal.data.images import ImageFormat, Size, fit_image
+from cpal.data.images import ImageFormat, Size, resize_image
 from cpal.errors import InputError, require
 from cpal.store import cache_folder
 
@@ -73,7 +73,7 @@ def digits(size: Size = 14) -> Data:
     image_format = ImageFormat.of(size, grey=True)
     source = load_digits()
     scans = (source.images * 255 / DIGITS_BRIGHTEST).round().astype("uint8")
-    pixels = torch.stack([fit_image(Image.fromarray(scan), image_format) for scan in scans])
+    pixels = torch.stack([resize_image(Image.fromarray(scan), image_format) for scan in scans])
     ids = [str(row) for row in range(len(scans))]
     return named_data("digits", pixels, source.target.tolist(), ids, image_format=image_format)
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cpal.data.images import ImageFormat, Size, fit_image, stack_images
+from cpal.data.images import ImageFormat, Size, resize_image, stack_images
 from cpal.dataset_items import channels_first, fixed_randomness, is_map_style, require_alike
 from cpal.errors import require
 from cpal.items import Items, as_items
@@ -107,7 +107,7 @@ def from_dataset(train: Any, test: Any = None, size: Size = 32, grey: bool = Fal
                 require(is_pair, f"{place} is a {type(item).__name__}; it must be an (input, label) pair.")
                 is_pillow = isinstance(item[0], Image.Image)
                 if is_pillow:
-                    inputs.append(fit_image(item[0], wanted))
+                    inputs.append(resize_image(item[0], wanted))
                 else:
                     inputs.append(channels_first(as_tensor(item[0]).clone()))
                     require_alike(inputs[-1], inputs[0], place)

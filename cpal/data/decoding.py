@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from PIL import Image
 
 from cpal.data import tiff
-from cpal.data.deep import Planes, deep_planes, deep_tiff_planes
+from cpal.data.high_bit_depth import Planes, deep_planes, deep_tiff_planes
 from cpal.data.metadata import UPRIGHT, find_orientation, pillow_orientation, split_metadata
 
 Picture = Image.Image | Planes

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from cpal.numerics.cores import across_cores
+from cpal.numerics.cores import parallel_map
 from cpal.progress import progress
 
 Source = TypeVar("Source")
@@ -56,7 +56,7 @@ def embed_in_chunks(
 
     finished: list[tuple[Key, Tensor | None]] = []
     with progress(None, "Embedding", total=len(sources), unit=" images") as bar:
-        for results in across_cores(embed_batch, batches):
+        for results in parallel_map(embed_batch, batches):
             bar.update(len(results))
             finished += results
             if len(finished) == chunk_size:

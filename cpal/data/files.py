@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 
 from cpal.data.images import SUFFIXES, ImageFormat, decode, extremes_of, stack_images
-from cpal.data.ranges import misfits
+from cpal.data.ranges import range_warnings
 from cpal.errors import InputError, require
 from cpal.progress import progress
 from cpal.store import Record, code_digest, digest, user_cache
@@ -93,7 +93,7 @@ def _decode_all(files: Files, image_format: ImageFormat, root: Path) -> Record:
     require(decoded, f"data.root: {root} holds no images of this data set. Check the path.")
     names = sorted(decoded)
     pixels, fitted_format = stack_images([decoded[name] for name in names], image_format)
-    warnings = misfits({name: extremes_of(decoded[name]) for name in names}, fitted_format)
+    warnings = range_warnings({name: extremes_of(decoded[name]) for name in names}, fitted_format)
     return {"names": names, "pixels": pixels, "format": asdict(fitted_format), "warnings": warnings}
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from cpal.data.decoding import Picture, read_picture
-from cpal.data.deep import Planes, as_planes
+from cpal.data.high_bit_depth import Planes, as_planes
 from cpal.data.ranges import Extremes, RangeName, spans
 from cpal.errors import InputError, require
 
@@ -93,12 +93,12 @@ def _opened(content: bytes, name: str, side: int, full_depth: bool) -> Iterator[
 
 
 def decode(content: bytes, name: str, image_format: ImageFormat) -> Tensor:
-    """The image in a file's bytes, upright and resized as by `fit_image`. `name` is for error messages."""
+    """The image in a file's bytes, upright and resized as by `resize_image`. `name` is for error messages."""
     side = max(image_format.height, image_format.width)
     # The JPEG decoder shrinks with a coarse filter, so a small target is decoded at up to four times its size.
     decoded_side = max(side, min(4 * side, 256))
     with _opened(content, name, decoded_side, image_format.full_depth) as picture:
-        return fit_image(picture, image_format)
+        return resize_image(picture, image_format)
 
 
 def thumbnail(content: bytes, name: str, side: int, image_format: ImageFormat) -> bytes:
@@ -108,13 +108,13 @@ def thumbnail(content: bytes, name: str, side: int, image_format: ImageFormat) -
         scale = min(1, side / max(size))
         width, height = (max(1, round(length * scale)) for length in size)
         image_format = replace(image_format, height=height, width=width, grey=False)
-        [pixels], _ = stack_images([fit_image(picture, image_format)], image_format)
+        [pixels], _ = stack_images([resize_image(picture, image_format)], image_format)
     jpeg = io.BytesIO()
     Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(jpeg, "JPEG", quality=85)
     return jpeg.getvalue()
 
 
-def fit_image(picture: Picture, image_format: ImageFormat) -> Tensor:
+def resize_image(picture: Picture, image_format: ImageFormat) -> Tensor:
     """Resize a picture to (channels, height, width) uint8, with transparency on white.
 
     A deep image stays float, for `stack_images` to scale once the data set's range is known. Until then it has
@@ -157,7 +157,7 @@ def _colour_and_alpha(deep: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 def extremes_of(image: Tensor) -> Extremes | None:
-    """The least and largest value of a deep image from `fit_image`; None for an image of 8 bits."""
+    """The least and largest value of a deep image from `resize_image`; None for an image of 8 bits."""
     if not image.is_floating_point():
         return None
     colour, alpha = _colour_and_alpha(image)

@@ -44,7 +44,7 @@ def spans(found: Iterable[Extremes | None]) -> dict[RangeName, tuple[float, floa
     return bounds
 
 
-def misfits(files: Mapping[str, Extremes | None], image_format: object) -> list[str]:
+def range_warnings(files: Mapping[str, Extremes | None], image_format: object) -> list[str]:
     """A warning on the files that an `ImageFormat`'s ranges leave nearly black, and one on those they wash out."""
     found: dict[str, list[str]] = {"nearly black": [], "mostly white": []}
     for path, extremes in files.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from cpal.errors import require
 from cpal.experiment.config_groups import strategy_config
-from cpal.experiment.settings import GridSettings, Node, Settings
+from cpal.experiment.settings import GridSettings, Settings, TargetConfig
 from cpal.experiment.targets import build, checked
 from cpal.interfaces import declared
 from cpal.strategies.base import Strategy
@@ -23,7 +23,7 @@ class Arm:
     name: str
     strategy: Strategy
     in_grid: bool = False
-    node: Node | None = None
+    node: TargetConfig | None = None
     """The config that built it, if one did."""
     trains_on_held_out: bool = False
     """Whether its models also get the labels of the calibration and validation items, so that it has no sets."""
@@ -62,7 +62,7 @@ def _grid_cells(main: Arm, grid: GridSettings) -> list[Arm]:
     return [Arm(main.name, replace(strategy, **cell), in_grid=True) for cell in cells]
 
 
-def _baseline(entry: str | Node, settings: Settings) -> Arm:
+def _baseline(entry: str | TargetConfig, settings: Settings) -> Arm:
     if not isinstance(entry, str):
         return _arm(entry, "baselines")
     if entry == RANDOM_ALL:
@@ -72,7 +72,7 @@ def _baseline(entry: str | Node, settings: Settings) -> Arm:
     return _arm(strategy_config(entry, settings, [*STRATEGIES.built_in, RANDOM_ALL]), f"baselines.{entry}")
 
 
-def _arm(entry: Node, where: str) -> Arm:
+def _arm(entry: TargetConfig, where: str) -> Arm:
     strategy = build(checked(entry, where), where)
     require(hasattr(strategy, "select"), f"{where}: {entry['_target_']} has no method select.")
     return Arm(strategy_name(strategy), strategy, node=entry)

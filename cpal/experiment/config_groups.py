@@ -8,10 +8,10 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from cpal.errors import require, suggest
-from cpal.experiment.settings import Node, Settings
+from cpal.experiment.settings import Settings, TargetConfig
 
 
-def strategy_config(name: str, settings: Settings, built_in: list[str]) -> Node:
+def strategy_config(name: str, settings: Settings, built_in: list[str]) -> TargetConfig:
     """The config that `strategy=name` would give in this job, for a baseline that the user has written as YAML.
 
     Args:
@@ -30,7 +30,7 @@ def strategy_config(name: str, settings: Settings, built_in: list[str]) -> Node:
     require(name in options, f"baselines: there is no strategy {name}. {suggest(name, options)}")
     strategy = compose(config_name, [*search_path, f"strategy='{name}'"]).strategy
     job = OmegaConf.create(settings.model_dump() | {"strategy": OmegaConf.to_container(strategy)})
-    return cast(Node, OmegaConf.to_container(job.strategy, resolve=True, throw_on_missing=True))
+    return cast(TargetConfig, OmegaConf.to_container(job.strategy, resolve=True, throw_on_missing=True))
 
 
 def _options_beside(name: str, config_name: str | None, search_path: list[str]) -> list[str]:

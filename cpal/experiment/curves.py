@@ -38,7 +38,7 @@ def seeds_text(counts: pd.Series) -> str:
 
 def percent_curve(rows: pd.DataFrame, x: str, y: str, intervals: Intervals) -> tuple[NDArray, NDArray, NDArray]:
     """The distinct values of column `x`, and at each the mean of column `y` and its half-width, in percent."""
-    estimates = {value: intervals.share(by_seed) for value, by_seed in rows.groupby(x)[y]}
+    estimates = {value: intervals.proportion(by_seed) for value, by_seed in rows.groupby(x)[y]}
     means = np.array([each.mean for each in estimates.values()])
     half_widths = np.array([each.half_width for each in estimates.values()])
     return np.array(list(estimates)), 100 * means, 100 * half_widths

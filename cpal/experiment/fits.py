@@ -14,7 +14,7 @@ from cpal.experiment.splits import Split
 from cpal.learners.base import Fit, Model, saved_state
 from cpal.learners.prediction import Prediction
 from cpal.loop import PredictionTable
-from cpal.numerics.devices import CPU, hardware, moved
+from cpal.numerics.devices import CPU, hardware_name, move_to_device
 from cpal.store import Record, Store, code_digest, digest
 from cpal.strategies.head import Head
 
@@ -64,7 +64,7 @@ class StoredFits:
         self.shared = shared
         self.origins: Counter[str] = Counter(trained=0)
         features = plan.fitter.items.fingerprint if plan.features else None  # a backbone's depend on its device
-        self._job_key = digest(plan.learner_key, code_digest(), hardware(plan.device), features)
+        self._job_key = digest(plan.learner_key, code_digest(), hardware_name(plan.device), features)
 
     def answer(self, requests: Sequence[Request]) -> Iterator[Answer]:
         """Each model as it is ready, the stored ones first."""
@@ -143,7 +143,7 @@ class StoredFits:
                 record["model"] = saved_state(model)
             except InputError as error:
                 record["model"] = str(error)
-        return moved(record, CPU)
+        return move_to_device(record, CPU)
 
     def _answer(self, positions: list[int], request: Request, record: Record, get_model: Callable[[], Model]) -> Answer:
         """From the record alone, so that a stored model and a fresh one give the same picks."""

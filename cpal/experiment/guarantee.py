@@ -10,7 +10,7 @@ LARGEST_SHIFT = 0.001
 """A class mix that is off by this total variation adds at most as much to the error rate: its last printed digit."""
 
 
-def val_e_basis(manifest: Manifest) -> str:
+def coverage_basis(manifest: Manifest) -> str:
     """Completes "Coverage is ...", for the sets on the job's test items."""
     if manifest["own_test_split"]:
         return "only measured, since the test split was drawn apart from the calibration items"

@@ -30,7 +30,7 @@ class Intervals:
     def of(manifest: Manifest) -> "Intervals":
         return Intervals(manifest["sizes"]["test"], shares_test_items(manifest))
 
-    def share(self, values: ArrayLike) -> Estimate:
+    def proportion(self, values: ArrayLike) -> Estimate:
         """Estimate a proportion of the test items, such as accuracy or coverage, from its (seeds,) values."""
         shares = np.asarray(values, dtype=float)
         shares = shares[~np.isnan(shares)]
@@ -41,7 +41,7 @@ class Intervals:
 
     def set_size(self, values: ArrayLike, classes: int) -> Estimate:
         """Estimate the mean set size from its (seeds,) values: the interval of AvgC, counted in classes."""
-        found = self.share(np.asarray(values, dtype=float) / classes)
+        found = self.proportion(np.asarray(values, dtype=float) / classes)
         return Estimate(classes * found.mean, classes * found.half_width, found.p_value, found.n)
 
     def difference(self, first: pd.DataFrame, second: pd.DataFrame) -> Estimate:

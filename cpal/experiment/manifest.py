@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from cpal.errors import InputError, require
-from cpal.experiment.settings import OPERATIONAL, ConformalSettings, Node
+from cpal.experiment.settings import OPERATIONAL, ConformalSettings, TargetConfig
 from cpal.experiment.splits import LARGEST_AUTO_POOL, Sizes
 from cpal.store import digest
 
@@ -24,9 +24,9 @@ Manifest = dict[str, Any]
 class StoredSettings(BaseModel):
     """The settings that cpal reads back."""
 
-    data: Node
-    features: Node
-    learner: Node
+    data: TargetConfig
+    features: TargetConfig
+    learner: TargetConfig
     protocol: str
     budgets: list[int] | str
     trials: int

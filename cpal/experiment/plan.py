@@ -12,7 +12,7 @@ from cpal.data.dataset import Data
 from cpal.data.features import FEATURES
 from cpal.errors import require
 from cpal.experiment.arms import Arm, arms_of
-from cpal.experiment.settings import Node, Settings
+from cpal.experiment.settings import Settings, TargetConfig
 from cpal.experiment.sources import source_digest
 from cpal.experiment.splits import Sizes, Split, plan_budgets, plan_sizes
 from cpal.experiment.targets import build, checked
@@ -98,7 +98,7 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     return Plan(settings, data, features, fitter, learner_name, arms, sizes, budgets, key)
 
 
-def _learner(node: Node, device: str) -> Learner:
+def _learner(node: TargetConfig, device: str) -> Learner:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # whatever the config draws is the same in every job
         learner = build(node, "learner")
@@ -113,7 +113,7 @@ def _learner(node: Node, device: str) -> Learner:
     return on_device(declared(learner, Learner).with_factories(factories), device)
 
 
-def _extract(node: Node, data: Data, device: str) -> tuple[Items, Record]:
+def _extract(node: TargetConfig, data: Data, device: str) -> tuple[Items, Record]:
     """The data's features, through the cache, and what a saved model needs to make them for new items."""
     extractor = on_device(build(node, "features"), device)
 

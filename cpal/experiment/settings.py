@@ -18,7 +18,7 @@ from pydantic import (
 
 from cpal.errors import InputError, require, suggest
 
-Node = dict[str, Any]
+TargetConfig = dict[str, Any]
 """A config with a `_target_`."""
 Count = PositiveInt | Literal["auto"]
 Gamma = Annotated[float, Field(ge=0, le=1)]
@@ -74,11 +74,11 @@ class WandbSettings(Section):
 class Settings(Section):
     """A job's whole config. `configs/train.yaml` holds the defaults and explains each key."""
 
-    data: Node
-    features: Node
-    learner: Node
-    strategy: Node
-    baselines: list[str | Node]
+    data: TargetConfig
+    features: TargetConfig
+    learner: TargetConfig
+    strategy: TargetConfig
+    baselines: list[str | TargetConfig]
     grid: GridSettings
     protocol: Literal["once", "rounds"]
     budgets: Annotated[list[PositiveInt], Field(min_length=1)] | Literal["auto"]

@@ -16,13 +16,13 @@ from typing import Any
 
 from hydra.utils import get_object
 
-from cpal.experiment.settings import Node
+from cpal.experiment.settings import TargetConfig
 from cpal.store import LIBRARIES, affects_results, digest, syntax_digest
 
 LIBRARY_FOLDERS = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 
 
-def source_digest(*nodes: Node) -> str:
+def source_digest(*nodes: TargetConfig) -> str:
     """A hash of each target's file, the user's modules that it imports in turn, and its libraries' versions."""
     names = list(_target_names(list(nodes)))
     modules = [inspect.getmodule(get_object(name)) for name in names]

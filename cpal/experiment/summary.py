@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from cpal.experiment.arms import RANDOM_ALL
-from cpal.experiment.guarantee import val_e_basis
+from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.manifest import Manifest
 from cpal.experiment.statistics import estimate
@@ -38,7 +38,7 @@ def _table_lines(results: pd.DataFrame, intervals: Intervals, has_sets: bool) ->
             "strategy": "(initial)" if is_initial else arm,
             "acquired": acquired,
             "labels": rows["labels"].iloc[0],
-            "accuracy": intervals.share(rows["accuracy"]).percent(),
+            "accuracy": intervals.proportion(rows["accuracy"]).percent(),
         }
         if len(random):
             gain = intervals.difference(rows, random[random["acquired"] == acquired])
@@ -64,7 +64,7 @@ def _notes(results: pd.DataFrame, manifest: Manifest, has_sets: bool) -> list[st
         notes.append("One seed gives no intervals.")
     if has_sets:
         target = 1 - results["epsilon"].iloc[0]
-        notes.append(f"Coverage (100 - ValE) has a target of {target:.1%}, and is {val_e_basis(manifest)}.")
+        notes.append(f"Coverage (100 - ValE) has a target of {target:.1%}, and is {coverage_basis(manifest)}.")
     unweighted = int(results.loc[~results["in_grid"], "unweighted"].sum())
     if unweighted:
         notes.append(

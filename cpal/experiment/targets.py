@@ -9,13 +9,13 @@ from hydra.utils import get_object, instantiate
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from cpal.errors import InputError, require
-from cpal.experiment.settings import Node, bad_value, unknown_key
+from cpal.experiment.settings import TargetConfig, bad_value, unknown_key
 
 HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_recursive_", "_convert_")
 VALIDATION = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
-def checked(node: Node, where: str) -> Node:
+def checked(node: TargetConfig, where: str) -> TargetConfig:
     """Check a config against its target's signature, without calling the target.
 
     Hydra's structured configs cannot do this: they accept any `+key=value`, and a user's own target has none.
@@ -42,7 +42,7 @@ def checked(node: Node, where: str) -> Node:
     return result
 
 
-def build(node: Node, where: str) -> Any:
+def build(node: TargetConfig, where: str) -> Any:
     """Call a config's target with Hydra's `instantiate`, and raise the target's own error if it fails.
 
     Args:
@@ -62,7 +62,7 @@ def build(node: Node, where: str) -> Any:
         raise type(cause)(message) from None
 
 
-def _import_target(node: Node, where: str) -> Any:
+def _import_target(node: TargetConfig, where: str) -> Any:
     require(isinstance(node.get("_target_"), str), f"{where} needs a _target_ that names a class or a function.")
     try:
         return get_object(node["_target_"])

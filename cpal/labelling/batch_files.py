@@ -13,7 +13,7 @@ from cpal.labelling.label_studio import Question, config_xml, tasks_json
 from cpal.labelling.project import Project, require_outside
 from cpal.labelling.scanning import project_format
 from cpal.labelling.state import Batch, State
-from cpal.numerics.cores import across_cores
+from cpal.numerics.cores import parallel_map
 from cpal.progress import progress
 from cpal.writing import FORMULA_START, atomic, csv_text
 
@@ -75,7 +75,7 @@ def _questions(project: Project, state: State, batch: Batch, items: list[int], s
         class_name = state.classes.names[state.classes.current_id[suggestion]] if suggestion else None
         return Question(state.id(item), path, f"data:image/jpeg;base64,{picture}", class_name)
 
-    return list(progress(across_cores(question, items), "Pictures", total=len(items)))
+    return list(progress(parallel_map(question, items), "Pictures", total=len(items)))
 
 
 def _sheet(code: str, name: str, kind: str, classes: list[str], questions: list[Question]) -> str:

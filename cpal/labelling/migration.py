@@ -14,7 +14,7 @@ from cpal.labelling.deep_ranges import save_extremes
 from cpal.labelling.label_files import read_rows
 from cpal.labelling.project import Project, item_id
 from cpal.labelling.scanning import ImageFile, item_with_pixels, project_format, read_file
-from cpal.numerics.cores import across_cores
+from cpal.numerics.cores import parallel_map
 from cpal.progress import progress
 from cpal.writing import unescape
 
@@ -29,7 +29,7 @@ def reread(project: Project, root: Path, files: list[ImageFile]) -> list[ImageFi
     if not due:
         return []
     image_format = replace(project_format(project), full_depth=True)
-    read = across_cores(lambda file: read_file(root, file, image_format)[0], due.values())
+    read = parallel_map(lambda file: read_file(root, file, image_format)[0], due.values())
     return [file for file in progress(read, "Reading again", total=len(due), unit=" images") if not file.problem]
 
 

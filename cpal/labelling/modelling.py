@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cpal.active import ActiveLearner
 from cpal.conformal.auto_labels import RISK, attempt_share, learn_then_test
-from cpal.conformal.ranking import surest_first
+from cpal.conformal.ranking import rank_by_confidence
 from cpal.errors import require
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
@@ -58,13 +58,13 @@ class Classifier:
         """(len(items), classes) in the order of the learner's classes."""
         return self.learner.own_prediction().outputs.cpu().numpy()[self._rows(items)]
 
-    def surest_first(self, items: list[int]) -> list[int]:
+    def rank_by_confidence(self, items: list[int]) -> list[int]:
         """Positions in `items`, from the most confident prediction to the least."""
         prediction = self.learner.own_prediction()
         assert prediction.embeddings is not None
         rows = self._rows(items)
         rng = generator(self.learner.seed, "ties")
-        return surest_first(prediction.outputs[rows], prediction.embeddings[rows], rng).tolist()
+        return rank_by_confidence(prediction.outputs[rows], prediction.embeddings[rows], rng).tolist()
 
     def _rows(self, items: list[int]) -> NDArray[np.int64]:
         return np.searchsorted(self.items, items)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from cpal.data.images import ImageFormat, with_ranges
-from cpal.data.ranges import misfits
+from cpal.data.ranges import range_warnings
 from cpal.errors import require
 from cpal.labelling.guarantee import ModelLabels, audited_labels
 from cpal.labelling.modelling import Classifier, stored_features
@@ -147,7 +147,7 @@ def predict(project: Project, folder: Path, out: Path, epsilon: float) -> str:
     require_two_classes(project, state)
     files, image_format = _embed_folder(project, folder)
     lines = [f"Left out: {file.problem}" for file in files if file.problem]
-    lines += misfits({file.path: file.extremes for file in files}, image_format)
+    lines += range_warnings({file.path: file.extremes for file in files}, image_format)
     features = {file.path: file.features for file in files if file.features is not None}
     require(features, f"None of the images in {folder} can be read. Check the folder.")
 

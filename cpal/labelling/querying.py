@@ -70,7 +70,7 @@ def audit_batch(project: Project, size: int) -> tuple[Batch, bool]:
     )
     attempt = _next_attempt(last)
     top_classes = classifier.top_classes(classifier.probabilities(pool))
-    order = classifier.surest_first(pool)
+    order = classifier.rank_by_confidence(pool)
     frozen = [(attempt, position, pool[row], json.dumps(top_classes[row])) for position, row in enumerate(order)]
     rng = np.random.default_rng([project.setting("seed"), attempt])
     sample = rng.permutation(pool)[:size].tolist()

@@ -15,7 +15,7 @@ from cpal.data.backbone import Backbone
 from cpal.data.embedding import embed_in_chunks
 from cpal.data.files import MAX_FILE_BYTES, image_paths
 from cpal.data.images import ImageFormat, decode, extremes_of, to_uint8
-from cpal.data.ranges import Extremes, RangeName, misfits
+from cpal.data.ranges import Extremes, RangeName, range_warnings
 from cpal.errors import InputError, require
 from cpal.labelling.deep_ranges import fit_ranges, known_extremes, save_extremes
 from cpal.labelling.project import Project
@@ -170,7 +170,7 @@ def scan(
         if file.sha256 in broken:
             twin = broken[file.sha256]  # of identical files, only one was decoded
             problems[file.path] = twin.problem.replace(twin.path, file.path)
-    warnings = misfits(deep, project_format(project))
+    warnings = range_warnings(deep, project_format(project))
     return _record_files(project, root, files), list(problems.values()), warnings
 
 

@@ -12,9 +12,9 @@ from cpal.interfaces import declared
 from cpal.items import as_vectors
 from cpal.learners.prediction import Prediction, checked
 from cpal.memory_cache import MemoryCache
-from cpal.numerics.devices import CPU, Device, moved
-from cpal.numerics.kernels import evenly
-from cpal.numerics.scaling import SAMPLE, Scaling, scalings
+from cpal.numerics.devices import CPU, Device, move_to_device
+from cpal.numerics.kernels import evenly_spaced_rows
+from cpal.numerics.scaling import STATISTICS_ROWS, Scaling, scalings
 from cpal.registry import is_plain
 from cpal.store import Record
 from cpal.strategies.model_kernel import ModelKernel
@@ -205,11 +205,11 @@ def saved_state(model: Model) -> Record:
         isinstance(state, dict) and is_plain(state),
         f"{name}.state() must return a dict of tensors, numbers, strings and lists. Make arrays into tensors.",
     )
-    return moved(state, CPU)
+    return move_to_device(state, CPU)
 
 
 def column_scaling(inputs: Tensor, fit: Fit) -> Scaling:
     """The likeliest scaling of a table's columns, from a sample of the pool."""
     rows = fit.unsupervised_ids
-    sample = rows[evenly(len(rows), SAMPLE, rows.device)]
+    sample = rows[evenly_spaced_rows(len(rows), STATISTICS_ROWS, rows.device)]
     return scalings(as_vectors(inputs[sample]))[0]

@@ -18,7 +18,7 @@ from cpal.learners.pretrained import Timm, as_network
 from cpal.learners.recipe import Recipe, augment, channel_moments, normalise, tta_draws
 from cpal.learners.training_run import STEPS_AT_ONCE, CudaGraphTrainingRun, TrainingRun
 from cpal.numerics.devices import CPU, check_device, fast_dtype, image_layout, resolve_device
-from cpal.numerics.memory import how_many_fit, inference_batch, layer_outputs
+from cpal.numerics.memory import how_many_fit, inference_batch_size, layer_output_bytes
 from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.numerics.tensors import derive_seed
 from cpal.registry import Registry
@@ -63,7 +63,7 @@ class CnnModel(Model):
         embeddings = []
         with exact_convolutions(device):
             example = next(self._test_time_views(inputs[:2]))
-            for batch in inputs.split(inference_batch(self.network, example, max_batch)):
+            for batch in inputs.split(inference_batch_size(self.network, example, max_batch)):
                 view_embeddings = [self.network.body(view) for view in self._test_time_views(batch)]
                 view_logits = torch.stack([self.network.head(each) for each in view_embeddings])
                 logits.append(view_logits.mean(0).cpu())
@@ -193,7 +193,7 @@ class Cnn(Learner):
     def _bytes_to_train(self, inputs: Tensor, classes: int, items: int) -> int:
         """A generous estimate of the memory that one network needs to train on so many items."""
         network = self._fresh_network(inputs, classes, seed=0)
-        layer_bytes = layer_outputs(network, torch.zeros(2, *inputs.shape[1:]))
+        layer_bytes = layer_output_bytes(network, torch.zeros(2, *inputs.shape[1:]))
         image_bytes = layer_bytes[0]
         weights = 5 * sum(weight.nbytes for weight in network.parameters())  # with gradients and optimisers' state
         activations = 2 * self.recipe.batch_size * sum(layer_bytes)  # with their gradients

@@ -12,13 +12,13 @@ from cpal.learners.base import Fit, Learner, LoadContext, UniformModel, column_s
 from cpal.learners.graph_fitting import fit_graph_model
 from cpal.learners.graph_model import GraphModel
 from cpal.learners.pool_graphs import PoolGraphs
-from cpal.numerics.devices import check_device, float64_device, moved
+from cpal.numerics.devices import check_device, float64_device, move_to_device
 from cpal.numerics.graph import Graph
 from cpal.numerics.memory import free_memory
 from cpal.numerics.modes import default_modes
-from cpal.numerics.summary import OVERSAMPLING, WORTH_CLUSTERING
+from cpal.numerics.subsampling import MIN_CLUSTERING_RATIO, OVERSAMPLING
 from cpal.numerics.tensors import generator
-from cpal.progress import say_once
+from cpal.progress import warn_once
 from cpal.store import Record, digest
 from cpal.strategies.model_kernel import GraphKernel
 
@@ -58,7 +58,7 @@ class GraphLearner(Learner):
         device = float64_device(self.device, inputs)
         for fit in fits:
             if len(fit.ids) > MOST_LABELS:
-                say_once(f"The graph learner is approximate here: it trains on {MOST_LABELS} of the labels.")
+                warn_once(f"The graph learner is approximate here: it trains on {MOST_LABELS} of the labels.")
             order = torch.randperm(len(fit.ids), generator=generator(fit.seed, "labels"))[:MOST_LABELS]
             features = as_vectors(inputs[fit.ids[order]]).to(device)
             labels = fit.labels[order].to(device)
@@ -72,14 +72,14 @@ class GraphLearner(Learner):
 
     @classmethod
     def restore(cls, state: Record, context: LoadContext) -> GraphModel:
-        return GraphModel.restore(moved(state, float64_device(context.device)))
+        return GraphModel.restore(move_to_device(state, float64_device(context.device)))
 
     def _pool_graphs(self, inputs: Tensor, fit: Fit) -> PoolGraphs:
         """Built once for all the rounds on a pool."""
         rows = fit.unsupervised_ids
         if len(rows) > self.working_set:
-            say_once(f"The graph learner is approximate here: its graph has {self.working_set} nodes.")
-            will_cluster = len(rows) > WORTH_CLUSTERING * self.working_set
+            warn_once(f"The graph learner is approximate here: its graph has {self.working_set} nodes.")
+            will_cluster = len(rows) > MIN_CLUSTERING_RATIO * self.working_set
             count = OVERSAMPLING * self.working_set if will_cluster else self.working_set
             rows = rows[torch.randperm(len(rows), generator=generator(fit.seed, "graph"))[:count]]
         features = as_vectors(inputs[rows])

@@ -16,7 +16,7 @@ from cpal.learners.mixture import (
 )
 from cpal.learners.pool_graphs import PoolGraphs
 from cpal.numerics.discriminant import discriminant
-from cpal.numerics.graph import similarity
+from cpal.numerics.graph import rbf_kernel
 
 GRAPH_SHARES = (0.0, 0.1, 0.5)
 """The graph's weight in each kernel that is tried; the Gaussian has the rest."""
@@ -37,8 +37,8 @@ def fit_graph_model(pool: PoolGraphs, features: Tensor, labels: Tensor, classes:
     def kernels(index: int, rows: slice) -> tuple[Tensor, Tensor]:
         """The Gaussian's and the graph's between some labelled items, under one feature map."""
         points, links = embedded[index]
-        gaussian = similarity(points[rows], points[rows], pool.anchor_graphs[index].width)
-        return gaussian, links[rows].between(pool.graphs[index].far_kernel)
+        gaussian = rbf_kernel(points[rows], points[rows], pool.anchor_graphs[index].width)
+        return gaussian, links[rows].interpolate_kernel(pool.graphs[index].far_kernel)
 
     sample = slice(MOST_LEFT_OUT)
     sample_kernels = [kernels(index, sample) for index in range(len(embedded))]
@@ -50,7 +50,7 @@ def fit_graph_model(pool: PoolGraphs, features: Tensor, labels: Tensor, classes:
         gaussian, graph = sample_kernels[index] if len(labels) <= MOST_LEFT_OUT else kernels(index, slice(None))
         on_gaussian, on_graph = _coefficients(gaussian, graph, targets, weights[index].tolist(), scale)
         points, links = embedded[index]
-        node_logits = links.mean(pool.graphs[index].far_kernel).T @ on_graph.float()
+        node_logits = links.interpolate(pool.graphs[index].far_kernel).T @ on_graph.float()
         regressions.append(KernelRidge(pool.anchor_graphs[index], node_logits, points, on_gaussian.float()))
 
     has_labels = targets.any(0)

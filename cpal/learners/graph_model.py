@@ -11,7 +11,7 @@ from cpal.learners.base import Model
 from cpal.learners.pool_graphs import AnchorGraph
 from cpal.learners.prediction import Prediction
 from cpal.numerics.feature_maps import FeatureMap
-from cpal.numerics.graph import Links, similarity
+from cpal.numerics.graph import Links, rbf_kernel
 from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
@@ -35,8 +35,8 @@ class KernelRidge:
 
     def logits(self, points: Tensor, links: Links | None) -> Tensor:
         """(m, classes). Without links, the points are the nodes themselves."""
-        from_graph = links.mean(self.node_logits) if links else self.node_logits
-        gaussian = similarity(points, self.labelled_points, self.anchor_graph.width)
+        from_graph = links.interpolate(self.node_logits) if links else self.node_logits
+        gaussian = rbf_kernel(points, self.labelled_points, self.anchor_graph.width)
         return torch.addmm(from_graph, gaussian, self.coefficients)
 
     def state(self) -> Record:

@@ -12,9 +12,9 @@ from cpal.items import as_vectors
 from cpal.learners.base import Fit, Learner, LoadContext, Model, UniformModel, column_scaling
 from cpal.learners.mixture import MOST_LEFT_OUT, OTHER_SCALING_PENALTY, left_out_scores, mixture_weights
 from cpal.learners.prediction import Prediction
-from cpal.numerics.devices import check_device, float64_device, moved
+from cpal.numerics.devices import check_device, float64_device, move_to_device
 from cpal.numerics.feature_maps import FeatureMap
-from cpal.numerics.kernels import evenly
+from cpal.numerics.kernels import evenly_spaced_rows
 from cpal.numerics.modes import default_modes
 from cpal.numerics.scaling import scalings
 from cpal.numerics.tensors import row_blocks
@@ -83,7 +83,7 @@ class Logistic(Learner):
 
     @classmethod
     def restore(cls, state: Record, context: LoadContext) -> LogisticModel:
-        state = moved(state, float64_device(context.device))
+        state = move_to_device(state, float64_device(context.device))
         return LogisticModel(FeatureMap.restore(state["view"]), state["weight"], state["bias"])
 
     def _solve(self, points: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -110,7 +110,7 @@ def _feature_maps(inputs: Tensor, fit: Fit, device: torch.device) -> list[Featur
 
     def compute() -> list[FeatureMap]:
         feature_maps = [FeatureMap.of(pool, scaling) for scaling in scalings(pool)]
-        return [FeatureMap.restore(moved(asdict(each), device)) for each in feature_maps]
+        return [FeatureMap.restore(move_to_device(asdict(each), device)) for each in feature_maps]
 
     return fit.cache.remember(digest("feature maps", pool, device), compute)
 
@@ -119,7 +119,7 @@ def _best_feature_map(feature_maps: list[FeatureMap], features: Tensor, labels: 
     """The one under which linear ridge regression best predicts a left-out label; in doubt, the first."""
     if len(feature_maps) == 1:
         return feature_maps[0]
-    sample = evenly(len(labels), MOST_LEFT_OUT, features.device)
+    sample = evenly_spaced_rows(len(labels), MOST_LEFT_OUT, features.device)
     labels = labels[sample]
     targets = functional.one_hot(labels).double()
     points = [feature_map(features[sample]).double() for feature_map in feature_maps]

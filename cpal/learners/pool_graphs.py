@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from cpal.numerics.deterministic_sums import group_sums
 from cpal.numerics.feature_maps import FeatureMap
 from cpal.numerics.graph import Graph, Links, link
 from cpal.numerics.kmeans import lloyd
 from cpal.numerics.scaling import scalings
-from cpal.numerics.sums import group_sums
 from cpal.progress import progress
 from cpal.store import digest
 

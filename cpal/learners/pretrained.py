@@ -40,12 +40,12 @@ class Timm:
             shape: (channels, height, width) of an image.
             classes: their number.
         """
-        from cpal.data.backbone import pretrained_moments  # the image libraries load only where they are needed
+        from cpal.data.backbone import pretrained_mean_std  # the image libraries load only where they are needed
 
         body = deepcopy(_pretrained_body(self.name, shape, self.whole_picture))
         embedding_size = getattr(body, "head_hidden_size", body.num_features)
         network = Network(body, nn.Linear(embedding_size, classes))
-        moments = pretrained_moments(body)
+        moments = pretrained_mean_std(body)
         is_colour = shape[0] == 3
         network.moments = moments if is_colour else moments.mean(1, keepdim=True)
         return network

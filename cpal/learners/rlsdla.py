@@ -14,7 +14,7 @@ from cpal.errors import require, require_positive
 from cpal.items import as_vectors
 from cpal.learners.base import Fit, Learner, LoadContext, Model
 from cpal.learners.prediction import Prediction
-from cpal.numerics.devices import check_device, float64_device, moved
+from cpal.numerics.devices import check_device, float64_device, move_to_device
 from cpal.numerics.modes import default_modes
 from cpal.numerics.omp import sparse_codes
 from cpal.numerics.tensors import generator
@@ -91,7 +91,7 @@ class LcRlsdla(Learner):
 
     @classmethod
     def restore(cls, state: Record, context: LoadContext) -> DictionaryModel:
-        return DictionaryModel(**moved(state["fields"], float64_device(context.device)))
+        return DictionaryModel(**move_to_device(state["fields"], float64_device(context.device)))
 
     def _learn(self, signals: Tensor, labels: Tensor, classes: int, rng: torch.Generator) -> DictionaryModel:
         # The first atoms are a few random items of each class.

@@ -12,7 +12,7 @@ from cpal.numerics.qp_interior import solve_by_interior_point
 from cpal.numerics.qp_newton import newton, projected_gradient
 from cpal.numerics.qp_problem import Problems, projected_residual
 from cpal.numerics.qpth_backend import solve_with_qpth
-from cpal.numerics.tensors import Array, as_finite, as_tensor, returned_to
+from cpal.numerics.tensors import Array, as_finite, as_tensor, to_device_of
 
 Solver = Literal["newton", "qpth"]
 
@@ -59,12 +59,12 @@ def solve_box_qp(hessian: Array, linear: Array, *, diagonal: Array | None = None
     batch = _batch_shape(matrix, b, added)
     n = b.shape[-1]
     if batch.numel() == 0 or n == 0:
-        return returned_to(hessian, b.new_zeros(*batch, n))
+        return to_device_of(hessian, b.new_zeros(*batch, n))
 
     problems = _grouped_by_hessian(matrix, b, added, batch)
     _check_hessians(problems.hessian)
     start = solve_with_qpth(problems).nan_to_num() if solver == "qpth" else projected_gradient(problems)
-    return returned_to(hessian, _refine(problems, start).reshape(*batch, n))
+    return to_device_of(hessian, _refine(problems, start).reshape(*batch, n))
 
 
 def box_qp_residual(hessian: Tensor, linear: Tensor, w: Tensor) -> Tensor:

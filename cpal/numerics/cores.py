@@ -23,7 +23,7 @@ def one_thread_each() -> Iterator[int]:
         torch.set_num_threads(threads)
 
 
-def across_cores(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+def parallel_map(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """A parallel `map` that keeps the order. It reads the tasks lazily, so few results wait in memory."""
     with one_thread_each() as threads, ThreadPoolExecutor(threads) as workers:
         running: deque[Future[R]] = deque()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.progress import say_once
+from cpal.progress import warn_once
 
 T = TypeVar("T")
 
@@ -88,12 +88,12 @@ def as_current(device: torch.device) -> Iterator[None]:
             torch.cuda.set_device(before)
 
 
-def moved(value: Any, device: torch.device) -> Any:
+def move_to_device(value: Any, device: torch.device) -> Any:
     """A copy of nested dicts, lists and tuples, with every tensor in them moved to a device."""
     if isinstance(value, dict):
-        return {key: moved(each, device) for key, each in value.items()}
+        return {key: move_to_device(each, device) for key, each in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(moved(each, device) for each in value)
+        return type(value)(move_to_device(each, device) for each in value)
     return value.to(device) if isinstance(value, Tensor) else value
 
 
@@ -122,12 +122,12 @@ def image_layout(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
-def time_to_ask(step: int, device: torch.device, every: int) -> bool:
+def should_check_convergence(step: int, device: torch.device, every: int) -> bool:
     """Whether a loop should test for convergence at this step. That is free on the CPU, but waits for a GPU."""
     return device == CPU or step % every == 0
 
 
-def hardware(device: torch.device) -> str:
+def hardware_name(device: torch.device) -> str:
     """A description of the device, which differs between machines whose results may round differently."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
@@ -150,7 +150,7 @@ def _first_working_device() -> torch.device:
         failure = _failure(gpu)
         if not failure:
             return gpu
-        say_once(f"{gpu} does not work ({failure}), so cpal does without it.")
+        warn_once(f"{gpu} does not work ({failure}), so cpal does without it.")
     return CPU
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cpal.numerics.kernels import evenly
+from cpal.numerics.kernels import evenly_spaced_rows
 from cpal.numerics.scaling import Scaling, scalings
 
 MAX_AXES = 1024
@@ -72,7 +72,7 @@ class FeatureMap:
         """For each floor, a copy of this map that evens out the variances above that multiple of the mean variance."""
         points = self(features)[:, :-1]  # without the constant coordinate
         if points.shape[1] > MAX_EIGH_SIZE:
-            points = points[evenly(len(points), MAX_EIGH_SIZE, points.device)]
+            points = points[evenly_spaced_rows(len(points), MAX_EIGH_SIZE, points.device)]
         sums_of_squares, axes = principal_axes(points, MAX_AXES)
         variances = sums_of_squares / len(points)
         mean_variance = 1 / min(points.shape[1], MAX_AXES)  # the points have unit length

@@ -80,11 +80,11 @@ def column_names(values: Any) -> list[str] | None:
     return names
 
 
-def in_order(values: Any, names: list[str] | None) -> Any:
+def select_columns(values: Any, names: list[str] | None) -> Any:
     """Select a frame's columns by these names, in this order. If either side has no names, they go by position.
 
     >>> import pandas as pd
-    >>> in_order(pd.DataFrame({"age": [30], "label": ["a"], "height": [1.8]}), ["height", "age"]).values.tolist()
+    >>> select_columns(pd.DataFrame({"age": [30], "label": ["a"], "height": [1.8]}), ["height", "age"]).values.tolist()
     [[1.8, 30.0]]
     """
     if names is None:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cpal.numerics.kernels import MAX_NEAR_DUPLICATES, evenly, near_duplicate_radius
+from cpal.numerics.deterministic_sums import group_sums
+from cpal.numerics.kernels import MAX_NEAR_DUPLICATES, evenly_spaced_rows, near_duplicate_radius
 from cpal.numerics.neighbours import nearest_neighbours, self_first
-from cpal.numerics.sums import group_sums
 
 NEIGHBOURS = 7
 MERGE_GAP = 4.0
@@ -32,13 +32,13 @@ class Links:
     def __getitem__(self, rows: Tensor | slice) -> "Links":
         return Links(self.nodes[rows], self.weights[rows])
 
-    def mean(self, values: Tensor) -> Tensor:
+    def interpolate(self, values: Tensor) -> Tensor:
         """(m, c) the items' values, interpolated from the nodes' (nodes, c) values."""
         return functional.embedding_bag(self.nodes, values, per_sample_weights=self.weights.to(values), mode="sum")
 
-    def between(self, kernel: Tensor) -> Tensor:
+    def interpolate_kernel(self, kernel: Tensor) -> Tensor:
         """(m, m) the kernel between the items, interpolated from the (nodes, nodes) kernel."""
-        return self.mean(self.mean(kernel).T.contiguous())
+        return self.interpolate(self.interpolate(kernel).T.contiguous())
 
 
 def link(points: Tensor, nodes: Tensor) -> Links:
@@ -84,7 +84,7 @@ class Graph:
     @cached_property
     def width(self) -> float:
         """The median squared distance between nodes: the median heuristic for a Gaussian kernel's width."""
-        sample = self.nodes[evenly(len(self.nodes), WIDTH_SAMPLE, self.nodes.device)]
+        sample = self.nodes[evenly_spaced_rows(len(self.nodes), WIDTH_SAMPLE, self.nodes.device)]
         if len(sample) < 2:
             return 1.0
         return float(torch.pdist(sample).median().square())
@@ -97,7 +97,7 @@ class Graph:
     @cached_property
     def local_kernel(self) -> Tensor:
         """(nodes, nodes) a shorter diffusion mixed with a Gaussian kernel, which keeps the picks of a batch apart."""
-        return self.diffusion(alpha=0.9).lerp_(similarity(self.nodes, self.nodes, self.width), weight=0.2)
+        return self.diffusion(alpha=0.9).lerp_(rbf_kernel(self.nodes, self.nodes, self.width), weight=0.2)
 
     def diffusion(self, alpha: float) -> Tensor:
         """(nodes, nodes) `(I - alpha S)^-2` scaled to a unit diagonal, where S is the normalised adjacency matrix."""
@@ -129,7 +129,7 @@ class Graph:
         return torch.threshold_(kernel, 1e-9, 0.0).contiguous()  # tiny entries would slow every later product
 
 
-def similarity(rows: Tensor, columns: Tensor, width: float) -> Tensor:
+def rbf_kernel(rows: Tensor, columns: Tensor, width: float) -> Tensor:
     """(m, n) the Gaussian kernel `exp(-squared distance / width)` of (m, d) and (n, d) points, in their precision."""
     exponent = torch.addmm(columns.square().sum(1), rows, columns.T, beta=-1 / width, alpha=2 / width)
     exponent.sub_(rows.square().sum(1, keepdim=True) / width)

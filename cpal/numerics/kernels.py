@@ -45,7 +45,7 @@ def gaussian_kernel(distances: Tensor, eta: float | Tensor) -> Tensor:
     return torch.threshold_(exponent.exp_(), math.exp(NEGLIGIBLE_EXPONENT), 0.0)
 
 
-def nearest(distances: Tensor, k: int) -> Tensor:
+def nearest_distances(distances: Tensor, k: int) -> Tensor:
     """(m, at most k) each row's smallest (m, n) distances in rising order, without the item's own 0."""
     count = min(k + 1, distances.shape[1])
     return distances.topk(count, dim=1, largest=False).values[:, 1:]
@@ -53,7 +53,7 @@ def nearest(distances: Tensor, k: int) -> Tensor:
 
 def isolation(distances: Tensor, k: int) -> Tensor:
     """(n,) each item's summed squared distance to its k nearest others, divided by the largest sum (Eq. 8 and 9)."""
-    sums = nearest(distances, k).sum(1)
+    sums = nearest_distances(distances, k).sum(1)
     return sums / sums.max().clamp(min=torch.finfo(sums.dtype).tiny)
 
 
@@ -69,10 +69,10 @@ def near_duplicate_radius(sorted_distances: Tensor, gap: float = NEAR_DUPLICATE_
     return torch.nn.functional.pad(radii, (1, 0)).amax(1, keepdim=True)  # the padding serves an empty row
 
 
-def evenly(total: int, max_rows: int, device: torch.device) -> Tensor:
+def evenly_spaced_rows(total: int, max_rows: int, device: torch.device) -> Tensor:
     """The indices of at most `max_rows` evenly spaced rows out of `total`: a sample that needs no seed.
 
-    >>> evenly(9, 3, torch.device("cpu")).tolist()
+    >>> evenly_spaced_rows(9, 3, torch.device("cpu")).tolist()
     [0, 4, 8]
     """
     return torch.linspace(0, total - 1, min(total, max_rows), device=device).round().long()
@@ -85,8 +85,8 @@ def auto_eta(distances: Tensor) -> float:
     out of its row, or they alone would set the width.
     """
     n = distances.shape[1]
-    rows = distances[evenly(len(distances), SAMPLED_ROWS, distances.device)]
-    radius = near_duplicate_radius(nearest(rows, min(MAX_NEAR_DUPLICATES + 1, n // 2)))
+    rows = distances[evenly_spaced_rows(len(distances), SAMPLED_ROWS, distances.device)]
+    radius = near_duplicate_radius(nearest_distances(rows, min(MAX_NEAR_DUPLICATES + 1, n // 2)))
     rows = rows.masked_fill(rows <= radius, torch.inf)
     rows = rows[rows.amin(1).isfinite()]
     if not len(rows):

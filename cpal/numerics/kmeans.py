@@ -5,12 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from cpal.numerics.deterministic_sums import group_sums, running_sums
 from cpal.numerics.neighbours import nearest_neighbours
-from cpal.numerics.sums import group_sums, running_sums
 from cpal.progress import progress
 
 
-def spread_draws(distances_to: Callable[[int], Tensor], start: Tensor, k: int, rng: torch.Generator) -> Tensor:
+def kmeans_plus_plus_draws(
+    distances_to: Callable[[int], Tensor], start: Tensor, k: int, rng: torch.Generator
+) -> Tensor:
     """k-means++ sampling: (k,) distinct rows, each drawn in proportion to its squared distance from those before it.
 
     Args:
@@ -42,19 +44,19 @@ def kmeans_plus_plus(points: Tensor, k: int, rng: torch.Generator) -> Tensor:
     def distances_to(row: int) -> Tensor:
         return torch.addmv(norms + norms[row], points, points[row], alpha=-2)
 
-    return spread_draws(distances_to, torch.ones_like(norms), k, rng)
+    return kmeans_plus_plus_draws(distances_to, torch.ones_like(norms), k, rng)
 
 
 def kmeans(
-    points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100, settled: float = 0.0
+    points: Tensor, k: int, rng: torch.Generator, max_steps: int = 100, tolerance: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """Cluster (n, d) points by `lloyd` from k-means++ seeds. With k <= n, no cluster is empty."""
     centres = points[kmeans_plus_plus(points, k, rng)]
-    return lloyd(points, centres, max_steps, settled=settled)
+    return lloyd(points, centres, max_steps, tolerance=tolerance)
 
 
 def lloyd(
-    points: Tensor, centres: Tensor, max_steps: int, weights: Tensor | None = None, settled: float = 0.0
+    points: Tensor, centres: Tensor, max_steps: int, weights: Tensor | None = None, tolerance: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """Lloyd's algorithm: move each centre to the mean of its nearest points, again and again.
 
@@ -63,7 +65,7 @@ def lloyd(
         centres: (k, d) where to start.
         max_steps: at least 1.
         weights: (n,) how much each point counts in a mean.
-        settled: stop once at most this share of the points changes cluster.
+        tolerance: stop once at most this share of the points changes cluster.
 
     Returns:
         The (k, d) centres, and (n,) each point's cluster.
@@ -74,7 +76,7 @@ def lloyd(
     for _ in progress(range(max_steps), "k-means"):
         distances, rows = nearest_neighbours(points, centres, 1)
         clusters = _fill_empty(rows[:, 0], distances[:, 0], k)
-        if previous is not None and (clusters != previous).sum() <= settled * len(points):
+        if previous is not None and (clusters != previous).sum() <= tolerance * len(points):
             break
         previous = clusters
         sizes = clusters.bincount(minlength=k) if weights is None else group_sums(clusters, weights, k)
@@ -82,10 +84,10 @@ def lloyd(
     return centres, clusters
 
 
-def best_of_each(clusters: Tensor, order: Tensor) -> Tensor:
+def first_of_each_cluster(clusters: Tensor, order: Tensor) -> Tensor:
     """The rows in `order` that are the first of their cluster, still in that order.
 
-    >>> best_of_each(torch.tensor([0, 0, 1, 1]), torch.tensor([3, 2, 0, 1]))
+    >>> first_of_each_cluster(torch.tensor([0, 0, 1, 1]), torch.tensor([3, 2, 0, 1]))
     tensor([3, 0])
     """
     grouped, positions = clusters[order].sort(stable=True)
@@ -97,7 +99,7 @@ def _fill_empty(clusters: Tensor, distances: Tensor, k: int) -> Tensor:
     """Give each empty cluster one of the points farthest from their centres. Every other keeps its nearest point."""
     empty = (clusters.bincount(minlength=k) == 0).nonzero()[:, 0]
     if len(empty):
-        must_stay = best_of_each(clusters, distances.argsort(stable=True))
+        must_stay = first_of_each_cluster(clusters, distances.argsort(stable=True))
         distances = distances.index_fill(0, must_stay, -torch.inf)
         farthest = distances.argsort(descending=True, stable=True)[: len(empty)]
         clusters[farthest] = empty

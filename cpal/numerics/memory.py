@@ -38,12 +38,12 @@ def how_many_fit(device: torch.device, bytes_each: int, most: int) -> int:
     return 2 ** (count.bit_length() - 1)
 
 
-def at_once(device: torch.device, bytes_each: int, cpu: int, gpu: int) -> int:
+def block_size(device: torch.device, bytes_each: int, cpu: int, gpu: int) -> int:
     """The size of a block of work: `cpu`, which should suit the caches, or on CUDA as much of `gpu` as fits."""
     return how_many_fit(device, bytes_each, gpu) if device.type == "cuda" else cpu
 
 
-def layer_outputs(network: nn.Module, example: Tensor) -> list[int]:
+def layer_output_bytes(network: nn.Module, example: Tensor) -> list[int]:
     """The bytes per item of a network's input, and of each layer's output.
 
     The example should be a batch of two items, since some networks cannot take one.
@@ -64,7 +64,7 @@ def layer_outputs(network: nn.Module, example: Tensor) -> list[int]:
     return [size // max(1, len(example)) for size in sizes]
 
 
-def inference_batch(network: nn.Module, example: Tensor, most: int) -> int:
+def inference_batch_size(network: nn.Module, example: Tensor, most: int) -> int:
     """The batch size, up to `most`, at which the network can predict items like the example's on their device."""
-    bytes_each = INFERENCE_MEMORY_FACTOR * max(layer_outputs(network, example))
+    bytes_each = INFERENCE_MEMORY_FACTOR * max(layer_output_bytes(network, example))
     return how_many_fit(example.device, bytes_each, most)

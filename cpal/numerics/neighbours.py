@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from cpal.numerics.memory import at_once
+from cpal.numerics.memory import block_size
 from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
 
-COLUMNS_AT_ONCE = 2**15
+TILE_COLUMNS = 2**15
 """The most points that a tile compares its queries with."""
 TOPK_GROUP_SIZE = 16
 
@@ -29,15 +29,15 @@ def nearest_neighbours(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor,
     offsets = points.norm(dim=1).square_() / -2
     distances = queries.new_empty(len(queries), k)
     rows = queries.new_empty(len(queries), k, dtype=torch.long)
-    tile_values = at_once(points.device, 2 * points.element_size(), cpu=2**23, gpu=2**28)
-    tile_width = min(len(points), COLUMNS_AT_ONCE)
+    tile_values = block_size(points.device, 2 * points.element_size(), cpu=2**23, gpu=2**28)
+    tile_width = min(len(points), TILE_COLUMNS)
     largest_tile = max(tile_values, tile_width)
     buffer = queries.new_empty(min(largest_tile, len(queries) * tile_width))
     for block in progress(row_blocks(len(queries), tile_width, tile_values), "Neighbours"):
         part = queries[block]
         candidate_scores = []
         candidate_rows = []
-        for columns in row_blocks(len(points), 1, COLUMNS_AT_ONCE):
+        for columns in row_blocks(len(points), 1, TILE_COLUMNS):
             scores = buffer[: len(part) * len(offsets[columns])].view(len(part), -1)
             torch.addmm(offsets[columns], part, points[columns].T, out=scores)
             best, positions = _unsorted_topk(scores, k)

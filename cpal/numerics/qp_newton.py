@@ -6,7 +6,7 @@ All problems take each step together, so a batch waits for a GPU no more often t
 import torch
 from torch import Tensor
 
-from cpal.numerics.devices import time_to_ask
+from cpal.numerics.devices import should_check_convergence
 from cpal.numerics.qp_problem import TOLERANCE, Problems, cholesky_solver, projected_residual
 
 PATIENCE = 3
@@ -104,7 +104,7 @@ def _solve_by_cg(problems: Problems, target: Tensor, preconditioner: Tensor) -> 
     max_steps = max(50, target.shape[-1] // 20)
     for step in range(max_steps):
         running = squared_norm > goal
-        if time_to_ask(step, target.device, every=16):
+        if should_check_convergence(step, target.device, every=16):
             group_is_running = running.any(1)[:, 0].tolist()
             running_groups = [group for group, is_running in enumerate(group_is_running) if is_running]
             if not running_groups:

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from cpal.numerics.memory import at_once
+from cpal.numerics.memory import block_size
 
 TOLERANCE = 1e-9
 """A problem is solved once its residual is at most this."""
@@ -77,7 +77,7 @@ class Problems:
         """How many problems' `submatrices` to hold at a time, on this number of variables each."""
         values = variables * self.linear.shape[-1]
         bytes_each = 4 * 8 * values  # four float64 matrices
-        return at_once(self.linear.device, bytes_each, cpu=max(1, 2**19 // values), gpu=2**15)
+        return block_size(self.linear.device, bytes_each, cpu=max(1, 2**19 // values), gpu=2**15)
 
 
 def cholesky_solver(matrices: Tensor, shift: Tensor) -> Callable[[Tensor], Tensor]:

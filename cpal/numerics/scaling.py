@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpal.numerics.kernels import evenly
+from cpal.numerics.kernels import evenly_spaced_rows
 from cpal.numerics.scale_checks import MANY_COLUMNS, are_normalised, cap_outsized, look_like_pca_scores, share_a_scale
-from cpal.numerics.sentinels import OUTLIER_RATIO, Bounds, Columns, small_sample_factor
+from cpal.numerics.sentinels import OUTLIER_RATIO, Bounds, ColumnStatistics, small_sample_factor
 from cpal.numerics.tensors import least_precision
 
 CHECKED_ROWS = 1000
 """The number of rows that decide whether features need scaling at all."""
-SAMPLE = 5000
+STATISTICS_ROWS = 5000
 """The number of rows from which a table's statistics are estimated."""
 LINEAR_DEVIATIONS = 3.0
 """A standardised column is linear up to about this many typical deviations from its median, and logarithmic beyond."""
@@ -71,12 +71,12 @@ def scalings(features: Tensor) -> list[Scaling]:
     Features that already share a scale get a single one, which changes nothing but sentinels. A table gets one that
     standardises its columns, one that keeps their proportions, and, if some are outsized, one that caps those.
     """
-    checked = features[evenly(len(features), CHECKED_ROWS, features.device)]
+    checked = features[evenly_spaced_rows(len(features), CHECKED_ROWS, features.device)]
     if _need_no_scaling(checked):
         return [_outliers_only(checked.float())]
 
     sample = _sample(features).double()
-    columns = Columns.of(sample)
+    columns = ColumnStatistics.of(sample)
     stds = _stds(columns, sample)
     standardised = _standardised(columns, sample)
     as_given = _with_stds(stds, stds, columns)
@@ -102,7 +102,7 @@ def _need_no_scaling(features: Tensor) -> bool:
     # Sentinels in all columns alike leave the variances even. Any that matter give their columns the widest ranges.
     ranges = features.amax(0) - features.amin(0)
     widest = ranges.topk(min(8, len(ranges))).indices
-    return not Columns.of(features[:, widest].double()).has_sentinels.any()
+    return not ColumnStatistics.of(features[:, widest].double()).has_sentinels.any()
 
 
 def _outliers_only(sample: Tensor) -> Scaling:
@@ -115,23 +115,23 @@ def _outliers_only(sample: Tensor) -> Scaling:
 
 def _sample(features: Tensor) -> Tensor:
     """Evenly spaced rows, and one more for each column that varies but would be constant in those."""
-    if len(features) <= SAMPLE:
+    if len(features) <= STATISTICS_ROWS:
         return features
-    sample = features[evenly(len(features), SAMPLE, features.device)]
+    sample = features[evenly_spaced_rows(len(features), STATISTICS_ROWS, features.device)]
     differs = features != sample[0]
     is_missed = differs.any(0) & (sample == sample[0]).all(0)
     extra_rows = differs[:, is_missed].byte().argmax(0).unique()
     return torch.cat([sample, features[extra_rows]])
 
 
-def _stds(columns: Columns, sample: Tensor) -> Tensor:
+def _stds(columns: ColumnStatistics, sample: Tensor) -> Tensor:
     """(d,) standard deviations without the sentinels, taken in units in which squares cannot overflow."""
     bounded = Scaling(columns.bounds, _safe_divide(1, columns.bounds.limit))(sample)
     varies = columns.deviation > 0
     return bounded.std(0, correction=0) * columns.bounds.limit * varies
 
 
-def _standardised(columns: Columns, sample: Tensor) -> Scaling:
+def _standardised(columns: ColumnStatistics, sample: Tensor) -> Scaling:
     """Every column at a standard deviation of about 1, with its tails compressed."""
     knee = LINEAR_DEVIATIONS * torch.where(columns.deviation > 0, columns.deviation, 1)
     compressed = Scaling(columns.bounds, _safe_divide(1, columns.deviation), knee)
@@ -141,7 +141,7 @@ def _standardised(columns: Columns, sample: Tensor) -> Scaling:
     return replace(compressed, weights=weights, flags=INDICATOR_HEIGHT * columns.has_sentinels)
 
 
-def _with_stds(wanted: Tensor, stds: Tensor, columns: Columns) -> Scaling:
+def _with_stds(wanted: Tensor, stds: Tensor, columns: ColumnStatistics) -> Scaling:
     """Brings the columns' (d,) standard deviations to the wanted proportions, the largest at 1."""
     wanted = _safe_divide(wanted, wanted.max())
     flags = INDICATOR_HEIGHT * wanted * columns.has_sentinels

@@ -54,7 +54,7 @@ class Bounds:
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class ColumnStatistics:
     """Robust statistics of a table's d columns, which leave outliers out."""
 
     bounds: Bounds
@@ -65,16 +65,16 @@ class Columns:
     """(d,) whether a column has any outlier."""
 
     @staticmethod
-    def of(features: Tensor) -> "Columns":
+    def of(features: Tensor) -> "ColumnStatistics":
         """The statistics of (n, d) float64 features."""
         blocks = [_statistics(features[:, block]) for block in row_blocks(features.shape[1], len(features))]
         median, deviation, limit, smallest, largest = (torch.cat(each) for each in zip(*blocks, strict=True))
         is_outlier = (features - median).abs() > limit
         values, column_counts = _distinct_outliers(features, is_outlier)
         bounds = Bounds(median, limit, torch.stack([smallest, largest]), codes=values[column_counts > 1])
-        return Columns(bounds, deviation, is_outlier.any(0))._with_constant_columns(values)
+        return ColumnStatistics(bounds, deviation, is_outlier.any(0))._with_constant_columns(values)
 
-    def _with_constant_columns(self, outliers: Tensor) -> "Columns":
+    def _with_constant_columns(self, outliers: Tensor) -> "ColumnStatistics":
         """Read a column of two values as a constant with sentinels, if one of them is an outlier in another column."""
         smallest, largest = self.bounds.edges
         has_two_values = (self.deviation > 0) & (self.deviation == largest - smallest)
@@ -87,7 +87,7 @@ class Columns:
             limit=self.bounds.limit.masked_fill(is_constant, 0),
             edges=torch.where(is_constant, constant, self.bounds.edges),
         )
-        return Columns(bounds, self.deviation.masked_fill(is_constant, 0), self.has_sentinels | is_constant)
+        return ColumnStatistics(bounds, self.deviation.masked_fill(is_constant, 0), self.has_sentinels | is_constant)
 
 
 def look_like_sentinels(values: Tensor, distances: Tensor, limit: Tensor) -> Tensor:

@@ -71,7 +71,7 @@ def _as_array(values: Any) -> np.ndarray:
     return frame_values(array) if holds_objects_or_times else array
 
 
-def returned_to(source: Array, result: Tensor) -> Tensor:
+def to_device_of(source: Array, result: Tensor) -> Tensor:
     """Move a result to the device that the caller's argument is on; on Apple's GPUs, in single precision."""
     first = _first_entry(source)
     if not isinstance(first, Tensor):
@@ -161,10 +161,10 @@ def generator(seed: int, purpose: str, device: torch.device | str = "cpu") -> to
     return torch.Generator(device).manual_seed(derive_seed(seed, purpose))
 
 
-def rank(*keys: Tensor, rng: torch.Generator) -> Tensor:
+def argsort_descending(*keys: Tensor, rng: torch.Generator) -> Tensor:
     """A descending `argsort` by the first (n,) key; later keys break ties, and `rng` breaks the rest.
 
-    >>> rank(torch.tensor([1, 2, 2]), torch.tensor([9, 0, 5]), rng=torch.Generator())
+    >>> argsort_descending(torch.tensor([1, 2, 2]), torch.tensor([9, 0, 5]), rng=torch.Generator())
     tensor([2, 1, 0])
     """
     order = torch.randperm(len(keys[0]), generator=rng).to(keys[0].device)

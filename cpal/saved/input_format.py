@@ -12,7 +12,7 @@ from torch import Tensor
 from cpal.dataset_items import DatasetItems
 from cpal.errors import InputError, require
 from cpal.items import Items, TensorItems
-from cpal.numerics.frames import in_order
+from cpal.numerics.frames import select_columns
 from cpal.numerics.tensors import Array, as_finite, as_tensor
 from cpal.store import Record
 
@@ -58,7 +58,7 @@ class InputFormat:
 
     def _as_tensor(self, new: Any, name: str) -> Tensor:
         if len(self.shape) == 1 and not self.takes_bytes:
-            return as_finite(in_order(new, self.columns), name, 2)
+            return as_finite(select_columns(new, self.columns), name, 2)
         return images_as_tensor(new, name)
 
     def _read_files(self, paths: Sequence[Any]) -> Tensor:
@@ -84,9 +84,9 @@ def images_as_tensor(given: Array, name: str) -> Tensor:
 def _read_file(path: str, image_format: Record) -> Tensor:
     """By itself, so that no picture depends on the others in a call."""
     # Imported here, so that a model of features does not wait for the image libraries.
-    from cpal.data.deep import WHITE
+    from cpal.data.high_bit_depth import WHITE
     from cpal.data.images import ImageFormat, decode, extremes_of, stack_images
-    from cpal.data.ranges import misfits
+    from cpal.data.ranges import range_warnings
 
     wanted = ImageFormat(**image_format)
     image = decode(Path(path).expanduser().read_bytes(), path, wanted)
@@ -94,6 +94,6 @@ def _read_file(path: str, image_format: Record) -> Tensor:
     if extremes and wanted.colour_range is None:
         wanted = replace(wanted, colour_range=(0, 1 if extremes.high <= BRIGHTEST_FLOAT else WHITE))
     pixels, wanted = stack_images([image], wanted)
-    for line in misfits({path: extremes}, wanted):
+    for line in range_warnings({path: extremes}, wanted):
         warnings.warn(line, stacklevel=2)
     return pixels

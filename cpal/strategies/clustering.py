@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require, require_positive
-from cpal.numerics.kmeans import best_of_each, kmeans
+from cpal.numerics.kmeans import first_of_each_cluster, kmeans
 from cpal.numerics.neighbours import nearest_neighbours
-from cpal.numerics.tensors import rank
+from cpal.numerics.tensors import argsort_descending
 from cpal.strategies.base import Strategy
 from cpal.strategies.large_pools import WorkingSetStrategy
 from cpal.strategies.pool import Pool
@@ -24,10 +24,10 @@ SMALL_CLUSTER = 5
 
 def nearest_to_centres(points: Tensor, count: int, rng: torch.Generator, tolerance: float = 0.0) -> Tensor:
     """Of (m, d) points, the row nearest to each of `count` k-means centres, from the largest cluster down."""
-    centres, clusters = kmeans(points, min(count, len(points)), rng, settled=tolerance)
+    centres, clusters = kmeans(points, min(count, len(points)), rng, tolerance=tolerance)
     distances = centres[clusters].sub_(points).norm(dim=1)
     cluster_sizes = clusters.bincount()[clusters]
-    return best_of_each(clusters, rank(cluster_sizes, -distances, rng=rng))
+    return first_of_each_cluster(clusters, argsort_descending(cluster_sizes, -distances, rng=rng))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,15 +85,14 @@ class McluEcbd(Strategy):
         shortlist = smallest_margins(pool, self.shortlist * size, rng)
         _, clusters = kmeans(pool.embeddings[shortlist], min(size, len(pool)), rng)
         by_margin = torch.arange(len(shortlist), device=shortlist.device)  # the shortlist is already in that order
-        return pool.ids[shortlist[best_of_each(clusters, by_margin)]]
+        return pool.ids[shortlist[first_of_each_cluster(clusters, by_margin)]]
 
 
 @dataclass(frozen=True)
 class TypiClust(KMeansStrategy):
     """Take the most typical item, that is the one in the densest region, of the large clusters with the fewest labels.
 
-    From Hacohen, Dekel and Weinshall (2022), "Active Learning on a Budget: Opposite Strategies Suit High and Low
-    Budgets". There are as many clusters as labelled items and picks together.
+    From Hacohen, Dekel and Weinshall (2022). There are as many clusters as labelled items and picks together.
 
     Args:
         neighbours: an item is typical if its summed squared distance to this many nearest in its cluster is small.
@@ -117,7 +116,7 @@ class TypiClust(KMeansStrategy):
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         count = min(len(pool.labelled_features) + size, self.most_clusters)
-        _, all_clusters = kmeans(pool.all_embeddings, count, rng, settled=KMEANS_TOLERANCE)
+        _, all_clusters = kmeans(pool.all_embeddings, count, rng, tolerance=KMEANS_TOLERANCE)
         clusters, labelled_clusters = all_clusters.tensor_split([len(pool)])
         sizes = all_clusters.bincount(minlength=count)
         unlabelled_counts = clusters.bincount(minlength=count)
@@ -127,7 +126,7 @@ class TypiClust(KMeansStrategy):
         is_large = sizes > SMALL_CLUSTER
         if unlabelled_counts[is_large].sum() >= size:
             is_usable &= is_large
-        order = rank(-labelled_counts, sizes, rng=rng)
+        order = argsort_descending(-labelled_counts, sizes, rng=rng)
         usable = order[is_usable[order]].tolist()
 
         shuffled = torch.randperm(len(pool), generator=rng).to(clusters.device)  # so that ties go by the seed

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from cpal.conformal.scores import margin
 from cpal.errors import require, require_positive
-from cpal.numerics.coverage import Kernel, greedy_coverage
-from cpal.numerics.kernels import NEGLIGIBLE_EXPONENT, evenly, nearest, squared_distances
+from cpal.numerics.facility_location import Kernel, greedy_facility_location
+from cpal.numerics.kernels import NEGLIGIBLE_EXPONENT, evenly_spaced_rows, nearest_distances, squared_distances
 from cpal.numerics.kmeans import kmeans
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.progress import progress
@@ -38,7 +38,7 @@ CONFIDENCE_BINS = 15
 class CoreSet(PairwiseStrategy):
     """Greedy k-centre: always take the item that is farthest from every labelled or picked one.
 
-    From Sener and Savarese (2018), "Active Learning for Convolutional Neural Networks: A Core-Set Approach".
+    From Sener and Savarese (2018).
 
     Example:
         >>> import cpal
@@ -71,7 +71,7 @@ class CoreSet(PairwiseStrategy):
 class MaxHerding(WorkingSetStrategy):
     """Greedily maximise the sum, over all items, of the Gaussian similarity to the nearest labelled or picked one.
 
-    From Bae, Noh and Sutherland (2024), "Generalized Coverage for More Robust Low-Budget Active Learning".
+    From Bae, Noh and Sutherland (2024).
 
     Args:
         sigma: the length scale of the kernel `exp(-squared distance / sigma^2)`.
@@ -100,7 +100,7 @@ class MaxHerding(WorkingSetStrategy):
 class UHerding(WorkingSetStrategy):
     """`MaxHerding` with each item weighted by its uncertainty, which is one minus its margin.
 
-    From Bae, Oliveira and Sutherland (2025), "Uncertainty Herding: One Active Learning Method for All Label Budgets".
+    From Bae, Oliveira and Sutherland (2025).
     If there are calibration items, the probabilities are temperature-scaled on them first.
 
     Args:
@@ -132,7 +132,7 @@ class UHerding(WorkingSetStrategy):
 class ProbCover(WorkingSetStrategy):
     """Always take the item whose ball holds the most items that no labelled or picked item's ball holds yet.
 
-    From Yehuda et al. (2022), "Active Learning Through a Covering Lens". Whenever all items are covered, cpal halves
+    From Yehuda et al. (2022). Whenever all items are covered, cpal halves
     the radius and goes on.
 
     Args:
@@ -164,7 +164,7 @@ class ProbCover(WorkingSetStrategy):
             remaining = is_remaining.nonzero()[:, 0]
             centres = torch.cat([pool.labelled_embeddings, points[picks]])
             weights = points.new_ones(len(remaining))
-            steps = greedy_coverage(points[remaining], weights, centres, _ball_kernel(radius), rng)
+            steps = greedy_facility_location(points[remaining], weights, centres, _ball_kernel(radius), rng)
             if radius > TINY_RADIUS:
                 steps = takewhile(_covers_a_new_item, steps)
             picks = torch.cat([picks, remaining[_first_picks(steps, size - len(picks))]])
@@ -174,9 +174,9 @@ class ProbCover(WorkingSetStrategy):
 
 def pure_radius(points: Tensor, classes: int, rng: torch.Generator) -> float:
     """The largest radius at which 95% of the balls around (n, d) points are pure: they hold one k-means cluster."""
-    points = points[evenly(len(points), CLUSTERED_SAMPLE, points.device)]
+    points = points[evenly_spaced_rows(len(points), CLUSTERED_SAMPLE, points.device)]
     _, clusters = kmeans(points, min(classes, len(points)), rng, max_steps=20)
-    rows = evenly(len(points), WIDTH_SAMPLE, points.device)
+    rows = evenly_spaced_rows(len(points), WIDTH_SAMPLE, points.device)
     distances = torch.cdist(points[rows], points).masked_fill_(clusters[rows, None] == clusters, torch.inf)
     to_other_cluster = distances.amin(1).clamp(max=1e6)  # finite, even if there is only one cluster
     radius = to_other_cluster.quantile(IMPURE_SHARE, interpolation="lower")
@@ -199,12 +199,14 @@ def _gaussian_coverage(pool: Pool, weights: Tensor, width: float, size: int, rng
     def kernel(distances: Tensor) -> Tensor:
         return distances.div_(-width).clamp_(NEGLIGIBLE_EXPONENT, 0).exp_()
 
-    steps = greedy_coverage(pool.embeddings, weights, pool.labelled_embeddings, kernel, rng, pool.sampled_fraction)
+    steps = greedy_facility_location(
+        pool.embeddings, weights, pool.labelled_embeddings, kernel, rng, pool.sampled_fraction
+    )
     return pool.ids[_first_picks(steps, size)]
 
 
 def _first_picks(steps: Iterable[tuple[int, float]], size: int) -> list[int]:
-    """The rows of at most `size` steps of `greedy_coverage`."""
+    """The rows of at most `size` steps of `greedy_facility_location`."""
     return [row for row, _ in progress(islice(steps, size), "Choosing", total=size)]
 
 
@@ -212,8 +214,8 @@ def _smallest_squared_distance(points: Tensor) -> float:
     """Among (n, d) points, or 1 if no two differ. Near-duplicates do not count: one pair would shrink the kernel."""
     if not len(points):
         return 1.0
-    sample = points[evenly(len(points), WIDTH_SAMPLE, points.device)]
-    to_nearest = nearest(squared_distances(sample), 1)
+    sample = points[evenly_spaced_rows(len(points), WIDTH_SAMPLE, points.device)]
+    to_nearest = nearest_distances(squared_distances(sample), 1)
     to_nearest = to_nearest[to_nearest > 0]
     if not len(to_nearest):
         return 1.0

@@ -13,12 +13,12 @@ from torch import Tensor
 from cpal.errors import require, require_positive
 from cpal.numerics.box_qp import Solver, solve_box_qp
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation, squared_distances
-from cpal.numerics.memory import at_once
+from cpal.numerics.memory import block_size
 from cpal.numerics.modes import default_modes
 from cpal.numerics.qp_problem import Problems
 from cpal.numerics.qpth_backend import require_qpth
-from cpal.numerics.tensors import Array, as_finite, rank, returned_to, row_blocks
-from cpal.progress import progress, say_once
+from cpal.numerics.tensors import Array, argsort_descending, as_finite, row_blocks, to_device_of
+from cpal.progress import progress, warn_once
 from cpal.strategies.base import Strategy
 from cpal.strategies.large_pools import MAX_PAIRWISE_ITEMS
 from cpal.strategies.neighbourhoods import Neighbourhoods
@@ -51,8 +51,7 @@ class CpalLr(Strategy):
     """Pick the items with the largest weights `w = argmin ||Qw - y||^2 + lam ||Dw||^2` on [0, 1] (Eq. 6).
 
     y is the items' conformal uncertainty, Q a Gaussian kernel between them, and D says how isolated each one is. So
-    similar items share their weight, and outliers get little. From Matiz and Barner (2020), "Conformal prediction
-    based active learning by linear regression optimization".
+    similar items share their weight, and outliers get little. From Matiz and Barner (2020).
 
     Args:
         eta: the width of the kernel `exp(-squared distance / eta)`: the larger, the more a batch spreads out. With
@@ -93,7 +92,7 @@ class CpalLr(Strategy):
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         solution = self.solution(pool)
-        order = rank(~solution.is_copy, solution.weights, pool.uncertainty, -pool.margin, rng=rng)
+        order = argsort_descending(~solution.is_copy, solution.weights, pool.uncertainty, -pool.margin, rng=rng)
         return pool.ids[order[:size]]
 
     @classmethod
@@ -114,7 +113,7 @@ class CpalLr(Strategy):
             if working_set is None:
                 solutions = _solve_exactly(pool.distances, pool.uncertainty, pool.is_copy, group)
             else:
-                order = rank(pool.uncertainty, -pool.margin, rng=torch.Generator().manual_seed(0))
+                order = argsort_descending(pool.uncertainty, -pool.margin, rng=torch.Generator().manual_seed(0))
                 solutions = _solve_locally(pool.embeddings, pool.uncertainty, order[:working_set], group)
             for strategy, solution in zip(group, solutions, strict=True):
                 cached[strategy] = replace(solution, weights=solution.weights.round(decimals=WEIGHT_DECIMALS))
@@ -174,7 +173,7 @@ def _solve_exactly(
     # Beside its Hessian, each width needs its kernel and the solver's copy in single precision.
     bytes_per_eta = 3 * distances.nbytes
     etas_on_a_cpu = max(1, HESSIAN_BYTES // distances.nbytes)
-    together = at_once(distances.device, bytes_per_eta, etas_on_a_cpu, len(all_etas))
+    together = block_size(distances.device, bytes_per_eta, etas_on_a_cpu, len(all_etas))
     solutions = {}
     for first in range(0, len(all_etas), together):
         etas = all_etas[first : first + together]
@@ -194,7 +193,7 @@ def _solve_locally(
 ) -> list[Solution]:
     """Approximate solutions for strategies that share `k`. Of the (m, d) points, only the candidates get a weight."""
     count = len(candidates)
-    say_once(f"CPAL-LR is approximate here: it weighs {count} of the pool's items, each among its neighbours.")
+    warn_once(f"CPAL-LR is approximate here: it weighs {count} of the pool's items, each among its neighbours.")
     neighbourhoods = Neighbourhoods.of(points, candidates, strategies[0].k)
     solutions = []
     for strategy in strategies:
@@ -217,9 +216,8 @@ def relevance(
 ) -> Tensor:
     """CPAL-LR's weights `w = argmin ||Qw - y||^2 + lam ||Dw||^2` on [0, 1]. A batch is the items with the largest.
 
-    This is Eq. 6 of Matiz and Barner (2020), "Conformal prediction based active learning by linear regression
-    optimization": y is the uncertainty, Q a Gaussian kernel, and D says how isolated each item is. Above 10,000 items
-    the weights are approximate, and only the 20,000 most uncertain items get any.
+    This is Eq. 6 of Matiz and Barner (2020): y is the uncertainty, Q a Gaussian kernel, and D says how isolated each
+    item is. Above 10,000 items the weights are approximate, and only the 20,000 most uncertain items get any.
 
     Args:
         embeddings: (n, d); they are not normalised here.
@@ -243,7 +241,7 @@ def relevance(
     targets = as_finite(uncertainty, "uncertainty", 1).to(points.device, torch.float64)
     require(len(targets) == len(points), f"Got {len(points)} embeddings but {len(targets)} uncertainties.")
     if not len(points):
-        return returned_to(embeddings, targets)
+        return to_device_of(embeddings, targets)
     if len(points) > strategy.exact_up_to:
         candidates = targets.argsort(descending=True, stable=True)[: strategy.working_set]
         centred = (points - points.mean(0)).float()
@@ -251,4 +249,4 @@ def relevance(
     else:
         no_copies = torch.zeros_like(targets, dtype=torch.bool)
         [solution] = _solve_exactly(squared_distances(points), targets, no_copies, [strategy])
-    return returned_to(embeddings, solution.weights)
+    return to_device_of(embeddings, solution.weights)

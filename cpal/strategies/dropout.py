@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.numerics.tensors import rank, row_blocks
+from cpal.numerics.tensors import argsort_descending, row_blocks
 from cpal.strategies.base import Strategy
 from cpal.strategies.clustering import KMEANS_TOLERANCE, KMeansStrategy, nearest_to_centres
 from cpal.strategies.pool import Pool
@@ -19,7 +19,7 @@ CANDIDATES_PER_PICK = 25
 class Bald(Strategy):
     """The items with the most mutual information between their label and the weights, by Monte Carlo dropout.
 
-    From Gal et al. (2017), "Deep Bayesian Active Learning with Image Data". It uses the model's own passes if there
+    From Gal et al. (2017). It uses the model's own passes if there
     are any, as from `cpal.select(passes=...)`. Otherwise it applies dropout to the input of the last layer.
 
     Args:
@@ -53,7 +53,7 @@ class Bald(Strategy):
             # The largest log scores plus Gumbel noise are a sample without replacement.
             gumbel = -torch.empty(len(pool), dtype=torch.float64).exponential_(generator=rng).log()
             scores = scores.clamp(min=1e-30).log() + gumbel.to(scores) / self.power
-        return pool.ids[rank(scores, rng=rng)[:size]]
+        return pool.ids[argsort_descending(scores, rng=rng)[:size]]
 
     def _last_layer_information(self, pool: Pool, rng: torch.Generator) -> Tensor:
         # All items get the same masks, so that the luck of the draw does not decide between them.
@@ -86,7 +86,7 @@ def mutual_information(logits: Tensor) -> Tensor:
 class DropQuery(KMeansStrategy):
     """Cluster the items whose predicted class changes under dropout, and take the one nearest each centre.
 
-    From Gupte et al. (2024), "Revisiting Active Learning in the Era of Vision Foundation Models". Dropout acts on
+    From Gupte et al. (2024). Dropout acts on
     the input of the last layer. An item must change in most passes, or in fewer if that leaves too few items.
 
     Args:
@@ -118,7 +118,7 @@ class DropQuery(KMeansStrategy):
         is_candidate = changes > threshold
         candidates = is_candidate.nonzero()[:, 0]
         if len(candidates) <= size:  # all of them, and random items for the rest
-            return pool.ids[rank(is_candidate, rng=rng)[:size]]
+            return pool.ids[argsort_descending(is_candidate, rng=rng)[:size]]
         picks = nearest_to_centres(pool.embeddings[candidates], size, rng, KMEANS_TOLERANCE)
         return pool.ids[candidates[picks]]
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from cpal.errors import require_positive
 from cpal.numerics.feature_maps import principal_axes
-from cpal.numerics.kernels import evenly
-from cpal.numerics.kmeans import spread_draws
-from cpal.numerics.tensors import rank, row_blocks
+from cpal.numerics.kernels import evenly_spaced_rows
+from cpal.numerics.kmeans import kmeans_plus_plus_draws
+from cpal.numerics.tensors import argsort_descending, row_blocks
 from cpal.progress import progress
 from cpal.strategies.large_pools import PairwiseStrategy, WorkingSetStrategy
 from cpal.strategies.pool import Pool
@@ -24,7 +24,7 @@ REMOVE = -1
 class Badge(PairwiseStrategy):
     """k-means++ seeding among the gradients that the predicted labels would give the last layer.
 
-    From Ash et al. (2020), "Deep Batch Active Learning by Diverse, Uncertain Gradient Lower Bounds". The first pick
+    From Ash et al. (2020). The first pick
     has the largest gradient.
 
     Example:
@@ -36,9 +36,9 @@ class Badge(PairwiseStrategy):
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         gradients = GradientEmbeddings.of(pool)
-        largest = rank(gradients.squared_norms, rng=rng)[:1]
+        largest = argsort_descending(gradients.squared_norms, rng=rng)[:1]
         first_draw = torch.zeros_like(gradients.squared_norms).index_fill_(0, largest, 1)
-        return pool.ids[spread_draws(gradients.distances_to, first_draw, min(size, len(pool)), rng)]
+        return pool.ids[kmeans_plus_plus_draws(gradients.distances_to, first_draw, min(size, len(pool)), rng)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class GradientEmbeddings:
 class Bait(WorkingSetStrategy):
     """Minimise `tr(M^-1 F)`: M is the Fisher information of the labelled and picked items, and F that of all items.
 
-    From Ash et al. (2021), "Gone Fishing: Neural Active Learning with Fisher Embeddings", with the binary
+    From Ash et al. (2021), with the binary
     approximation of Huseljic et al. (2024). It greedily adds twice as many items as it needs, and then removes half.
 
     Args:
@@ -97,7 +97,7 @@ class Bait(WorkingSetStrategy):
         candidates = torch.randperm(len(pool), generator=rng).to(pool.ids.device)  # so that ties go by the seed
         count = self.working_set_size(pool, size)
         if count is not None:
-            candidates = rank(_gains_alone(vectors, inverse.float(), fisher.float()), rng=rng)[:count]
+            candidates = argsort_descending(_gains_alone(vectors, inverse.float(), fisher.float()), rng=rng)[:count]
 
         objective = FisherTrace(vectors[candidates].double(), inverse, fisher)
         is_picked = torch.zeros_like(candidates, dtype=torch.bool)
@@ -122,7 +122,9 @@ class Bait(WorkingSetStrategy):
         item_weight = 1 / (len(pool.labelled_features) + size)  # M is a mean over the labelled and picked items
         ridge = self.lam * points.norm().square().clamp(min=1e-12) / points.numel()
         if points.shape[1] > MAX_DIMENSIONS:
-            _, axes = principal_axes(points[evenly(len(points), MAX_DIMENSIONS, points.device)], MAX_DIMENSIONS)
+            _, axes = principal_axes(
+                points[evenly_spaced_rows(len(points), MAX_DIMENSIONS, points.device)], MAX_DIMENSIONS
+            )
             points = points @ axes
         labelled_confidence = pool.head(pool.labelled_features).softmax(1).amax(1)
         confidence = torch.cat([pool.probabilities.amax(1), labelled_confidence])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cpal.errors import require
 from cpal.numerics.kernels import gaussian_kernel, squared_distances
-from cpal.progress import progress, say_once
+from cpal.progress import progress, warn_once
 from cpal.strategies.large_pools import MAX_PAIRWISE_ITEMS, PairwiseStrategy
 from cpal.strategies.pool import Pool
 from cpal.strategies.simple import smallest_margins
@@ -25,7 +25,7 @@ class ShortlistStrategy(PairwiseStrategy):
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         count = self.shortlist * size
         if min(count, len(pool)) > MAX_PAIRWISE_ITEMS:
-            say_once(f"{type(self).__name__} is approximate here: its shortlist is cut to {MAX_PAIRWISE_ITEMS} items.")
+            warn_once(f"{type(self).__name__} is approximate here: its shortlist is cut to {MAX_PAIRWISE_ITEMS} items.")
         shortlist = smallest_margins(pool, min(count, MAX_PAIRWISE_ITEMS), rng)
         margins = pool.margin[shortlist]
         confidence = margins / margins.max().clamp(min=1e-300)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require, require_positive
-from cpal.numerics.tensors import rank
-from cpal.progress import say_once
+from cpal.numerics.tensors import argsort_descending
+from cpal.progress import warn_once
 from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
 
@@ -46,13 +46,13 @@ class WorkingSetStrategy(PairwiseStrategy):
         count = max(self.working_set, 2 * size)
         if len(pool) <= count:
             return None
-        say_once(f"{type(self).__name__} is approximate here: it chooses among {count} of the pool's items.")
+        warn_once(f"{type(self).__name__} is approximate here: it chooses among {count} of the pool's items.")
         return count
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         count = self.working_set_size(pool, size)
         if count is not None:
-            by_priority = rank(self.priority(pool, size), rng=rng)
+            by_priority = argsort_descending(self.priority(pool, size), rng=rng)
             pool = pool.subset(by_priority[:count])
         return self.select_among(pool, min(size, len(pool)), rng)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cpal.numerics.kernels import SAMPLED_ROWS, auto_eta, evenly, gaussian_kernel
+from cpal.numerics.kernels import SAMPLED_ROWS, auto_eta, evenly_spaced_rows, gaussian_kernel
 from cpal.numerics.neighbours import nearest_neighbours, self_first
 from cpal.numerics.qp_newton import projected_gradient
 from cpal.numerics.qp_problem import Problems
@@ -45,7 +45,7 @@ class Neighbourhoods:
     def of(points: Tensor, candidates: Tensor, k: int) -> "Neighbourhoods":
         """From the pool's (m, d) points, the (c,) positions of the candidates, and CPAL-LR's `k`."""
         count = len(candidates)
-        sample = evenly(len(points), ISOLATION_SAMPLE, points.device)
+        sample = evenly_spaced_rows(len(points), ISOLATION_SAMPLE, points.device)
         queries = torch.cat([candidates, sample])
         to_nearest, rows = nearest_neighbours(points[queries], points, max(NEIGHBOURHOOD_SIZE, k + 1))
         sums = to_nearest[:, 1 : k + 1].sum(1)
@@ -98,7 +98,7 @@ def _repeated_candidates(pool_size: int, candidates: Tensor, neighbours: Tensor,
 
 
 def _sampled_auto_eta(points: Tensor) -> float:
-    sample = points[evenly(len(points), SAMPLED_ROWS, points.device)]
+    sample = points[evenly_spaced_rows(len(points), SAMPLED_ROWS, points.device)]
     distances, _ = nearest_neighbours(sample, points, ETA_NEIGHBOURS)
     distances = distances.double()
     is_rounding_error = distances < 1e-6

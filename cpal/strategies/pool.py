@@ -16,7 +16,7 @@ from cpal.conformal.pvalues import uncertainty
 from cpal.conformal.scores import Score, margin
 from cpal.errors import InputError, require
 from cpal.memory_cache import MemoryCache
-from cpal.numerics.kernels import evenly, gaussian_kernel, nearest, squared_distances
+from cpal.numerics.kernels import evenly_spaced_rows, gaussian_kernel, nearest_distances, squared_distances
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import unit_length
 from cpal.strategies.head import Head
@@ -160,7 +160,7 @@ class Pool:
     def uncertainty(self) -> Tensor:
         """(m,) in [0, 1]: 1 minus the gap between the two largest p-values. Without calibration, the margin's rank."""
         if not self.calibration:
-            return rank_share(-self.margin)
+            return quantile_ranks(-self.margin)
         return uncertainty(self.p_values).round(decimals=12)  # so that equal levels compare equal
 
     @cached_property
@@ -180,7 +180,7 @@ class Pool:
         if self.model_head:
             return self.model_head
         enough_rows = min(4096, 5 * self.features.shape[1] + 100)
-        rows = evenly(len(self), enough_rows, self.ids.device)
+        rows = evenly_spaced_rows(len(self), enough_rows, self.ids.device)
         return Head.fitted(self.features[rows], self.probabilities[rows])
 
     @cached_property
@@ -201,9 +201,9 @@ class Pool:
     def width(self) -> Tensor | float:
         """Of `kernel`: the median squared distance to the tenth neighbour, over a sample of a large pool."""
         if len(self) <= WIDTH_SAMPLE:
-            distances = nearest(self.distances, 10)[:, -1:]
+            distances = nearest_distances(self.distances, 10)[:, -1:]
         else:
-            sample = self.embeddings[evenly(len(self), WIDTH_SAMPLE, self.ids.device)]
+            sample = self.embeddings[evenly_spaced_rows(len(self), WIDTH_SAMPLE, self.ids.device)]
             distances = nearest_neighbours(sample, self.embeddings, 11)[0][:, -1:]  # the first is the item itself
         is_apart = distances > 1e-6
         return distances[is_apart].median() if is_apart.any() else 1.0
@@ -214,6 +214,6 @@ class Pool:
         return gaussian_kernel(self.distances, self.width)
 
 
-def rank_share(values: Tensor) -> Tensor:
+def quantile_ranks(values: Tensor) -> Tensor:
     """(m,) the share of the values that are no larger, so 1 for the largest and equal for ties."""
     return torch.searchsorted(values.sort().values, values, right=True).double() / len(values)

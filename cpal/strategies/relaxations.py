@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.numerics.devices import time_to_ask
-from cpal.numerics.kernels import evenly
-from cpal.numerics.sums import running_sums
-from cpal.numerics.tensors import rank, row_blocks
+from cpal.numerics.deterministic_sums import running_sums
+from cpal.numerics.devices import should_check_convergence
+from cpal.numerics.kernels import evenly_spaced_rows
+from cpal.numerics.tensors import argsort_descending, row_blocks
 from cpal.progress import progress
 from cpal.strategies.large_pools import WorkingSetStrategy
 from cpal.strategies.pool import Pool
@@ -57,7 +57,7 @@ class Gbmal(FullMatrixStrategy):
 
     def select_among(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         weights = self._weights(pool, size).round(decimals=9)  # so that rounding errors do not break ties
-        return pool.ids[rank(weights, pool.entropy, rng=rng)[:size]]
+        return pool.ids[argsort_descending(weights, pool.entropy, rng=rng)[:size]]
 
     def priority(self, pool: Pool, size: int) -> Tensor:
         return pool.entropy
@@ -75,7 +75,7 @@ class Gbmal(FullMatrixStrategy):
             updated = torch.where(has_converged, weights, updated)
             has_converged = (updated - weights).abs().max() < STEP_TOLERANCE
             weights = updated
-            if time_to_ask(step, weights.device, every=50) and has_converged:
+            if should_check_convergence(step, weights.device, every=50) and has_converged:
                 break
         return weights
 
@@ -127,7 +127,7 @@ class BatchRank(FullMatrixStrategy):
         # A batch's objective is the sum of this matrix over the batch's rows and columns.
         gains = (pool.distances / pool.distances.max().clamp(min=1e-300)).sqrt_()
         gains.diagonal().copy_(self._entropy_weight(size) * pool.entropy)
-        picks = rank(gains.sum(0), rng=rng)[:size]
+        picks = argsort_descending(gains.sum(0), rng=rng)[:size]
         # The matrix is indefinite, so the steps can cycle or go downhill: keep the best batch seen.
         tried: dict[frozenset[int], tuple[float, Tensor]] = {}
         while True:
@@ -137,14 +137,14 @@ class BatchRank(FullMatrixStrategy):
             gains_with_batch = gains[picks].sum(0)
             objective = float(gains_with_batch[picks].sum())
             tried[batch] = (objective, picks)
-            picks = rank(gains_with_batch, rng=rng)[:size]
+            picks = argsort_descending(gains_with_batch, rng=rng)[:size]
         _, best_picks = max(tried.values(), key=lambda entry: entry[0])
         return pool.ids[best_picks]
 
     def priority(self, pool: Pool, size: int) -> Tensor:
         """What each item would add to the objective of a batch that is spread like the pool."""
         points = pool.embeddings
-        sample = points[evenly(len(pool), DISTANCE_SAMPLE, pool.ids.device)]
+        sample = points[evenly_spaced_rows(len(pool), DISTANCE_SAMPLE, pool.ids.device)]
         mean_distances = torch.cat([torch.cdist(points[rows], sample).mean(1) for rows in row_blocks(*points.shape)])
         diameter = torch.cdist(sample, sample).max().clamp(min=1e-30)
         return (size - 1) * mean_distances / diameter + self._entropy_weight(size) * pool.entropy

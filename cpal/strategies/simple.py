@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.conformal.scores import margin
-from cpal.numerics.tensors import rank
+from cpal.numerics.tensors import argsort_descending
 from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
 
@@ -52,8 +52,6 @@ class Mclu(Strategy):
 class LeastConfidence(Strategy):
     """The items whose largest probability is smallest.
 
-    See Settles (2009), "Active Learning Literature Survey".
-
     Example:
         >>> import cpal
         >>> cpal.select("least_confidence", 1, outputs=[[0.4, 0.3, 0.3], [0.5, 0.5, 0.0]]).tolist()
@@ -64,14 +62,12 @@ class LeastConfidence(Strategy):
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
         confidence = pool.probabilities.amax(1)
-        return pool.ids[rank(-confidence, rng=rng)[:size]]
+        return pool.ids[argsort_descending(-confidence, rng=rng)[:size]]
 
 
 @dataclass(frozen=True)
 class Margin(Strategy):
     """The items whose two largest probabilities are closest.
-
-    See Settles (2009), "Active Learning Literature Survey".
 
     Example:
         >>> import cpal
@@ -82,14 +78,12 @@ class Margin(Strategy):
     needs_embeddings = False
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        return pool.ids[rank(-margin(pool.probabilities), rng=rng)[:size]]
+        return pool.ids[argsort_descending(-margin(pool.probabilities), rng=rng)[:size]]
 
 
 @dataclass(frozen=True)
 class Entropy(Strategy):
     """The items whose probabilities have the largest entropy.
-
-    See Settles (2009), "Active Learning Literature Survey".
 
     Example:
         >>> import cpal
@@ -100,9 +94,9 @@ class Entropy(Strategy):
     needs_embeddings = False
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        return pool.ids[rank(pool.entropy, rng=rng)[:size]]
+        return pool.ids[argsort_descending(pool.entropy, rng=rng)[:size]]
 
 
 def smallest_margins(pool: Pool, count: int, rng: torch.Generator) -> Tensor:
     """The positions in the pool of the `count` most uncertain items, from the smallest margin up."""
-    return rank(-pool.margin, rng=rng)[:count]
+    return argsort_descending(-pool.margin, rng=rng)[:count]

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.numerics.kernels import evenly
-from cpal.numerics.summary import representatives
+from cpal.numerics.kernels import evenly_spaced_rows
+from cpal.numerics.subsampling import representatives
 from cpal.progress import progress
 from cpal.strategies.large_pools import WorkingSetStrategy
 from cpal.strategies.model_kernel import GraphKernel, ModelKernel
-from cpal.strategies.pool import DENSE_LIMIT, Pool, rank_share
+from cpal.strategies.pool import DENSE_LIMIT, Pool, quantile_ranks
 
 MAX_LABELLED = 5000
 """The most labelled items in a graph that the strategy builds itself."""
@@ -61,7 +61,9 @@ class Variance(WorkingSetStrategy):
         count = self.working_set_size(pool, size)
         if count is not None:
             positions, weights = representatives(pool.features, weights, count, rng)
-        labelled = pool.labelled_features[evenly(len(pool.labelled_features), MAX_LABELLED, positions.device)]
+        labelled = pool.labelled_features[
+            evenly_spaced_rows(len(pool.labelled_features), MAX_LABELLED, positions.device)
+        ]
         kernel = GraphKernel.of(torch.cat([pool.features[positions], labelled]))
         ids, labelled_ids = kernel.ids.tensor_split([len(positions)])
         return pool.ids[positions[self.greedy(kernel, ids, labelled_ids, weights, size, rng)]]
@@ -128,4 +130,4 @@ def _uncertainty_ranks(pool: Pool) -> Tensor:
     if pool.cold_start:
         return torch.ones(len(pool), dtype=torch.float64, device=pool.outputs.device)
     first, second = pool.probabilities.topk(2, dim=1).values.clamp(min=1e-300).unbind(1)
-    return rank_share(second / first)
+    return quantile_ranks(second / first)

@@ -14,7 +14,7 @@ from cpal.conformal.auto_labels import (
     learn_then_test,
     probability_within,
 )
-from cpal.conformal.ranking import surest_first
+from cpal.conformal.ranking import rank_by_confidence
 from cpal.numerics.discriminant import discriminant
 
 
@@ -79,7 +79,7 @@ def test_the_ranking_doubts_a_sure_item_that_lies_among_another_class():
     points = 3 * torch.eye(4)[guesses] + torch.randn(200, 4, generator=rng)
     doubt[0] = 1e-20
     points[0] = 3 * torch.eye(4)[1]
-    order = surest_first((torch.eye(2)[guesses] - doubt[:, None]).abs(), points, rng).tolist()
+    order = rank_by_confidence((torch.eye(2)[guesses] - doubt[:, None]).abs(), points, rng).tolist()
     assert sorted(order) == list(range(200)) and order.index(0) > 80
     assert doubt[order[:50]].mean() < doubt[order[-50:]].mean()
 

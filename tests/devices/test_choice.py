@@ -14,9 +14,9 @@ from cpal.errors import InputError
 from cpal.learners import Fit, parallel_training
 from cpal.learners.cnn import Cnn
 from cpal.learners.recipe import Recipe
+from cpal.numerics.deterministic_sums import group_sums, running_sums
 from cpal.numerics.devices import device_setting, fast_dtype, float64_device, resolve_device
 from cpal.numerics.neighbours import nearest_neighbours
-from cpal.numerics.sums import group_sums, running_sums
 from cpal.strategies import STRATEGIES
 from tests import pretend
 from tests.pretend import state

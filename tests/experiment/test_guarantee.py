@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cpal
-from cpal.experiment.guarantee import val_e_basis
+from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import tables_of
 from cpal.saved import caveats
@@ -48,7 +48,7 @@ def test_a_guarantee_is_named_only_where_it_holds(run, tmp_path, capsys, counts,
 def test_no_guarantee_is_offered_for_an_unknown_test_split_or_for_folds(own_test_split, folds, holdout):
     settings = {"conformal": {"folds": folds}}
     manifest = {"own_test_split": own_test_split, "settings": settings, "sizes": {"holdout": holdout}}
-    assert "guarantee" not in val_e_basis(manifest)
+    assert "guarantee" not in coverage_basis(manifest)
 
 
 def test_a_model_of_format_1_is_guaranteed_as_far_as_its_file_tells(run, small, tmp_path):

@@ -64,13 +64,13 @@ def test_seeds_do_not_average_away_a_shared_test_set():
     assert Intervals(1000, True).difference(first, second).half_width == pytest.approx(expected, rel=0.01)
     assert Intervals(1000, False).difference(first, second).half_width == pytest.approx(expected / 2000**0.5, rel=0.01)
     binomial = stats.binomtest(900, 1000).proportion_ci(method="wilson")
-    found = Intervals(1000, True).share(first["accuracy"])
+    found = Intervals(1000, True).proportion(first["accuracy"])
     assert 2 * found.half_width == pytest.approx(binomial.high - binomial.low, rel=0.02)
 
 
 def test_seeds_that_vary_more_than_the_test_set_get_students_interval():
     values = [0.7, 0.8, 0.9, 0.85]
-    assert Intervals(1000, False).share(values) == estimate(values)
+    assert Intervals(1000, False).proportion(values) == estimate(values)
 
 
 def test_faultless_models_show_no_interval_of_zero(run, photos, tmp_path, capsys):

@@ -11,7 +11,7 @@ import cpal
 from cpal import progress
 from cpal.errors import InputError
 from cpal.numerics import neighbours
-from cpal.numerics.summary import priority_sample, representatives
+from cpal.numerics.subsampling import priority_sample, representatives
 from cpal.strategies import STRATEGIES
 from cpal.strategies.cpal_lr import CpalLr
 from tests.strategies.pools import make_pool, seeded
@@ -22,7 +22,7 @@ BOUNDED = [name for name, kind in STRATEGIES.items() if "working_set" in {each.n
 @pytest.mark.parametrize("name", BOUNDED)
 @pytest.mark.parametrize("case", ["blobs", "all_alike"])
 def test_an_approximate_batch_is_whole_and_says_so(name, case, caplog, device):
-    progress.say_once.cache_clear()
+    progress.warn_once.cache_clear()
     pool = make_pool(case, device)
     forced = {"exact_up_to": 0} if name == "cpal_lr" else {}
     picks = STRATEGIES[name](working_set=20, **forced).select(pool, 6, seeded()).tolist()
@@ -32,7 +32,7 @@ def test_an_approximate_batch_is_whole_and_says_so(name, case, caplog, device):
 
 @pytest.mark.parametrize("columns", [2**15, 700])
 def test_neighbours_agree_with_a_full_sort(columns, monkeypatch):
-    monkeypatch.setattr(neighbours, "COLUMNS_AT_ONCE", columns)
+    monkeypatch.setattr(neighbours, "TILE_COLUMNS", columns)
     queries, points = torch.randn(1531, 5, generator=seeded()).double().split([30, 1501])
     expected = cdist(queries, points, "sqeuclidean")
     distances, rows = neighbours.nearest_neighbours(queries, points, 4)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cpal.experiment.curves import count_range, seeds_text
-from cpal.experiment.guarantee import val_e_basis
+from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.report.collect import Study
 from cpal.experiment.report.published import (
@@ -65,7 +65,7 @@ def accuracy_table(study: Study) -> Table:
 
     records = []
     for (arm, strategy, acquired), by_seed in rows.groupby(["arm", "strategy", "acquired"], sort=False):
-        accuracy = percent_columns(study.intervals.share(by_seed["accuracy"]))
+        accuracy = percent_columns(study.intervals.proportion(by_seed["accuracy"]))
         records.append({"strategy": arm, "acquired": acquired, **accuracy, "paper": paper.get((strategy, acquired))})
     values = pd.DataFrame(records).sort_values("acquired", kind="stable")
     values["text"] += values["paper"].map(in_brackets)
@@ -110,7 +110,7 @@ def efficiency_table(curves: pd.DataFrame, intervals: Intervals) -> Table:
     areas = _areas(curves)
     records = []
     for arm, rows in curves.groupby("arm", sort=False):
-        area = intervals.share(areas.loc[areas["arm"] == arm, "accuracy"])
+        area = intervals.proportion(areas.loc[areas["arm"] == arm, "accuracy"])
         record = {"strategy": arm, **percent_columns(area)}
         if has_random:
             trials = [trial for _, trial in rows.groupby("seed")]
@@ -154,9 +154,9 @@ def set_table(study: Study, sets: pd.DataFrame) -> Table:
             line = {"epsilon": f"{epsilon:g}", "score": score, "coverage": "", "set size": ""}
             for metric, gamma in gammas.items():
                 by_seed = at_epsilon[at_epsilon["gamma"] == gamma]
-                measured = percent_columns(study.intervals.share(by_seed[metric]))
+                measured = percent_columns(study.intervals.proportion(by_seed[metric]))
                 published = paper.get((epsilon, f"{paper_name} {metric}"))
-                coverage = study.intervals.share(by_seed["coverage"])
+                coverage = study.intervals.proportion(by_seed["coverage"])
                 set_size = study.intervals.set_size(by_seed["set_size"], study.manifest["classes"])
 
                 line[SET_METRIC_TITLES[metric]] = measured.pop("text") + in_brackets(published)
@@ -199,7 +199,7 @@ def _set_caption(study: Study, sets: pd.DataFrame, has_paper: bool) -> str:
     )
     if sets["gamma"].nunique() > 1:
         caption += " The best gamma is chosen on the test set for each measure, so it flatters, and has no bound."
-    caption += f" At a fixed gamma, coverage (100 - ValE) is {val_e_basis(study.manifest)}."
+    caption += f" At a fixed gamma, coverage (100 - ValE) is {coverage_basis(study.manifest)}."
     if has_paper:
         caption += " The paper's figures are in brackets."
     return caption
@@ -236,7 +236,7 @@ def _overview_line(experiment: Experiment, study: Study | None) -> tuple[dict[st
         accuracy = estimate([])
         if study:
             by_seed = study.fixed.query(f"arm == 'cpal_lr' and acquired == {budget}")
-            accuracy = study.intervals.share(by_seed["accuracy"])
+            accuracy = study.intervals.proportion(by_seed["accuracy"])
         measured = percent_columns(accuracy)
         text = measured.pop("text") or "not run"
         published = paper["cpal_lr", budget]

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
+from cpal.numerics.deterministic_sums import group_sums
 from cpal.numerics.feature_maps import FeatureMap
-from cpal.numerics.kmeans import best_of_each, lloyd
-from cpal.numerics.sums import group_sums
+from cpal.numerics.kmeans import first_of_each_cluster, lloyd
 
 OVERSAMPLING = 20
 """The number of rows that are sampled and clustered for each one that is kept."""
-WORTH_CLUSTERING = 4
+MIN_CLUSTERING_RATIO = 4
 """A pool of at most this many rows for each one that is kept is only sampled."""
 
 
@@ -33,7 +33,7 @@ def representatives(features: Tensor, weights: Tensor, count: int, rng: torch.Ge
 
     A small random sample has few typical items. So a larger one is clustered, and the row nearest each centre is kept.
     """
-    if len(features) <= WORTH_CLUSTERING * count:
+    if len(features) <= MIN_CLUSTERING_RATIO * count:
         return priority_sample(weights, count, rng)
     rows, weights = priority_sample(weights, OVERSAMPLING * count, rng)
     points = features[rows]
@@ -43,6 +43,6 @@ def representatives(features: Tensor, weights: Tensor, count: int, rng: torch.Ge
     seeds, _ = priority_sample(weights, count, rng)
     centres, clusters = lloyd(points, points[seeds], max_steps=3, weights=weights)
     distances = centres[clusters].sub_(points).norm(dim=1)
-    kept = best_of_each(clusters, distances.argsort(stable=True))
+    kept = first_of_each_cluster(clusters, distances.argsort(stable=True))
     cluster_weights = group_sums(clusters, weights, count)
     return rows[kept], cluster_weights[clusters[kept]]

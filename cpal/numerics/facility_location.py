@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from cpal.numerics.memory import at_once
+from cpal.numerics.memory import block_size
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
@@ -17,13 +17,13 @@ from cpal.progress import progress
 Kernel = Callable[[Tensor], Tensor]
 """From squared distances, which it may overwrite, to similarities that fall with distance."""
 
-SIDE = 1024
+TILE_ROWS = 1024
 """The most rows in a tile of the kernel, when gains are updated after a pick."""
-KEPT_UP_TO = 8192
+MAX_STORED_POINTS = 8192
 """Up to this many points the kernel matrix is kept, in 270 MB, and not computed again."""
 
 
-def greedy_coverage(
+def greedy_facility_location(
     points: Tensor, weights: Tensor, chosen: Tensor, kernel: Kernel, rng: torch.Generator, sampled: float = 1.0
 ) -> Iterator[tuple[int, float]]:
     """Pick, one by one, the point that adds most to `sum_j weights_j max_pick kernel(pick, j)`.
@@ -59,7 +59,7 @@ def greedy_coverage(
         gains[pick] = -torch.inf
         similarities = matrix.row(pick)
         raised = ((similarities > covered) & (weights > 0)).nonzero()[:, 0]
-        for rows in raised.split(SIDE):
+        for rows in raised.split(TILE_ROWS):
             before = covered[rows, None]
             after = similarities[rows, None]
             row_weights = weights[rows]
@@ -79,8 +79,8 @@ class _TiledKernel:
         ones = points.new_ones(self.size, 1)
         self.left = torch.cat([points, norms, ones], 1)
         self.right = torch.cat([-2 * points, ones, norms], 1)
-        self.stored = points.new_empty(self.size, self.size) if self.size <= KEPT_UP_TO else None
-        self.tile_values = at_once(points.device, 4 * points.element_size(), cpu=2**19, gpu=2**26)
+        self.stored = points.new_empty(self.size, self.size) if self.size <= MAX_STORED_POINTS else None
+        self.tile_values = block_size(points.device, 4 * points.element_size(), cpu=2**19, gpu=2**26)
 
     def initial_gains(self, weights: Tensor, covered: Tensor) -> Tensor:
         """(n,) float64 what each point would add to the weighted sum of the (n,) coverages."""
