@@ -26,7 +26,7 @@ METHODS = [
     for name in EXPORTED
     if inspect.isclass(cls := get_object(name))
     for method in vars(cls)
-    if not method.startswith("_") and inspect.isroutine(getattr(cls, method))
+    if not method.startswith("_") and inspect.isfunction(inspect.unwrap(getattr(cls, method)))
     if not any(hasattr(base, method) for base in cls.__bases__)  # an override is documented where it is declared
 ]
 

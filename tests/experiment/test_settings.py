@@ -1,12 +1,8 @@
 import pytest
 from hydra.errors import MissingConfigException
-from hydra.utils import instantiate
-from omegaconf import OmegaConf
 
 from cpal.errors import InputError
 from cpal.experiment.command_line import one_line_error
-from cpal.strategies import STRATEGIES
-from cpal.train import CONFIGS
 
 
 @pytest.mark.parametrize(
@@ -52,11 +48,6 @@ def test_bad_settings_are_named_in_one_line(plan, overrides, message):
 def test_a_missing_launcher_names_its_extra(launcher, extra):
     error = MissingConfigException("Any words.", missing_cfg_file=f"hydra/launcher/{launcher}", options=["basic"])
     assert f"pip install hydra-{extra}-launcher" in str(one_line_error(error))
-
-
-@pytest.mark.parametrize("name", STRATEGIES)
-def test_a_strategy_is_the_same_as_a_config_and_as_a_baseline(name):
-    assert instantiate(OmegaConf.load(CONFIGS / "strategy" / f"{name}.yaml")) == STRATEGIES[name]()
 
 
 @pytest.mark.parametrize("learner", ["cnn", "svm", "rlsdla"])

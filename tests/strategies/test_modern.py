@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import entropy
 
 from cpal.errors import InputError
-from cpal.numerics import coverage
+from cpal.numerics import facility_location
 from cpal.numerics.graph import Graph
 from cpal.strategies import make_strategy
 from cpal.strategies.covering import pure_radius
@@ -65,8 +65,8 @@ def test_coreset_is_farthest_first():
 @pytest.mark.parametrize("kept", [0, 60])
 @pytest.mark.parametrize("labelled", [0, 5])
 def test_herding_is_plain_greedy_coverage(labelled, kept, monkeypatch):
-    monkeypatch.setattr(coverage, "MAX_STORED_POINTS", kept)
-    monkeypatch.setattr(coverage, "TILE_ROWS", 14)  # several tiles
+    monkeypatch.setattr(facility_location, "MAX_STORED_POINTS", kept)
+    monkeypatch.setattr(facility_location, "TILE_ROWS", 14)  # several tiles
     pool, _ = cloud(labelled)
     distances = cdist(pool.all_embeddings, pool.all_embeddings, "sqeuclidean")
     assert picks("maxherding", pool, 8, sigma=2) == plain_coverage(np.exp(-distances / 4), np.ones(60 + labelled), 8)
