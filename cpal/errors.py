@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-MOST_OPTIONS_LISTED = 30
+MAX_OPTIONS_LISTED = 30
 
 
 class CpalError(Exception):
@@ -72,7 +72,7 @@ def suggest(word: str, options: Iterable[str]) -> str:
     nearest = get_close_matches(word, known, n=1)
     if nearest:
         return f"Did you mean {nearest[0]}?"
-    if len(known) > MOST_OPTIONS_LISTED:
+    if len(known) > MAX_OPTIONS_LISTED:
         [least_far] = get_close_matches(word, known, n=1, cutoff=0)
         return f"The nearest is {least_far}."
     return f"Choose from: {', '.join(known)}."

@@ -6,12 +6,12 @@ from typing import Any, TypeVar, cast
 T = TypeVar("T")
 
 
-def declared(part: object, interface: type[T]) -> T:
+def with_defaults(part: object, interface: type[T]) -> T:
     """The part as one of `interface`, whose defaults serve for every member that the part leaves out.
 
     >>> class Strategy:
     ...     needs_model = True
-    >>> declared(object(), Strategy).needs_model
+    >>> with_defaults(object(), Strategy).needs_model
     True
     """
     return part if isinstance(part, interface) else cast(T, _WithDefaults(part, interface))

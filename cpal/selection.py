@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from cpal.conformal.calibration import class_indices
-from cpal.conformal.calibrator import HeldOut
+from cpal.conformal.calibrator import CalibrationOutputs
 from cpal.conformal.outputs import Kind, as_probabilities, read_outputs
 from cpal.errors import InputError, require
-from cpal.interfaces import declared
+from cpal.interfaces import with_defaults
 from cpal.learners.prediction import Prediction
 from cpal.loop import PredictionTable, build_pool, choose
 from cpal.numerics.devices import Device, float64_device
 from cpal.numerics.frames import column_names, select_columns
 from cpal.numerics.modes import default_modes
-from cpal.numerics.tensors import Array, as_count, as_finite, to_device_of
+from cpal.numerics.tensors import Array, as_count, as_finite, as_tensor, to_device_of
 from cpal.strategies.base import Strategy
 from cpal.strategies.head import Head
 from cpal.strategies.registry import SelectSettings, make_strategy, strategy_name
@@ -51,7 +51,7 @@ def select(
         outputs: (m, classes) logits or probabilities, or one for each item with two classes. Without any,
             there is no model yet, and a strategy that needs one leaves the choice to "maxherding".
         labelled_embeddings: (n, d) of the items that have labels.
-        labelled_labels: (n,) their class indices, for a strategy of your own that reads them.
+        labelled_labels: (n,) their class indices, for a strategy that reads them.
         calibration: held-out items' outputs and class indices. Without them, the margin's rank stands
             in for the conformal uncertainty.
         head: the last layer, for "dropquery", "bald" and "bait"; by default it is recovered from the outputs.
@@ -73,7 +73,7 @@ def select(
     chosen = make_strategy(strategy, **settings)
     size = as_count(size, "size")
     pass_logits = None if passes is None else _pass_logits(passes, kind)
-    probabilities, held_out_probabilities = _probabilities(outputs, calibration, kind)
+    probabilities, sample_probabilities = _probabilities(outputs, calibration, kind)
     if probabilities is None and pass_logits is not None:
         probabilities = as_probabilities(pass_logits.mean(0), "logits")
 
@@ -91,15 +91,15 @@ def select(
     prediction = Prediction(probabilities, features, "probabilities", last_layer, pass_logits)
 
     labelled, labels = _labelled(labelled_embeddings, labelled_labels, embeddings, prediction)
-    held_out = None
-    if calibration is not None and held_out_probabilities is not None:
-        held_out = _held_out(held_out_probabilities, calibration[1], probabilities)
+    sample = None
+    if calibration is not None and sample_probabilities is not None:
+        sample = _sample_outputs(sample_probabilities, calibration[1], probabilities)
     ids = torch.arange(items + len(labelled.outputs))  # the labelled items are numbered after the others
     pool = build_pool(
         PredictionTable(ids[:items], prediction, classes_seen),
         PredictionTable(ids[items:], labelled, classes_seen),
         labels,
-        held_out,
+        sample,
         features.device,
     )
     picks = ids[:0]
@@ -137,7 +137,7 @@ def _features(embeddings: Array | None, probabilities: Tensor | None, strategy: 
         features = as_finite(embeddings, "embeddings", 2)
         require(features.shape[1], "embeddings has no columns.")
         return features
-    needs = declared(strategy, Strategy)
+    needs = with_defaults(strategy, Strategy)
     does_without = not needs.needs_embeddings or (has_passes and needs.reads_passes)
     require(does_without, f"{strategy_name(strategy)} needs embeddings. Pass them.")
     if probabilities is None:
@@ -158,23 +158,25 @@ def _labelled(
     assert pool.embeddings is not None
     columns = pool.embeddings.shape[1]
     features = pool.embeddings[:0]
-    if embeddings is not None and pool_embeddings is not None:
+    if pool_embeddings is None:  # the strategy does without, so these get zeros too
+        features = features.new_zeros(0 if labels is None else as_tensor(labels).numel(), columns)
+    elif embeddings is not None:
         given = as_finite(select_columns(embeddings, column_names(pool_embeddings)), "labelled_embeddings")
         fits = not len(given) or given.shape[1:] == (columns,)
         require(fits, f"labelled_embeddings must have {columns} columns, got {tuple(given.shape)}.")
         features = given.to(pool.embeddings).reshape(-1, columns)
+    else:
+        require(labels is None, "With embeddings, labelled_labels need labelled_embeddings too.")
     outputs = _uniform(features, pool.outputs.shape[1])
-    if labels is None:
-        return Prediction(outputs, features), None
-    require(len(features) or embeddings is not None, "labelled_labels go with labelled_embeddings. Pass both.")
-    return Prediction(outputs, features), class_indices(labels, outputs, "labelled_labels")
+    indices = None if labels is None else class_indices(labels, outputs, "labelled_labels")
+    return Prediction(outputs, features), indices
 
 
-def _held_out(probabilities: Tensor, labels: Array, pool_probabilities: Tensor) -> HeldOut:
+def _sample_outputs(probabilities: Tensor, labels: Array, pool_probabilities: Tensor) -> CalibrationOutputs:
     classes = pool_probabilities.shape[1]
     require(len(probabilities) and probabilities.shape[1] == classes, f"calibration needs rows of {classes} outputs.")
     outputs = probabilities.to(pool_probabilities)
-    return HeldOut(outputs, class_indices(labels, outputs, "calibration's labels"), "probabilities")
+    return CalibrationOutputs(outputs, class_indices(labels, outputs, "calibration's labels"), "probabilities")
 
 
 def _head(layer: torch.nn.Linear, features: Tensor, classes: int) -> Head:

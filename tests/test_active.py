@@ -177,7 +177,7 @@ def test_self_training_does_not_sway_a_small_pool():
 
 @pytest.mark.parametrize("nodes", [200, 400])
 def test_a_pool_larger_than_the_graph(monkeypatch, nodes):
-    monkeypatch.setattr("cpal.active.run.MOST_CANDIDATES", 500)
+    monkeypatch.setattr("cpal.active.rounds.MAX_CANDIDATES", 500)
     assert accuracy(rounds(ActiveLearner(X[:1200], 10, learner=GraphLearner(working_set=nodes)), Y, 4)) > 0.85
 
 

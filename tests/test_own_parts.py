@@ -188,6 +188,9 @@ def test_a_pool_has_the_taught_labels_and_no_way_to_the_calibration_sample():
     spy = Spy()
     cpal.select(spy, 1, embeddings=POINTS, outputs=POINTS, labelled_embeddings=POINTS[:2], labelled_labels=[2, 0])
     assert spy.pool.labelled_labels.tolist() == [2, 0]
+    spy.needs_embeddings = False
+    cpal.select(spy, 1, outputs=POINTS, labelled_labels=[1, 1, 0])
+    assert spy.pool.labelled_labels.tolist() == [1, 1, 0]
     with pytest.raises(InputError, match="runs the model"):
         cpal.select(Inquisitive(), 1, embeddings=POINTS, outputs=POINTS)
 

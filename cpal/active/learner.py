@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from cpal.active.arguments import as_list, read_ids, read_items, read_labels
-from cpal.active.run import Run
-from cpal.active.saving import SavedLearner
+from cpal.active.rounds import Rounds
+from cpal.active.saving import SavedActiveLearner
 from cpal.conformal.calibration import sets_from
 from cpal.conformal.calibrator import Calibrator
 from cpal.conformal.outputs import as_probabilities
@@ -87,24 +87,24 @@ class ActiveLearner:
         self.strategy = make_strategy(strategy)
         self.seed = int(seed)
         calibrator = Calibrator(torch.empty(0, dtype=torch.long), int(folds), steers=bool(steer))
-        self._run = Run(Fitter(self.learner, items, len(self.classes)), calibrator, self.seed, device)
+        self._rounds = Rounds(Fitter(self.learner, items, len(self.classes)), calibrator, self.seed, device)
 
     @property
     def features(self) -> Tensor | None:
         """The items as cpal holds them, which must stay unchanged. None while a learner reads a `Dataset` lazily."""
-        return self._run.fitter.items.in_memory
+        return self._rounds.fitter.items.in_memory
 
     @property
     def labels(self) -> dict[int, Any]:
         """Every label given so far, by id."""
-        ids = self._run.labelled_ids()
-        indices = self._run.labels[ids]
+        ids = self._rounds.labelled_ids()
+        indices = self._rounds.labels[ids]
         return {row: self.classes[index] for row, index in zip(ids.tolist(), indices.tolist(), strict=True)}
 
     @property
     def caveat(self) -> str | None:
         """Why the coverage of `prediction_sets` is only measured; None if it is guaranteed."""
-        return of_calibrator(self._run.calibrator)
+        return of_calibrator(self._rounds.calibrator)
 
     @property
     def guaranteed(self) -> bool:
@@ -118,7 +118,7 @@ class ActiveLearner:
         Args:
             size: how many ids. A second call with the same size gives the same ones.
         """
-        return self._run.reserve(as_count(size, "size")).numpy().copy()
+        return self._rounds.reserve(as_count(size, "size")).numpy().copy()
 
     @default_modes
     def query(self, size: int = 10, exclude: Array = ()) -> np.ndarray:
@@ -129,8 +129,8 @@ class ActiveLearner:
             exclude: ids that this call must not return, such as ones that are out with an annotator, or that nobody
                 can label. They still count among the unlabelled items that the model learns from.
         """
-        excluded = read_ids(exclude, len(self._run.labels))
-        return self._run.query(self.strategy, as_count(size, "size"), excluded).numpy()
+        excluded = read_ids(exclude, len(self._rounds.labels))
+        return self._rounds.query(self.strategy, as_count(size, "size"), excluded).numpy()
 
     @default_modes
     def teach(self, ids: Array, labels: Any) -> None:
@@ -140,7 +140,7 @@ class ActiveLearner:
             ids: their row numbers.
             labels: one of `classes` for each id in their order, or a dict from id to label.
         """
-        self._run.teach(*read_labels(ids, labels, self.classes, len(self._run.labels)))
+        self._rounds.teach(*read_labels(ids, labels, self.classes, len(self._rounds.labels)))
 
     @default_modes
     def predict_proba(self, features: NewItems | None = None) -> np.ndarray:
@@ -149,7 +149,7 @@ class ActiveLearner:
         Args:
             features: new items like the learner's own, which are the default.
         """
-        prediction = self._run.predict(self._read(features))
+        prediction = self._rounds.predict(self._read(features))
         return as_probabilities(prediction.outputs, prediction.kind or "logits").numpy()
 
     @default_modes
@@ -159,8 +159,8 @@ class ActiveLearner:
         Args:
             features: as in `predict_proba`.
         """
-        self._run.require_taught()
-        indices = self._run.predict(self._read(features)).outputs.argmax(1).numpy()
+        self._rounds.require_taught()
+        indices = self._rounds.predict(self._read(features)).outputs.argmax(1).numpy()
         are_mixed = len({type(name) for name in self.classes}) > 1
         return np.array(self.classes, dtype=object if are_mixed else None)[indices]
 
@@ -176,14 +176,14 @@ class ActiveLearner:
             score: the nonconformity score; see `cpal.prediction_sets`.
             class_conditional: hold that rate for each class.
         """
-        run = self._run
-        calibrator = replace(run.calibrator, score=Score(score), class_conditional=class_conditional)
-        run.require_labelled_sample("Prediction sets need")
+        rounds = self._rounds
+        calibrator = replace(rounds.calibrator, score=Score(score), class_conditional=class_conditional)
+        rounds.require_labelled_sample("Prediction sets need")
         items = self._read(features)
-        held_out = calibrator.held_out(run.predict_rows, run.labels)
-        prediction = run.predict(items)
-        by_fold = [run.predict(items, fold).outputs for fold in range(calibrator.folds)]
-        p_values = calibrator.p_values(held_out, by_fold or [prediction.outputs])
+        sample = calibrator.sample_outputs(rounds.predict_rows, rounds.labels)
+        prediction = rounds.predict(items)
+        by_fold = [rounds.predict(items, fold).outputs for fold in range(calibrator.folds)]
+        p_values = calibrator.p_values(sample, by_fold or [prediction.outputs])
         sets = sets_from(p_values, epsilon, prediction.outputs)
         warn_if_measured(self.caveat, stacklevel=3)  # past default_modes
         return sets.numpy()
@@ -191,12 +191,12 @@ class ActiveLearner:
     @default_modes
     def model(self) -> Model:
         """The classifier of the labels so far, as its learner made it."""
-        return self._run.model()
+        return self._rounds.model()
 
     @default_modes
     def own_prediction(self) -> Prediction:
         """That model's outputs and embeddings for the learner's own items, as tensors that must stay unchanged."""
-        return self._run.own_prediction()
+        return self._rounds.own_prediction()
 
     @default_modes
     def predictor(self, *, score: ScoreName = "margin", class_conditional: bool = False) -> Predictor:
@@ -208,14 +208,14 @@ class ActiveLearner:
             score: as in `prediction_sets`.
             class_conditional: as in `prediction_sets`.
         """
-        run = self._run
-        run.require_taught()
-        calibrator = replace(run.calibrator, score=Score(score), class_conditional=class_conditional)
+        rounds = self._rounds
+        rounds.require_taught()
+        calibrator = replace(rounds.calibrator, score=Score(score), class_conditional=class_conditional)
         if len(calibrator.ids):
-            run.require_labelled_sample("Prediction sets need")
-        calibration = calibrator.for_saved_model(run.predict_rows, run.labels)
+            rounds.require_labelled_sample("Prediction sets need")
+        calibration = calibrator.for_saved_model(rounds.predict_rows, rounds.labels)
         classes = list(self.classes)
-        return Predictor(run.model(), type(self.learner), classes, self.input_format, calibration, self.caveat)
+        return Predictor(rounds.model(), type(self.learner), classes, self.input_format, calibration, self.caveat)
 
     @default_modes
     def save(self, path: str | Path) -> None:
@@ -224,19 +224,19 @@ class ActiveLearner:
         Args:
             path: the file; one that exists is replaced.
         """
-        run = self._run
-        SavedLearner(
+        rounds = self._rounds
+        SavedActiveLearner(
             features=self.features,
             columns=self.input_format.columns,
             classes=self.classes,
             seed=self.seed,
-            folds=run.calibrator.folds,
-            steer=run.calibrator.steers,
+            folds=rounds.calibrator.folds,
+            steer=rounds.calibrator.steers,
             learner=LEARNERS.describe(self.learner),
             strategy=STRATEGIES.describe(self.strategy),
-            labels=run.labels,
-            calibration_ids=run.calibrator.ids,
-            has_started=run.has_started,
+            labels=rounds.labels,
+            calibration_ids=rounds.calibrator.ids,
+            has_started=rounds.has_started,
         ).write(path)
 
     @classmethod
@@ -259,7 +259,7 @@ class ActiveLearner:
             device: as in the constructor.
             features: the same `Dataset` again, if the learner read it lazily: the file does not hold it.
         """
-        saved = SavedLearner.read(path)
+        saved = SavedActiveLearner.read(path)
         is_lazy = saved.features is None
         require(not is_lazy or features is not None, f"{path} does not hold its Dataset. Pass it as features=.")
         require(is_lazy or features is None, f"{path} holds its own features. Leave features= out.")
@@ -273,12 +273,12 @@ class ActiveLearner:
             steer=saved.steer,
             device=device,
         )
-        run = loaded._run
-        items = len(run.labels)
+        rounds = loaded._rounds
+        items = len(rounds.labels)
         require(items == len(saved.labels), f"{path} has {len(saved.labels)} items, but features has {items}.")
-        run.labels = saved.labels
-        run.calibrator = replace(run.calibrator, ids=saved.calibration_ids)
-        run.has_started = saved.has_started
+        rounds.labels = saved.labels
+        rounds.calibrator = replace(rounds.calibrator, ids=saved.calibration_ids)
+        rounds.has_started = saved.has_started
         loaded.input_format = replace(loaded.input_format, columns=saved.columns)
         return loaded
 

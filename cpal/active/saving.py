@@ -17,7 +17,7 @@ STORED_NAMES = {"labels": "_labels", "calibration_ids": "_held", "has_started": 
 
 
 @dataclass(frozen=True, eq=False)
-class SavedLearner:
+class SavedActiveLearner:
     features: Tensor | None
     """None for items that are read lazily."""
     columns: list[str] | None
@@ -37,10 +37,10 @@ class SavedLearner:
         save_record({"active_learner": FORMAT, **record}, Path(path).expanduser())
 
     @staticmethod
-    def read(path: str | Path) -> "SavedLearner":
+    def read(path: str | Path) -> "SavedActiveLearner":
         record = load_record(Path(path).expanduser()) or {}
         require("active_learner" in record, f"{path} is missing, or is not a saved ActiveLearner.")
         require(record["active_learner"] <= FORMAT, f"{path} was saved by a newer cpal. Upgrade cpal.")
         record = LACKING_IN_FORMAT_1 | record
-        names = [field.name for field in fields(SavedLearner)]
-        return SavedLearner(**{name: record[STORED_NAMES.get(name, name)] for name in names})
+        names = [field.name for field in fields(SavedActiveLearner)]
+        return SavedActiveLearner(**{name: record[STORED_NAMES.get(name, name)] for name in names})

@@ -34,7 +34,7 @@ Predict = Callable[[Tensor, int | None], Outputs]
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOut:
+class CalibrationOutputs:
     """The calibration items as the models see them."""
 
     outputs: Tensor
@@ -94,7 +94,7 @@ class Calibrator:
             left_out = self._split(self.ids)[fold]
         return labelled[~torch.isin(labelled, left_out)].sort().values
 
-    def held_out(self, predict: Predict, labels: Tensor) -> HeldOut:
+    def sample_outputs(self, predict: Predict, labels: Tensor) -> CalibrationOutputs:
         """The sample, which must not be empty, as the models see it.
 
         Args:
@@ -103,41 +103,43 @@ class Calibrator:
         """
         parts = zip(self._split(self.ids), self.calibrated_models, strict=True)
         predictions = [predict(ids, fold) for ids, fold in parts]
-        return HeldOut(torch.cat([each.outputs for each in predictions]), labels[self.ids], predictions[0].kind)
+        return CalibrationOutputs(
+            torch.cat([each.outputs for each in predictions]), labels[self.ids], predictions[0].kind
+        )
 
-    def for_strategies(self, predict: Predict, labels: Tensor) -> HeldOut | None:
+    def for_strategies(self, predict: Predict, labels: Tensor) -> CalibrationOutputs | None:
         """The same if strategies may see it, and otherwise None."""
-        return self.held_out(predict, labels) if self.steers and len(self.ids) else None
+        return self.sample_outputs(predict, labels) if self.steers and len(self.ids) else None
 
     def for_saved_model(self, predict: Predict, labels: Tensor) -> Calibration | None:
         """The sample's scores under the main model. None if there is no sample, or that model trained on it."""
         if self.folds or not len(self.ids):
             return None
-        return self._calibrate(self.held_out(predict, labels))
+        return self._calibrate(self.sample_outputs(predict, labels))
 
     def p_values(
-        self, held_out: HeldOut, outputs: Sequence[Tensor], smoothing: torch.Generator | None = None
+        self, sample: CalibrationOutputs, outputs: Sequence[Tensor], smoothing: torch.Generator | None = None
     ) -> Tensor:
         """(m, classes) p-values of new items.
 
         Args:
-            held_out: from the method of that name.
+            sample: from `sample_outputs`.
             outputs: the new items' (m, classes) outputs by each of `calibrated_models`.
             smoothing: a generator for smoothed p-values, which only a sample without folds has.
         """
         if not self.folds:
-            return self._calibrate(held_out).p_values(outputs[0], held_out.kind, smoothing=smoothing)
-        folds = zip(self._split(held_out.outputs), self._split(held_out.labels), strict=True)
-        calibrations = [self._calibrate(HeldOut(*fold, held_out.kind)) for fold in folds]
-        return cross_p_values(calibrations, outputs, held_out.kind)
+            return self._calibrate(sample).p_values(outputs[0], sample.kind, smoothing=smoothing)
+        folds = zip(self._split(sample.outputs), self._split(sample.labels), strict=True)
+        calibrations = [self._calibrate(CalibrationOutputs(*fold, sample.kind)) for fold in folds]
+        return cross_p_values(calibrations, outputs, sample.kind)
 
     def _split(self, values: Tensor) -> Sequence[Tensor]:
         return values.tensor_split(max(1, self.folds))
 
-    def _calibrate(self, held_out: HeldOut) -> Calibration:
+    def _calibrate(self, sample: CalibrationOutputs) -> Calibration:
         """An item that nobody could label counts as the strangest possible, which keeps the guarantee."""
-        is_missing = held_out.labels == UNLABELLED
+        is_missing = sample.labels == UNLABELLED
         assert not (self.class_conditional and is_missing.any()), "without a label it has no class to count in"
-        labels = held_out.labels.clamp(min=0)
-        calibration = calibrate(held_out.outputs, labels, self.score, self.class_conditional, held_out.kind)
+        labels = sample.labels.clamp(min=0)
+        calibration = calibrate(sample.outputs, labels, self.score, self.class_conditional, sample.kind)
         return replace(calibration, scores=calibration.scores.masked_fill(is_missing, STRANGEST))

@@ -7,8 +7,8 @@ from typing import Any
 from cpal.errors import require
 from cpal.experiment.config_groups import strategy_config
 from cpal.experiment.settings import GridSettings, Settings, TargetConfig
-from cpal.experiment.targets import build, checked
-from cpal.interfaces import declared
+from cpal.experiment.targets import build, checked_config
+from cpal.interfaces import with_defaults
 from cpal.strategies.base import Strategy
 from cpal.strategies.registry import STRATEGIES, make_strategy, strategy_name
 
@@ -25,8 +25,8 @@ class Arm:
     in_grid: bool = False
     node: TargetConfig | None = None
     """The config that built it, if one did."""
-    trains_on_held_out: bool = False
-    """Whether its models also get the labels of the calibration and validation items, so that it has no sets."""
+    trains_on_all_labels: bool = False
+    """Whether its models also get the labels of the calibration, holdout and validation items. It has no sets."""
 
     @property
     def setting(self) -> str:
@@ -39,7 +39,7 @@ class Arm:
     @property
     def grid_values(self) -> dict[str, Any]:
         """Its value of each setting that a grid may vary."""
-        return {name: getattr(self.strategy, name) for name in declared(self.strategy, Strategy).grid_settings}
+        return {name: getattr(self.strategy, name) for name in with_defaults(self.strategy, Strategy).grid_settings}
 
 
 def arms_of(settings: Settings) -> list[Arm]:
@@ -66,13 +66,13 @@ def _baseline(entry: str | TargetConfig, settings: Settings) -> Arm:
     if not isinstance(entry, str):
         return _arm(entry, "baselines")
     if entry == RANDOM_ALL:
-        return Arm(RANDOM_ALL, make_strategy("random"), trains_on_held_out=True)
+        return Arm(RANDOM_ALL, make_strategy("random"), trains_on_all_labels=True)
     if entry in STRATEGIES.built_in:
         return Arm(entry, make_strategy(entry))
     return _arm(strategy_config(entry, settings, [*STRATEGIES.built_in, RANDOM_ALL]), f"baselines.{entry}")
 
 
 def _arm(entry: TargetConfig, where: str) -> Arm:
-    strategy = build(checked(entry, where), where)
+    strategy = build(checked_config(entry, where), where)
     require(hasattr(strategy, "select"), f"{where}: {entry['_target_']} has no method select.")
     return Arm(strategy_name(strategy), strategy, node=entry)

@@ -15,7 +15,7 @@ HIGHLIGHTS = {"cpal_lr": ("#c1121f", "-"), "random": ("#222222", "--"), "random_
 RESERVED_COLOURS = (3, 7)
 """The red and the grey of matplotlib's tab10, which look like the highlights."""
 MARKERS = "osD^vP<X>h"
-MOST_BANDS = 4
+MAX_BANDS = 4
 """With more arms than this, only the highlights get a band for their interval, since bands would hide each other."""
 
 
@@ -55,7 +55,7 @@ def learning_curves(results: pd.DataFrame, intervals: Intervals, title: str) -> 
         labels, mean, half_width = percent_curve(rows, "labels", "accuracy", intervals)
         colour, line_style = HIGHLIGHTS.get(str(arm), (colours[i % len(colours)], "-"))
         style: dict[str, Any] = {"color": colour, "marker": MARKERS[i % len(MARKERS)], "ms": 4, "label": arm}
-        if arm in HIGHLIGHTS or len(arms) <= MOST_BANDS:
+        if arm in HIGHLIGHTS or len(arms) <= MAX_BANDS:
             axes.plot(labels, mean, line_style, lw=2, zorder=3, **style)
             axes.fill_between(labels, mean - half_width, mean + half_width, color=colour, alpha=0.12, lw=0)
         else:

@@ -108,7 +108,7 @@ def _new_manifest(plan: Plan) -> Manifest:
         "cpal": version("cpal"),
         "data": plan.data.name,
         "learner": plan.learner_name,
-        "study": plan.study,
+        "study": plan.comparison_key,
         # What the results depend on besides the settings: the data's content, and the code.
         "origin": digest(plan.learner_key, nodes, source_digest(*nodes), code_digest()),
         "device": plan.device.type,

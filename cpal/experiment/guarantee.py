@@ -29,7 +29,7 @@ def model_caveat(plan: Plan, split: Split) -> str | None:
         return caveats.OWN_TEST_SPLIT
     if not plan.sets_calibrator(split).guarantees_coverage:
         return caveats.NO_HOLDOUT
-    if plan.features and getattr(FEATURES.get(plan.features["kind"]), "learns_from_items", False):
+    if plan.extractor and getattr(FEATURES.get(plan.extractor["kind"]), "learns_from_items", False):
         return caveats.FITTED_FEATURES
     if not plan.settings.conformal.class_conditional and _class_shift(plan, split) > LARGEST_SHIFT:
         return caveats.OTHER_CLASS_MIX

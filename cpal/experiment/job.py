@@ -9,18 +9,18 @@ import pandas as pd
 from cpal.errors import InputError
 from cpal.experiment.curves import learning_curves
 from cpal.experiment.drawing import save_figure
-from cpal.experiment.fits import Answer, StoredFits
 from cpal.experiment.folder import RunFolder
 from cpal.experiment.guarantee import model_caveat
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import CurvePoint, is_final, run_protocol
-from cpal.experiment.results import strategy_cells, write_results
+from cpal.experiment.results import check_diagnostic_names, write_results
 from cpal.experiment.scoring import Measures, measure
 from cpal.experiment.splits import Split
 from cpal.experiment.summary import closing_table
 from cpal.experiment.tables import RESULT_COLUMNS, arm_names
 from cpal.experiment.tracking import log_to_wandb
+from cpal.experiment.trained_models import ModelResult, TrainedModels
 from cpal.progress import progress
 from cpal.saved.input_format import InputFormat
 from cpal.saved.predictor import Predictor
@@ -57,40 +57,40 @@ def objective(results: pd.DataFrame) -> float:
 
 
 def _compute(plan: Plan, folder: RunFolder) -> None:
-    fits = StoredFits(plan, folder.fits, user_cache())
+    models = TrainedModels(plan, folder.fits, user_cache())
     measured: dict[CurvePoint, Measures] = {}
     total = plan.settings.trials * len(plan.arms) * (1 + len(plan.budgets))
     with progress(None, "Training", delay=0, total=total, unit=" results", smoothing=0) as bar:
-        for points, answer in run_protocol(plan, fits):
+        for points, result in run_protocol(plan, models):
             first = points[0]
-            measures = measure(plan, first.split, answer.table, has_held_out=not first.arm.trains_on_held_out)
+            measures = measure(plan, first.split, result.table, first.arm.trains_on_all_labels)
             for point in points:
-                strategy_cells(point)  # refuses a bad name now, and not after all the training
+                check_diagnostic_names(point)  # now, and not after all the training
                 measured[point] = measures
                 if is_final(plan, point):
-                    _save_model(plan, point.split, answer, folder.path / "model.pt")
+                    _save_model(plan, point.split, result, folder.path / "model.pt")
             bar.update(len(points))
-    log.info("Models: " + ", ".join(f"{count} {origin}" for origin, count in fits.origins.items()) + ".")
+    log.info("Models: " + ", ".join(f"{count} {origin}" for origin, count in models.origins.items()) + ".")
     results = write_results(plan, measured, folder.path)
     curves = learning_curves(results.assign(arm=arm_names(results)), Intervals.of(folder.manifest), plan.title)
     save_figure(curves, folder.path / "learning_curve.png")
 
 
-def _save_model(plan: Plan, split: Split, answer: Answer, path: Path) -> None:
-    if plan.features and not plan.features["kind"]:
+def _save_model(plan: Plan, split: Split, result: ModelResult, path: Path) -> None:
+    if plan.extractor and not plan.extractor["kind"]:
         log.info("No model.pt is written: cpal saves only its own kinds of features.")
         return
-    assert answer.model is not None
+    assert result.model is not None
     data = plan.data
     image_format = asdict(data.image_format) if data.image_format else None
     predictor = Predictor(
-        model=answer.model,
+        model=result.model,
         learner=type(plan.learner),
         classes=data.classes,
         input_format=InputFormat.of(data.items, image_format=image_format),
-        calibration=plan.sets_calibrator(split).for_saved_model(answer.table.lookup, data.labels),
+        calibration=plan.sets_calibrator(split).for_saved_model(result.table.lookup, data.labels),
         caveat=model_caveat(plan, split),
-        features=plan.features,
+        features=plan.extractor,
         data_name=data.name,
     )
     try:

@@ -15,8 +15,8 @@ from cpal.experiment.arms import Arm, arms_of
 from cpal.experiment.settings import Settings, TargetConfig
 from cpal.experiment.sources import source_digest
 from cpal.experiment.splits import Sizes, Split, plan_budgets, plan_sizes
-from cpal.experiment.targets import build, checked
-from cpal.interfaces import declared
+from cpal.experiment.targets import build, checked_config
+from cpal.interfaces import with_defaults
 from cpal.items import Items, TensorItems
 from cpal.learners.base import Learner
 from cpal.loop import Fitter
@@ -31,8 +31,8 @@ class Plan:
 
     settings: Settings
     data: Data
-    features: Record | None
-    """The extractor's kind, settings and fitted tensors. The kind is None for one of the user's own."""
+    extractor: Record | None
+    """The feature extractor's kind, settings and fitted tensors. The kind is None for one of the user's own."""
     fitter: Fitter
     """The learner, with what it sees: the data's own inputs, or their features."""
     learner_name: str
@@ -54,10 +54,12 @@ class Plan:
     def device(self) -> torch.device:
         """Where the learner trains."""
         setting = device_setting(self.learner)
-        return float64_device(setting) if declared(self.learner, Learner).needs_float64 else resolve_device(setting)
+        return (
+            float64_device(setting) if with_defaults(self.learner, Learner).needs_float64 else resolve_device(setting)
+        )
 
     @property
-    def study(self) -> str:
+    def comparison_key(self) -> str:
         """Equal for jobs whose results may be paired and averaged."""
         conformal = self.settings.conformal.model_dump(exclude={"size", "holdout", "gammas", "epsilons"})
         path = self.budgets if self.settings.protocol == "rounds" else None  # earlier rounds shape later ones
@@ -67,7 +69,9 @@ class Plan:
         """Of the calibration items, which strategies see, as in the paper."""
         conformal = self.settings.conformal
         score = Score(conformal.score, conformal.gamma)
-        return Calibrator(split.calibration, conformal.folds, True, score, conformal.class_conditional)
+        return Calibrator(
+            split.calibration, conformal.folds, steers=True, score=score, class_conditional=conformal.class_conditional
+        )
 
     def sets_calibrator(self, split: Split) -> Calibrator:
         """Behind the sets that are reported and saved: of the holdout if there is one, or else the same."""
@@ -79,9 +83,9 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     """The cheapest checks come first."""
     arms = arms_of(settings)
     check_device(settings.device)
-    data_node = checked(settings.data, "data")
-    learner_node = checked(settings.learner, "learner")
-    features_node = checked(settings.features, "features") if settings.features else {}
+    data_node = checked_config(settings.data, "data")
+    learner_node = checked_config(settings.learner, "learner")
+    features_node = checked_config(settings.features, "features") if settings.features else {}
 
     data = build(data_node, "data")
     require(isinstance(data, Data), "data must build a cpal.data.Data. For a torch Dataset, use data=dataset.")
@@ -89,13 +93,13 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     budgets = plan_budgets(settings, len(data.classes), sizes.pool)
     batch_sizes = budgets if settings.protocol == "once" else [end - start for start, end in pairwise([0, *budgets])]
     for arm in arms:
-        declared(arm.strategy, Strategy).check(max(batch_sizes))
+        with_defaults(arm.strategy, Strategy).check(max(batch_sizes))
 
     learner = _learner(learner_node, settings.device)
-    items, features = _extract(features_node, data, settings.device) if features_node else (data.items, None)
+    items, extractor = _extract(features_node, data, settings.device) if features_node else (data.items, None)
     fitter = Fitter(learner, items, len(data.classes))
     key = digest(data.fingerprint, features_node, learner_node, source_digest(features_node, learner_node))
-    return Plan(settings, data, features, fitter, learner_name, arms, sizes, budgets, key)
+    return Plan(settings, data, extractor, fitter, learner_name, arms, sizes, budgets, key)
 
 
 def _learner(node: TargetConfig, device: str) -> Learner:
@@ -110,7 +114,7 @@ def _learner(node: TargetConfig, device: str) -> Learner:
         for name, value in node.items()
         if isinstance(value, dict) and "_target_" in value
     }
-    return on_device(declared(learner, Learner).with_factories(factories), device)
+    return on_device(with_defaults(learner, Learner).with_factories(factories), device)
 
 
 def _extract(node: TargetConfig, data: Data, device: str) -> tuple[Items, Record]:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from cpal.conformal.calibrator import Calibrator
 from cpal.experiment.arms import Arm
-from cpal.experiment.fits import Answer, Request, StoredFits
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split, draw_split
+from cpal.experiment.trained_models import ModelRequest, ModelResult, TrainedModels
 from cpal.loop import Batch, PredictionTable, build_pool, choose
 from cpal.numerics.devices import float64_device
 
@@ -31,11 +31,11 @@ class CurvePoint:
     def labelled(self) -> Tensor:
         """The rows that its model trains on."""
         split = self.split
-        held_out = [split.calibration, split.holdout, split.validation] if self.arm.trains_on_held_out else []
-        return torch.cat([split.initial, self.picks, *held_out])
+        sample = [split.calibration, split.holdout, split.validation] if self.arm.trains_on_all_labels else []
+        return torch.cat([split.initial, self.picks, *sample])
 
 
-def run_protocol(plan: Plan, fits: StoredFits) -> Iterator[tuple[list[CurvePoint], Answer]]:
+def run_protocol(plan: Plan, models: TrainedModels) -> Iterator[tuple[list[CurvePoint], ModelResult]]:
     """Each distinct model as it is ready, with the points that share it.
 
     `protocol=once` chooses every budget from the initial model. `protocol=rounds` retrains after each budget.
@@ -47,11 +47,11 @@ def run_protocol(plan: Plan, fits: StoredFits) -> Iterator[tuple[list[CurvePoint
     for budgets in [*rounds, []]:  # the last models are only tested
         requests = [_request(plan, point, will_choose=bool(budgets)) for point in points]
         next_points: list[CurvePoint] = []
-        for answer in fits.answer(requests):
-            sharing = [points[position] for position in answer.requests]
-            yield sharing, answer
+        for result in models.get(requests):
+            sharing = [points[position] for position in result.request_positions]
+            yield sharing, result
             if budgets:
-                next_points += _acquire(plan, sharing, answer.table, budgets)
+                next_points += _acquire(plan, sharing, result.table, budgets)
         points = next_points
 
 
@@ -62,12 +62,14 @@ def is_final(plan: Plan, point: CurvePoint) -> bool:
 
 
 def _calibrator(plan: Plan, point: CurvePoint) -> Calibrator:
-    return Calibrator(NO_ROWS) if point.arm.trains_on_held_out else plan.steering_calibrator(point.split)
+    return Calibrator(NO_ROWS) if point.arm.trains_on_all_labels else plan.steering_calibrator(point.split)
 
 
-def _request(plan: Plan, point: CurvePoint, will_choose: bool) -> Request:
+def _request(plan: Plan, point: CurvePoint, will_choose: bool) -> ModelRequest:
     calibrator = _calibrator(plan, point)
-    return Request(point.split, point.labelled, calibrator, will_choose, wants_state=is_final(plan, point))
+    return ModelRequest(
+        point.split, point.labelled, calibrator, wants_embeddings=will_choose, wants_state=is_final(plan, point)
+    )
 
 
 def _acquire(
@@ -82,7 +84,7 @@ def _acquire(
         unlabelled=table.subset(split.pool[~torch.isin(split.pool, first.picks)]),
         labelled=table.subset(first.labelled),
         labelled_labels=labels[first.labelled],
-        held_out=calibrator.for_strategies(table.lookup, labels),
+        sample=calibrator.for_strategies(table.lookup, labels),
         device=float64_device(plan.settings.device),
         score=plan.steering_calibrator(split).score,
     )

@@ -37,13 +37,15 @@ def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: Path
     return results
 
 
-def strategy_cells(point: CurvePoint) -> dict[str, Any]:
-    """What a point's strategy adds to its row. Raises `InputError` if that would replace one of the job's figures."""
-    cells = point.arm.grid_values | (point.last_batch.diagnostics if point.last_batch else {})
-    for name in cells:
+def check_diagnostic_names(point: CurvePoint) -> None:
+    """Refuse one that would replace a figure of the job's own."""
+    for name in _strategy_cells(point):
         is_free = name in STRATEGY_COLUMNS or str(name).strip().lower() not in RESULT_COLUMNS
         require(is_free, f"{point.arm.name} gives the diagnostic {name}, which results.csv already has. Rename it.")
-    return cells
+
+
+def _strategy_cells(point: CurvePoint) -> dict[str, Any]:
+    return point.arm.grid_values | (point.last_batch.diagnostics if point.last_batch else {})
 
 
 def _keys(plan: Plan, point: CurvePoint) -> dict[str, Any]:
@@ -58,7 +60,7 @@ def _keys(plan: Plan, point: CurvePoint) -> dict[str, Any]:
 
 
 def _result_row(plan: Plan, point: CurvePoint, measures: Measures) -> dict[str, Any]:
-    row = _keys(plan, point) | strategy_cells(point) | measures.accuracies
+    row = _keys(plan, point) | _strategy_cells(point) | measures.accuracies
     row["learner"] = plan.learner_name
     row["labels"] = plan.sizes.labelled + len(point.picks)
     row["in_grid"] = point.arm.in_grid

@@ -27,13 +27,13 @@ class Measures:
     """Which test items it got right, as packed bits."""
 
 
-def measure(plan: Plan, split: Split, table: PredictionTable, has_held_out: bool) -> Measures:
-    """`has_held_out` is false for a model that has trained on the calibration and validation items."""
+def measure(plan: Plan, split: Split, table: PredictionTable, trained_on_all_labels: bool) -> Measures:
+    """A model that has trained on the calibration and validation items has no sets, nor a validation accuracy."""
     labels = plan.data.labels[split.test]
     is_right = table.lookup(split.test).outputs.argmax(1) == labels
     accuracies = {"accuracy": _mean(is_right), "balanced_accuracy": _mean_recall(is_right, labels)}
     sets = []
-    if has_held_out:
+    if not trained_on_all_labels:
         accuracies["validation_accuracy"] = _validation_accuracy(plan, split, table)
         sets = _set_quality(plan, split, table)
     return Measures(accuracies, sets, np.packbits(is_right.numpy()))
@@ -57,8 +57,8 @@ def _validation_accuracy(plan: Plan, split: Split, table: PredictionTable) -> fl
         return _mean(table.lookup(split.validation).outputs.argmax(1) == labels[split.validation])
     if not len(split.calibration):
         return math.nan
-    held_out = plan.steering_calibrator(split).held_out(table.lookup, labels)
-    return _mean(held_out.outputs.argmax(1) == held_out.labels)
+    sample = plan.steering_calibrator(split).sample_outputs(table.lookup, labels)
+    return _mean(sample.outputs.argmax(1) == sample.labels)
 
 
 def _set_quality(plan: Plan, split: Split, table: PredictionTable) -> list[Row]:
@@ -66,14 +66,14 @@ def _set_quality(plan: Plan, split: Split, table: PredictionTable) -> list[Row]:
     calibrator = plan.sets_calibrator(split)
     if not len(calibrator.ids):
         return []
-    held_out = calibrator.held_out(table.lookup, plan.data.labels)
+    sample = calibrator.sample_outputs(table.lookup, plan.data.labels)
     test_outputs = [table.lookup(split.test, fold).outputs for fold in calibrator.calibrated_models]
     test_labels = plan.data.labels[split.test]
     rows = []
     for gamma in dict.fromkeys([conformal.gamma, *conformal.gammas]):
         at_gamma = replace(calibrator, score=replace(calibrator.score, gamma=gamma))
         smoothing = generator(split.seed, "smoothing") if conformal.smoothed else None
-        p_values = at_gamma.p_values(held_out, test_outputs, smoothing)
+        p_values = at_gamma.p_values(sample, test_outputs, smoothing)
         for epsilon in dict.fromkeys([conformal.epsilon, *conformal.epsilons]):
             rows.append({"gamma": gamma, "epsilon": epsilon, **set_metrics(p_values > epsilon, test_labels)})
     return rows

@@ -65,6 +65,7 @@ def _notes(results: pd.DataFrame, manifest: Manifest, has_sets: bool) -> list[st
     if has_sets:
         target = 1 - results["epsilon"].iloc[0]
         notes.append(f"Coverage (100 - ValE) has a target of {target:.1%}, and is {coverage_basis(manifest)}.")
+        notes.append("The paper's ValE: sets that miss; SinP: sets of one class; AvgC: set size over all classes.")
     unweighted = int(results.loc[~results["in_grid"], "unweighted"].sum())
     if unweighted:
         notes.append(

@@ -15,7 +15,7 @@ HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_recursive_", "_convert_")
 VALIDATION = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
-def checked(node: TargetConfig, where: str) -> TargetConfig:
+def checked_config(node: TargetConfig, where: str) -> TargetConfig:
     """Check a config against its target's signature, without calling the target.
 
     Hydra's structured configs cannot do this: they accept any `+key=value`, and a user's own target has none.
@@ -36,7 +36,7 @@ def checked(node: TargetConfig, where: str) -> TargetConfig:
         if key not in HYDRA_KEYS and key not in parameters and not takes_any_keyword:
             raise unknown_key(f"{where}.{key}", list(parameters))
         if isinstance(value, dict) and "_target_" in value:
-            result[key] = checked(value, f"{where}.{key}")
+            result[key] = checked_config(value, f"{where}.{key}")
         elif key in annotations:
             result[key] = _convert(value, annotations[key], f"{where}.{key}")
     return result

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from cpal.errors import InputError, require
-from cpal.interfaces import declared
+from cpal.interfaces import with_defaults
 from cpal.items import as_vectors
-from cpal.learners.prediction import Prediction, checked
+from cpal.learners.prediction import Prediction, checked_prediction
 from cpal.memory_cache import MemoryCache
 from cpal.numerics.devices import CPU, Device, move_to_device
 from cpal.numerics.kernels import evenly_spaced_rows
@@ -31,11 +31,12 @@ class Fit:
         ids: (n,) the rows of the inputs that have labels.
         labels: (n,) their class indices.
         seed: the source of all this model's randomness.
-        pool: sorted rows that may be learned from without their labels. Never calibration or test items.
+        pool: the sorted rows whose inputs may be learned from: those that may be picked, and those that already
+            were. Never calibration or test items.
         cache: keeps work that needs no labels from one fit to the next. It belongs to the job or `ActiveLearner`.
 
     Example:
-        >>> Fit(ids=torch.tensor([4, 7]), labels=torch.tensor([1, 0]), seed=0).unsupervised_ids.tolist()
+        >>> Fit(ids=torch.tensor([4, 7]), labels=torch.tensor([1, 0]), seed=0).learnable_ids.tolist()
         [4, 7]
     """
 
@@ -46,8 +47,8 @@ class Fit:
     cache: MemoryCache = field(default_factory=MemoryCache)
 
     @property
-    def unsupervised_ids(self) -> Tensor:
-        """The rows for work that needs no labels, such as scaling: the pool, or else the labelled ones."""
+    def learnable_ids(self) -> Tensor:
+        """The rows for work that needs no labels, such as scaling: `pool`, or else the labelled ones."""
         return self.ids if self.pool is None else self.pool
 
 
@@ -192,13 +193,13 @@ class UniformModel(Model):
 def run_model(model: Model, inputs: Inputs, classes: int) -> Prediction:
     """The model's prediction, checked. No model is asked about no items."""
     model = model if len(inputs) else UniformModel(classes)
-    return checked(model.predict(inputs), len(inputs), classes, type(model).__name__)
+    return checked_prediction(model.predict(inputs), len(inputs), classes, type(model).__name__)
 
 
 def saved_state(model: Model) -> Record:
     """The model's `state()`. Raises `InputError` unless it could be loaded again."""
     name = type(model).__name__
-    method = declared(model, Model).state
+    method = with_defaults(model, Model).state
     state = method() if callable(method) else None
     require(state is not None, f"{name} cannot be saved. Give it a method state(), and its learner restore().")
     require(
@@ -210,6 +211,6 @@ def saved_state(model: Model) -> Record:
 
 def column_scaling(inputs: Tensor, fit: Fit) -> Scaling:
     """The likeliest scaling of a table's columns, from a sample of the pool."""
-    rows = fit.unsupervised_ids
+    rows = fit.learnable_ids
     sample = rows[evenly_spaced_rows(len(rows), STATISTICS_ROWS, rows.device)]
     return scalings(as_vectors(inputs[sample]))[0]

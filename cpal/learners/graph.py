@@ -22,7 +22,7 @@ from cpal.progress import warn_once
 from cpal.store import Record, digest
 from cpal.strategies.model_kernel import GraphKernel
 
-MOST_LABELS = 10_000
+MAX_LABELS = 10_000
 CACHE_BYTES = 2**31
 """For the graphs of a job's other trials."""
 
@@ -57,9 +57,9 @@ class GraphLearner(Learner):
     def fit(self, inputs: Tensor, classes: int, fits: Sequence[Fit]) -> Iterator[GraphModel]:
         device = float64_device(self.device, inputs)
         for fit in fits:
-            if len(fit.ids) > MOST_LABELS:
-                warn_once(f"The graph learner is approximate here: it trains on {MOST_LABELS} of the labels.")
-            order = torch.randperm(len(fit.ids), generator=generator(fit.seed, "labels"))[:MOST_LABELS]
+            if len(fit.ids) > MAX_LABELS:
+                warn_once(f"The graph learner is approximate here: it trains on {MAX_LABELS} of the labels.")
+            order = torch.randperm(len(fit.ids), generator=generator(fit.seed, "labels"))[:MAX_LABELS]
             features = as_vectors(inputs[fit.ids[order]]).to(device)
             labels = fit.labels[order].to(device)
             graphs = self._pool_graphs(inputs, fit)
@@ -76,7 +76,7 @@ class GraphLearner(Learner):
 
     def _pool_graphs(self, inputs: Tensor, fit: Fit) -> PoolGraphs:
         """Built once for all the rounds on a pool."""
-        rows = fit.unsupervised_ids
+        rows = fit.learnable_ids
         if len(rows) > self.working_set:
             warn_once(f"The graph learner is approximate here: its graph has {self.working_set} nodes.")
             will_cluster = len(rows) > MIN_CLUSTERING_RATIO * self.working_set
@@ -92,7 +92,7 @@ class GraphLearner(Learner):
 
     def _kernel(self, inputs: Tensor, fit: Fit, feature_map: int) -> GraphKernel | None:
         """None if the graph does not hold every item of the pool."""
-        if len(fit.unsupervised_ids) > self.working_set:
+        if len(fit.learnable_ids) > self.working_set:
             return None
 
         def get_graph() -> Graph:
@@ -102,4 +102,4 @@ class GraphLearner(Learner):
                     _ = graph.local_kernel
             return graphs[feature_map]
 
-        return GraphKernel(fit.unsupervised_ids, get_graph)
+        return GraphKernel(fit.learnable_ids, get_graph)

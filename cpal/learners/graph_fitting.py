@@ -7,7 +7,7 @@ from torch.nn import functional
 from cpal.conformal.scores import margin
 from cpal.learners.graph_model import Discriminant, GraphModel, KernelRidge
 from cpal.learners.mixture import (
-    MOST_LEFT_OUT,
+    MAX_LEAVE_ONE_OUT_LABELS,
     OTHER_SCALING_PENALTY,
     left_out_scores,
     mixture_weights,
@@ -40,14 +40,16 @@ def fit_graph_model(pool: PoolGraphs, features: Tensor, labels: Tensor, classes:
         gaussian = rbf_kernel(points[rows], points[rows], pool.anchor_graphs[index].width)
         return gaussian, links[rows].interpolate_kernel(pool.graphs[index].far_kernel)
 
-    sample = slice(MOST_LEFT_OUT)
+    sample = slice(MAX_LEAVE_ONE_OUT_LABELS)
     sample_kernels = [kernels(index, sample) for index in range(len(embedded))]
     weights, scale = _weigh_kernels(sample_kernels, targets[sample], labels[sample])
 
     regressions = []
     maps_in_use = int(weights.any(1).sum())
     for index in weights.sum(1).argsort(descending=True, stable=True)[:maps_in_use].tolist():
-        gaussian, graph = sample_kernels[index] if len(labels) <= MOST_LEFT_OUT else kernels(index, slice(None))
+        gaussian, graph = (
+            sample_kernels[index] if len(labels) <= MAX_LEAVE_ONE_OUT_LABELS else kernels(index, slice(None))
+        )
         on_gaussian, on_graph = _coefficients(gaussian, graph, targets, weights[index].tolist(), scale)
         points, links = embedded[index]
         node_logits = links.interpolate(pool.graphs[index].far_kernel).T @ on_graph.float()

@@ -40,6 +40,7 @@ class KernelRidge:
         return torch.addmm(from_graph, gaussian, self.coefficients)
 
     def state(self) -> Record:
+        """Its keys are those of the stored format."""
         graph = self.anchor_graph
         return {
             "space": {"view": asdict(graph.feature_map), "nodes": graph.nodes, "width": graph.width},

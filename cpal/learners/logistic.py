@@ -10,7 +10,7 @@ from torch.nn import functional
 from cpal.errors import require_positive
 from cpal.items import as_vectors
 from cpal.learners.base import Fit, Learner, LoadContext, Model, UniformModel, column_scaling
-from cpal.learners.mixture import MOST_LEFT_OUT, OTHER_SCALING_PENALTY, left_out_scores, mixture_weights
+from cpal.learners.mixture import MAX_LEAVE_ONE_OUT_LABELS, OTHER_SCALING_PENALTY, left_out_scores, mixture_weights
 from cpal.learners.prediction import Prediction
 from cpal.numerics.devices import check_device, float64_device, move_to_device
 from cpal.numerics.feature_maps import FeatureMap
@@ -41,6 +41,7 @@ class LogisticModel(Model):
         return Prediction(outputs, embeddings, "probabilities")
 
     def state(self) -> Record:
+        """The feature map is stored under the key "view"."""
         return {"view": asdict(self.feature_map), "weight": self.weight, "bias": self.bias}
 
 
@@ -106,20 +107,20 @@ class Logistic(Learner):
 
 def _feature_maps(inputs: Tensor, fit: Fit, device: torch.device) -> list[FeatureMap]:
     """One for each scaling, found once for all the rounds on a pool. Only they go to the device, not the pool."""
-    pool = as_vectors(inputs[fit.unsupervised_ids])
+    features = as_vectors(inputs[fit.learnable_ids])
 
     def compute() -> list[FeatureMap]:
-        feature_maps = [FeatureMap.of(pool, scaling) for scaling in scalings(pool)]
+        feature_maps = [FeatureMap.of(features, scaling) for scaling in scalings(features)]
         return [FeatureMap.restore(move_to_device(asdict(each), device)) for each in feature_maps]
 
-    return fit.cache.remember(digest("feature maps", pool, device), compute)
+    return fit.cache.remember(digest("feature maps", features, device), compute)
 
 
 def _best_feature_map(feature_maps: list[FeatureMap], features: Tensor, labels: Tensor) -> FeatureMap:
     """The one under which linear ridge regression best predicts a left-out label; in doubt, the first."""
     if len(feature_maps) == 1:
         return feature_maps[0]
-    sample = evenly_spaced_rows(len(labels), MOST_LEFT_OUT, features.device)
+    sample = evenly_spaced_rows(len(labels), MAX_LEAVE_ONE_OUT_LABELS, features.device)
     labels = labels[sample]
     targets = functional.one_hot(labels).double()
     points = [feature_map(features[sample]).double() for feature_map in feature_maps]

@@ -17,7 +17,7 @@ LOSS_TEMPERATURE = 0.2
 """Times the root of the number of labels, the temperature of the softmax that turns losses into weights."""
 MIN_WEIGHT = 0.02
 """A kernel with less is dropped."""
-MOST_LEFT_OUT = 1000
+MAX_LEAVE_ONE_OUT_LABELS = 1000
 """The kernels are weighed on at most so many labels, and then fitted to all."""
 OTHER_SCALING_PENALTY = 2.0
 """A table's columns can be scaled in several ways. All but the likeliest have a log prior that is this much lower."""

@@ -43,6 +43,7 @@ class ParallelNetworks(lightning.LightningModule):
         self.sigterm_handler = signal.getsignal(signal.SIGTERM)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        """Lightning needs some to be named. The runs step them themselves, and Muon too."""
         return [run.adamw for run in self.runs]
 
     def on_train_start(self) -> None:

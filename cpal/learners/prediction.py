@@ -18,8 +18,8 @@ class Prediction:
     Args:
         outputs: (m, classes) with a column for every class, seen or not.
         embeddings: (m, d) what the model's last layer takes. None if the inputs are their own embeddings.
-        kind: "probabilities", or "logits", as which decision values count too. By default probabilities if every
-            row sums to 1.
+        kind: "probabilities" or "logits". By default probabilities if every row sums to 1. Decision values count as
+            logits. Without a calibration sample their softmax is taken unscaled, so give them a fitting scale.
         head: that last layer. Without it, a strategy that needs one fits it to the outputs.
         passes: (passes, m, classes) logits with dropout on, for `bald`.
         kernel: the model's covariance between the items of its fit's pool, for `variance`. A job keeps
@@ -53,7 +53,7 @@ class Prediction:
         )
 
 
-def checked(prediction: Prediction, items: int, classes: int, model_name: str) -> Prediction:
+def checked_prediction(prediction: Prediction, items: int, classes: int, model_name: str) -> Prediction:
     """With finite values of the right shapes, and with its `kind` decided."""
     require(hasattr(prediction, "outputs"), f"{model_name}.predict must return a cpal.learners.Prediction.")
     outputs = as_finite(prediction.outputs, f"The output of {model_name}", 2)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.interfaces import declared
+from cpal.interfaces import with_defaults
 from cpal.numerics.tensors import as_tensor, generator
 from cpal.strategies.base import Strategy
 from cpal.strategies.covering import MaxHerding
@@ -28,15 +28,16 @@ class Batch:
     seconds: float
     """With its share of the work that several settings did together."""
     diagnostics: dict[str, float]
+    """The strategy's own figures."""
 
 
 def choose(pool: Pool, strategies: Sequence[Strategy], sizes: Sequence[int], seed: int) -> list[list[Batch]]:
     """For each strategy, a batch of each size. All start from the same random stream, so that they can be paired."""
     if pool.cold_start:
-        strategies = [COLD_START_STRATEGY if declared(each, Strategy).needs_model else each for each in strategies]
+        strategies = [COLD_START_STRATEGY if with_defaults(each, Strategy).needs_model else each for each in strategies]
     by_class: dict[type, list[Strategy]] = defaultdict(list)
     for strategy in strategies:
-        declared(strategy, Strategy).check(min(max(sizes), len(pool)))
+        with_defaults(strategy, Strategy).check(min(max(sizes), len(pool)))
         by_class[type(strategy)].append(strategy)
     shared_seconds = {cls: _prepare_together(pool, group) for cls, group in by_class.items()}
     return [[_select(pool, each, size, seed, shared_seconds[type(each)]) for size in sizes] for each in strategies]
@@ -45,7 +46,7 @@ def choose(pool: Pool, strategies: Sequence[Strategy], sizes: Sequence[int], see
 def _prepare_together(pool: Pool, group: Sequence[Strategy]) -> float:
     """Returns each one's share of the time."""
     started = time.perf_counter()
-    declared(group[0], Strategy).prepare_together(pool, group)
+    with_defaults(group[0], Strategy).prepare_together(pool, group)
     return (time.perf_counter() - started) / len(group)
 
 
@@ -56,5 +57,5 @@ def _select(pool: Pool, strategy: Strategy, size: int, seed: int, shared_seconds
     expected = min(size, len(pool))
     is_valid = ids.shape == (expected,) and int(torch.isin(pool.ids, ids).sum()) == expected
     require(is_valid, f"{type(strategy).__name__}.select must return {size} distinct entries of pool.ids.")
-    diagnostics = declared(strategy, Strategy).diagnostics(pool, ids)
+    diagnostics = with_defaults(strategy, Strategy).diagnostics(pool, ids)
     return Batch(ids.cpu(), seconds, {name: float(value) for name, value in diagnostics.items()})

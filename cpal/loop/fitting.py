@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 
 from cpal.errors import InputError
-from cpal.interfaces import declared
+from cpal.interfaces import with_defaults
 from cpal.items import Items, TensorItems
 from cpal.learners.base import Fit, Inputs, Learner, Model, run_model
 from cpal.learners.prediction import Prediction
@@ -21,11 +21,11 @@ class Fitter:
     def __init__(self, learner: Learner, items: Items, classes: int) -> None:
         self.learner = learner
         self.classes = classes
-        self._declared = declared(learner, Learner)
-        self.reads_lazily = self._declared.reads_lazily
+        self._with_defaults = with_defaults(learner, Learner)
+        self.reads_lazily = self._with_defaults.reads_lazily
         self.items = items if self.reads_lazily else TensorItems(items.read_all())
         self._cache = MemoryCache()
-        self._declared.check(self.inputs())
+        self._with_defaults.check(self.inputs())
 
     def inputs(self, ids: Tensor | None = None) -> Inputs:
         """Some rows, or all, as the learner and its models take them."""
@@ -46,7 +46,7 @@ class Fitter:
         with_labels = [fit for fit in fits if len(fit.ids)]
         models = iter(self.learner.fit(inputs, self.classes, with_labels) if with_labels else ())
         for fit in fits:
-            model = next(models, None) if len(fit.ids) else self._declared.untrained(inputs, self.classes, fit)
+            model = next(models, None) if len(fit.ids) else self._with_defaults.untrained(inputs, self.classes, fit)
             if model is None:
                 raise InputError(f"{type(self.learner).__name__}.fit must give one model for each fit.")
             yield model

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from cpal.conformal.calibrator import DEFAULT_SCORE, HeldOut
+from cpal.conformal.calibrator import DEFAULT_SCORE, CalibrationOutputs
 from cpal.conformal.scores import Score
 from cpal.items import as_vectors
 from cpal.learners.base import Model
@@ -66,7 +66,7 @@ def build_pool(
     unlabelled: PredictionTable,
     labelled: PredictionTable,
     labelled_labels: Tensor | None,
-    held_out: HeldOut | None,
+    sample: CalibrationOutputs | None,
     device: torch.device,
     score: Score = DEFAULT_SCORE,
 ) -> Pool:
@@ -76,7 +76,7 @@ def build_pool(
         unlabelled: the items to choose from.
         labelled: the same model's table of the items that have labels, without the calibration sample.
         labelled_labels: their class indices, if known.
-        held_out: from `Calibrator.for_strategies`. With it the pool's p-values are conformal.
+        sample: the calibration sample, from `Calibrator.for_strategies`. With it the pool's p-values are conformal.
         device: where the strategy works.
         score: the nonconformity score behind those p-values.
     """
@@ -90,7 +90,7 @@ def build_pool(
         labelled_features=labelled.features().to(device),
         labelled_ids=labelled.ids.to(device),
         labelled_labels=None if labelled_labels is None else labelled_labels.to(device),
-        calibration=None if held_out is None else (held_out.outputs.to(device), held_out.labels.to(device)),
+        calibration=None if sample is None else (sample.outputs.to(device), sample.labels.to(device)),
         score=score,
         kind=prediction.kind,
         cold_start=unlabelled.classes_seen < 2,

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cpal.conformal.calibration import Calibration, named_sets
 from cpal.errors import InputError, require
-from cpal.interfaces import declared
+from cpal.interfaces import with_defaults
 from cpal.items import Items, TensorItems
 from cpal.learners.base import Learner, LoadContext, Model, run_model, saved_state
 from cpal.learners.cnn import Architecture
@@ -120,7 +120,7 @@ class Predictor:
         items: Items = self.input_format.read(new, "items")
         if self.features:
             items = TensorItems(self._extractor.transform(items.read_all().cpu(), self.features["fitted"]))
-        inputs = items if declared(self.learner, Learner).reads_lazily else items.read_all().cpu()
+        inputs = items if with_defaults(self.learner, Learner).reads_lazily else items.read_all().cpu()
         prediction = run_model(self.model, inputs, len(self.classes))
         return Prediction(prediction.outputs.cpu(), kind=prediction.kind)
 

@@ -18,7 +18,7 @@ class Strategy:
     Attributes:
         needs_model: whether it reads the model's outputs. If so, MaxHerding chooses for it in a cold start.
         needs_embeddings: whether `cpal.select` must be given embeddings.
-        reads_passes: whether `pool.passes`, where there are any, do instead of embeddings.
+        reads_passes: whether `pool.passes`, if there are any, can replace embeddings.
         grid_settings: the settings that a job's `grid` may vary. Each has a column in `results.csv`.
 
     Example:
@@ -67,7 +67,7 @@ class Strategy:
         """
 
     def diagnostics(self, pool: Pool, picks: Tensor) -> dict[str, float]:
-        """Figures on how a batch was found. A job writes each as a column of `results.csv`.
+        """Figures on how a batch was found, for jobs. Each becomes a column of `results.csv`, so it needs a new name.
 
         Args:
             pool: the one that `select` was given.

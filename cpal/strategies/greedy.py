@@ -34,7 +34,7 @@ class ShortlistStrategy(PairwiseStrategy):
 
     def _similarity(self, pool: Pool, shortlist: Tensor) -> Tensor:
         """(s, s) between the items at some positions in the pool."""
-        return gaussian_kernel(squared_distances(pool.embeddings[shortlist]), pool.width)
+        return gaussian_kernel(squared_distances(pool.embeddings[shortlist]), pool.kernel_width)
 
     def _greedy_picks(self, confidence: Tensor, similarity: Tensor, size: int) -> list[int]:
         """Positions in the shortlist. Its (s,) confidences in [0, 1] rise, so ties go to the more uncertain item."""

@@ -37,7 +37,7 @@ class Pool:
     Args:
         ids: (m,) row numbers in the data set.
         outputs: (m, classes) probabilities or logits.
-        features: (m, d) what the model's last layer takes, or else the inputs as vectors.
+        features: (m, d) the prediction's embeddings as they are, or else the inputs as vectors.
         labelled_features: (n, d) the same for the items that have labels.
         calibration: the outputs and labels of held-out items, if those may steer the picks.
         labelled_ids: (n,) the labelled items' row numbers.
@@ -121,7 +121,7 @@ class Pool:
 
     @cached_property
     def embeddings(self) -> Tensor:
-        """(m, d) the features at unit length, between which distances are measured."""
+        """(m, d) float32, for distances: the features at unit length, or as they are if d is 1 or 2."""
         return unit_length(self.features) if self.normalise else self.features
 
     @cached_property
@@ -165,8 +165,13 @@ class Pool:
 
     @cached_property
     def margin(self) -> Tensor:
-        """(m,) the gap between the two largest outputs."""
+        """(m,) the gap between the two largest outputs as they are, also if those are logits."""
         return margin(self.outputs.double())
+
+    @cached_property
+    def probability_margin(self) -> Tensor:
+        """(m,) the gap between the two largest probabilities."""
+        return margin(self.probabilities)
 
     @cached_property
     def entropy(self) -> Tensor:
@@ -198,7 +203,7 @@ class Pool:
         return (self.distances == 0).tril_(-1).any(1)
 
     @cached_property
-    def width(self) -> Tensor | float:
+    def kernel_width(self) -> Tensor | float:
         """Of `kernel`: the median squared distance to the tenth neighbour, over a sample of a large pool."""
         if len(self) <= WIDTH_SAMPLE:
             distances = nearest_distances(self.distances, 10)[:, -1:]
@@ -211,7 +216,7 @@ class Pool:
     @cached_property
     def kernel(self) -> Tensor:
         """(m, m) Gaussian similarities of that width."""
-        return gaussian_kernel(self.distances, self.width)
+        return gaussian_kernel(self.distances, self.kernel_width)
 
 
 def quantile_ranks(values: Tensor) -> Tensor:

@@ -73,7 +73,7 @@ class SelectSettings(TypedDict, total=False):
 
 
 class StrategySettings(SelectSettings, total=False):
-    """With the one whose name `cpal.select` has for an argument of its own."""
+    """Adds `passes`, which in `cpal.select` is another argument."""
 
     passes: int
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cpal.conformal.scores import margin
 from cpal.numerics.tensors import argsort_descending
 from cpal.strategies.base import Strategy
 from cpal.strategies.pool import Pool
@@ -78,7 +77,7 @@ class Margin(Strategy):
     needs_embeddings = False
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        return pool.ids[argsort_descending(-margin(pool.probabilities), rng=rng)[:size]]
+        return pool.ids[argsort_descending(-pool.probability_margin, rng=rng)[:size]]
 
 
 @dataclass(frozen=True)

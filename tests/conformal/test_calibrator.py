@@ -26,14 +26,14 @@ def test_no_item_is_scored_by_a_model_that_trained_on_it(folds):
         scored.extend(ids.tolist())
         return lookup(ids, fold)
 
-    calibrator.held_out(record, LABELS)
+    calibrator.sample_outputs(record, LABELS)
     assert scored == calibrator.ids.tolist()
     assert len(calibrator.training_ids(torch.arange(50))) == (50 if folds else 30)
 
 
 def test_cross_conformal_p_values_count_the_stranger_items_of_every_fold():
     calibrator = Calibrator(torch.arange(20), folds=3, score=Score("lac"))
-    p = calibrator.p_values(calibrator.held_out(lookup, LABELS), [OUTPUTS[fold][NEW] for fold in range(3)])
+    p = calibrator.p_values(calibrator.sample_outputs(lookup, LABELS), [OUTPUTS[fold][NEW] for fold in range(3)])
     fold_of = [0] * 7 + [1] * 7 + [2] * 6
     counts = sum((OUTPUTS[fold, row, LABELS[row]] <= OUTPUTS[fold][NEW]).double() for row, fold in enumerate(fold_of))
     torch.testing.assert_close(p, (counts + 1) / 21)

@@ -32,6 +32,8 @@ def make_pool(case="blobs", device="cpu"):
         outputs=outputs[:n].to(device),
         features=embeddings.to(device),
         labelled_features=labelled.to(device),
+        labelled_ids=torch.arange(len(labelled), device=device),
+        labelled_labels=None if case == "labels_not_given" else torch.arange(len(labelled), device=device) % 2,
         calibration=None if case == "no_labels" else (outputs[n:].to(device), labels.to(device)),
         normalise=False,
     )

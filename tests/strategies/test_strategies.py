@@ -42,6 +42,7 @@ def settings_of(name):
         "four_left",
         "one_left",
         "no_labels",
+        "labels_not_given",
     ],
 )
 def test_contract(name, case, device):
@@ -49,7 +50,9 @@ def test_contract(name, case, device):
     untouched = make_pool(case, device)
     state = torch.get_rng_state()
     picks = STRATEGIES[name]().select(pool, 6, seeded()).tolist()
+    [[batch]] = loop.choose(pool, [STRATEGIES[name]()], [6], seed=0)  # which also prepares it, and gets its diagnostics
 
+    assert all(isinstance(key, str) for key in batch.diagnostics)
     assert len(picks) == len(set(picks)) == min(6, len(pool))
     assert set(picks) <= set(pool.ids.tolist())
     assert picks == STRATEGIES[name]().select(pool, 6, seeded()).tolist()
@@ -59,6 +62,7 @@ def test_contract(name, case, device):
         "outputs",
         "features",
         "labelled_features",
+        "labelled_ids",
         "all_embeddings",
         "probabilities",
         "distances",

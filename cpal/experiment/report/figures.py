@@ -15,7 +15,7 @@ from cpal.experiment.report.comparisons import PAPER_METRICS, set_quality
 from cpal.experiment.summary import SET_METRIC_TITLES
 from cpal.experiment.tables import RUN_KEYS
 
-MOST_PANELS = 12
+MAX_PANELS = 12
 LEAST_COLOUR_SPAN = 2
 """A heat map's colours span at least so many points of accuracy, or noise would look like structure."""
 DARK_BELOW = 0.6
@@ -48,7 +48,7 @@ def heat_maps(cells: pd.DataFrame, title: str) -> Figure:
         cells = varied
     budgets = cells.groupby("acquired")
     across = 2 if len(budgets) == 4 else 3
-    figure, panels = _panels(min(len(budgets), MOST_PANELS), across, width=4.0, height=3.2)
+    figure, panels = _panels(min(len(budgets), MAX_PANELS), across, width=4.0, height=3.2)
     seed_counts = []
     for axes, (acquired, rows) in zip(panels, budgets, strict=False):
         # Cells are comparable only on the seeds that they all have.
@@ -83,7 +83,7 @@ def picks_in_the_plane(study: Study, points: pd.DataFrame, picks: pd.DataFrame) 
     cells = cells[_is_end_or_middle(cells["eta_scale"]) & _is_end_or_middle(cells["lam"])]
     wanted = dict.fromkeys([*study.fixed["arm"], *cells.sort_values(["eta_scale", "lam"])["arm"]])
     with_picks = set(picks["arm"]) - {RANDOM_ALL}  # its picks are random's
-    arms = [arm for arm in wanted if arm in with_picks][:MOST_PANELS]
+    arms = [arm for arm in wanted if arm in with_picks][:MAX_PANELS]
 
     figure, panels = _panels(max(len(arms), 1), across=4, width=2.6, height=2.6)
     for axes, arm in zip(panels, arms, strict=False):

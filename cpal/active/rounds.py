@@ -5,7 +5,7 @@ from torch import Tensor
 
 from cpal.conformal.calibrator import UNLABELLED, Calibrator
 from cpal.errors import require
-from cpal.interfaces import declared
+from cpal.interfaces import with_defaults
 from cpal.items import Items
 from cpal.learners.base import Model, run_model
 from cpal.learners.prediction import Prediction
@@ -15,11 +15,11 @@ from cpal.numerics.tensors import generator
 from cpal.progress import warn_once
 from cpal.strategies import Strategy
 
-MOST_CANDIDATES = 100_000
+MAX_CANDIDATES = 100_000
 """A query scores a fresh uniform sample of so many items from a larger pool."""
 
 
-class Run:
+class Rounds:
     """The labels so far, and the models that they give. A model is trained when it is first needed."""
 
     def __init__(self, fitter: Fitter, calibrator: Calibrator, seed: int, device: Device) -> None:
@@ -36,7 +36,7 @@ class Run:
     def labelled_ids(self) -> Tensor:
         return (self.labels != UNLABELLED).nonzero()[:, 0]
 
-    def pool_ids(self) -> Tensor:
+    def learnable_ids(self) -> Tensor:
         """All rows outside the calibration sample, with or without a label."""
         is_in_pool = torch.ones_like(self.labels, dtype=torch.bool).index_fill_(0, self.calibrator.ids, False)
         return is_in_pool.nonzero()[:, 0]
@@ -63,19 +63,19 @@ class Run:
 
     def query(self, strategy: Strategy, size: int, excluded: Tensor) -> Tensor:
         """One round: fit, calibrate, choose."""
-        pool_ids = self.pool_ids()
-        has_label = self.labels[pool_ids] != UNLABELLED
-        labelled = pool_ids[has_label]
-        candidates = pool_ids[~has_label & ~torch.isin(pool_ids, excluded)]
-        declared(strategy, Strategy).check(min(size, len(candidates)))
+        learnable_ids = self.learnable_ids()
+        has_label = self.labels[learnable_ids] != UNLABELLED
+        labelled = learnable_ids[has_label]
+        candidates = learnable_ids[~has_label & ~torch.isin(learnable_ids, excluded)]
+        with_defaults(strategy, Strategy).check(min(size, len(candidates)))
         if self.calibrator.steers:
             self.require_labelled_sample("steer=True needs")
         picks = candidates[:0]
         if size and len(candidates):
             table, candidates = self._predict_for_query(candidates, labelled, size)
-            held_out = self.calibrator.for_strategies(self.predict_rows, self.labels)
+            sample = self.calibrator.for_strategies(self.predict_rows, self.labels)
             device = float64_device(self.device, self.fitter.items.in_memory)
-            pool = build_pool(table.subset(candidates), table.subset(labelled), self.labels[labelled], held_out, device)
+            pool = build_pool(table.subset(candidates), table.subset(labelled), self.labels[labelled], sample, device)
             [[batch]] = choose(pool, [strategy], [size], self.seed)
             picks = batch.ids
         self.has_started = True
@@ -84,7 +84,7 @@ class Run:
     def model(self, fold: int | None = None) -> Model:
         """The main model, or the one that leaves out a fold of the calibration sample."""
         if fold not in self._models:
-            fit = self.fitter.make_fit(self._training_ids(fold), self.labels, self.seed, self.pool_ids())
+            fit = self.fitter.make_fit(self._training_ids(fold), self.labels, self.seed, self.learnable_ids())
             [self._models[fold]] = self.fitter.train([fit])
         return self._models[fold]
 
@@ -95,8 +95,8 @@ class Run:
         return self._own_prediction
 
     def predict(self, items: Items | None, fold: int | None = None) -> Prediction:
-        """Outputs alone, as a copy on the CPU: for new items, or else for all the run's own."""
-        if items is None and fold is None and len(self.labels) <= MOST_CANDIDATES:
+        """Outputs alone, as a copy on the CPU: for new items, or else for all its own."""
+        if items is None and fold is None and len(self.labels) <= MAX_CANDIDATES:
             prediction = self.own_prediction()  # which the next query will need too
             return Prediction(prediction.outputs.to(CPU, copy=True), kind=prediction.kind)
         inputs = self.fitter.inputs() if items is None else self.fitter.new_inputs(items)
@@ -104,7 +104,7 @@ class Run:
         return Prediction(prediction.outputs.cpu(), kind=prediction.kind)
 
     def predict_rows(self, ids: Tensor, fold: int | None) -> Prediction:
-        """The same for some of the run's own items."""
+        """The same for some of its own items."""
         return self.predict(self.fitter.items.subset(ids), fold)
 
     def require_labelled_sample(self, who_needs: str) -> None:
@@ -127,7 +127,7 @@ class Run:
 
     def _predict_for_query(self, candidates: Tensor, labelled: Tensor, size: int) -> tuple[PredictionTable, Tensor]:
         """A table that holds the labelled items and the candidates, or a sample of those; and that sample."""
-        most = max(MOST_CANDIDATES, 2 * size)
+        most = max(MAX_CANDIDATES, 2 * size)
         if len(self.labels) <= most:
             ids = torch.arange(len(self.labels))
             prediction = self.own_prediction()

@@ -20,7 +20,7 @@ from cpal.strategies.head import Head
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class ModelRequest:
     """A model that a job needs. Its outputs are always stored, and the rest only if it is wanted."""
 
     split: Split
@@ -32,68 +32,68 @@ class Request:
 
 
 @dataclass(frozen=True)
-class StoredModel(Model):
-    """A model of which only the state is left, to be saved."""
+class StateOnlyModel(Model):
+    """Stands in for a model that is only to be saved, so that a stored one need not be restored. It cannot predict."""
 
-    stored: Record | str
-    """Its state, or why it has none."""
+    state_or_reason: Record | str
+    """Its state, or why it cannot be saved."""
 
     def state(self) -> Record:
-        if isinstance(self.stored, str):
-            raise InputError(self.stored)
-        return self.stored
+        if isinstance(self.state_or_reason, str):
+            raise InputError(self.state_or_reason)
+        return self.state_or_reason
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class ModelResult:
     """One distinct model."""
 
-    requests: list[int]
-    """The positions of those that asked for it."""
+    request_positions: list[int]
+    """Which of the requests asked for it."""
     table: PredictionTable
     """For all items of its split."""
-    model: StoredModel | None
+    model: StateOnlyModel | None
 
 
-class StoredFits:
-    """Answers requests from the job's folder or the user's cache where it can, and trains the rest together."""
+class TrainedModels:
+    """Gets models' predictions from the job's folder or the user's cache if it can, and trains the rest together."""
 
     def __init__(self, plan: Plan, own: Store, shared: Store) -> None:
         self.plan = plan
         self.own = own
         self.shared = shared
         self.origins: Counter[str] = Counter(trained=0)
-        features = plan.fitter.items.fingerprint if plan.features else None  # a backbone's depend on its device
+        features = plan.fitter.items.fingerprint if plan.extractor else None  # a backbone's depend on its device
         self._job_key = digest(plan.learner_key, code_digest(), hardware_name(plan.device), features)
 
-    def answer(self, requests: Sequence[Request]) -> Iterator[Answer]:
+    def get(self, requests: Sequence[ModelRequest]) -> Iterator[ModelResult]:
         """Each model as it is ready, the stored ones first."""
         groups: dict[str, list[int]] = defaultdict(list)
         for position, request in enumerate(requests):
             groups[self._key(request)].append(position)
 
-        to_train: dict[str, Request] = {}
+        to_train: dict[str, ModelRequest] = {}
         for key, positions in groups.items():
             request = _merged([requests[position] for position in positions])
             if record := self._stored(key, request):
-                yield self._answer(positions, request, record, self._retrainer(request))
+                yield self._result(positions, request, record, self._retrainer(request))
             else:
                 to_train[key] = request
 
         models = self.plan.fitter.train([fit for request in to_train.values() for fit in self._fits(request)])
         for key, request in to_train.items():
-            model = next(models)
+            model = next(models)  # its folds' models come next, and `_record` takes them
             record = self._record(request, model, fold_models=models)
             self.own.put(key, record)
             self.shared.put(key, record)
             self.origins["trained"] += 1
-            yield self._answer(groups[key], request, record, lambda model=model: model)  # type: ignore[misc]
+            yield self._result(groups[key], request, record, lambda model=model: model)  # type: ignore[misc]
 
-    def _key(self, request: Request) -> str:
+    def _key(self, request: ModelRequest) -> str:
         split = request.split
         return digest(self._job_key, split.seed, *split.parts, request.labelled.sort().values, request.calibrator.folds)
 
-    def _fits(self, request: Request) -> list[Fit]:
+    def _fits(self, request: ModelRequest) -> list[Fit]:
         """The main model's, and then each fold's."""
         split = request.split
         calibrator = request.calibrator
@@ -106,11 +106,11 @@ class StoredFits:
             for fold in [None, *range(calibrator.folds)]
         ]
 
-    def _retrainer(self, request: Request) -> Callable[[], Model]:
+    def _retrainer(self, request: ModelRequest) -> Callable[[], Model]:
         """For a strategy that asks for a model of which only the outputs were stored. Its seed gives it again."""
         return lambda: next(self.plan.fitter.train(self._fits(request)[:1]))
 
-    def _stored(self, key: str, request: Request) -> Record | None:
+    def _stored(self, key: str, request: ModelRequest) -> Record | None:
         def suffices(record: Record | None) -> bool:
             if record is None:
                 return False
@@ -126,7 +126,7 @@ class StoredFits:
             return record
         return None
 
-    def _record(self, request: Request, model: Model, fold_models: Iterator[Model]) -> Record:
+    def _record(self, request: ModelRequest, model: Model, fold_models: Iterator[Model]) -> Record:
         """What is kept of a model, on the CPU."""
         fitter = self.plan.fitter
         ids = request.split.ids
@@ -145,7 +145,9 @@ class StoredFits:
                 record["model"] = str(error)
         return move_to_device(record, CPU)
 
-    def _answer(self, positions: list[int], request: Request, record: Record, get_model: Callable[[], Model]) -> Answer:
+    def _result(
+        self, positions: list[int], request: ModelRequest, record: Record, get_model: Callable[[], Model]
+    ) -> ModelResult:
         """From the record alone, so that a stored model and a fresh one give the same picks."""
         head = Head(*record["head"]) if "head" in record else None
         prediction = Prediction(record["outputs"], record.get("embeddings"), record["kind"], head, record.get("passes"))
@@ -153,10 +155,10 @@ class StoredFits:
         table = PredictionTable(
             request.split.ids, prediction, classes_seen, record["folds"], self.plan.fitter, get_model
         )
-        return Answer(positions, table, StoredModel(record["model"]) if "model" in record else None)
+        return ModelResult(positions, table, StateOnlyModel(record["model"]) if "model" in record else None)
 
 
-def _merged(requests: Sequence[Request]) -> Request:
+def _merged(requests: Sequence[ModelRequest]) -> ModelRequest:
     """One request that wants all that some for the same model want."""
     return replace(
         requests[0],
