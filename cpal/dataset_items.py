@@ -1,10 +1,12 @@
 """A torch `Dataset` as items that are read only when they are asked for."""
 
-from collections.abc import Iterator
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -80,19 +82,43 @@ def is_map_style(dataset: Any) -> bool:
     return can_be_indexed and not isinstance(dataset, torch.utils.data.IterableDataset)
 
 
+def is_dataset(given: Any) -> bool:
+    """Whether a caller's argument is one, rather than an array, a data frame or rows of numbers."""
+    if isinstance(given, torch.utils.data.DataLoader):
+        raise InputError("Items are read by row number, which a DataLoader cannot do. Pass its .dataset.")
+    if isinstance(given, torch.utils.data.Dataset):
+        return True
+    if isinstance(given, list):  # of (input, label) pairs
+        return bool(given) and isinstance(given[0], tuple) and bool(given[0]) and getattr(given[0][0], "ndim", 0) > 0
+    is_array = hasattr(given, "shape") or hasattr(given, "__array__") or isinstance(given, Sequence | Mapping)
+    return is_map_style(given) and not is_array
+
+
 @contextmanager
 def fixed_randomness() -> Iterator[None]:
-    """Make a random transform give the same items in every run, and leave the caller's generator as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
+    """Make a random transform give the same items in every run, and leave the caller's generators as they were."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            random.seed(0)
+            np.random.seed(0)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def channels_first(item: Tensor) -> Tensor:
     """Images also come as (height, width) and as (height, width, channels)."""
-    if item.ndim == 3 and item.shape[2] <= 4 < item.shape[0]:
+    if item.ndim == 3 and has_channels_last(item.shape):
         return item.permute(2, 0, 1)
     return item[None] if item.ndim == 2 else item
+
+
+def has_channels_last(image_shape: torch.Size) -> bool:
+    return image_shape[2] <= 4 < image_shape[0]
 
 
 def require_alike(item: Tensor, first: Tensor, name: str) -> None:

@@ -23,8 +23,8 @@ class _WithDefaults:
         self._interface = interface
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(self._part, name):
-            return getattr(self._part, name)
         default = getattr_static(self._interface, name)
-        is_method = hasattr(default, "__get__")
-        return default.__get__(self._part, type(self._part)) if is_method else default
+        if not hasattr(default, "__get__"):  # a plain attribute
+            return getattr(self._part, name, default)
+        own = getattr(self._part, name, None)  # which may be a setting that happens to have a method's name
+        return own if callable(own) else default.__get__(self._part, type(self._part))

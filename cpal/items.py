@@ -5,8 +5,12 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cpal.store import digest
+
+THUMBNAIL_SIDE = 32
+ROWS_AT_ONCE = 64
 
 
 class Items(ABC):
@@ -50,6 +54,23 @@ class Items(ABC):
     @abstractmethod
     def read_all(self) -> Tensor:
         """All inputs as one tensor, the same at every call. Never write to it."""
+
+    def vectors(self, rows: Tensor) -> Tensor:
+        """(m, d) floats that stand in for the embeddings of a model that has none.
+
+        Items that are not in memory may not fit there, so their images are shrunk to at most 32 pixels a side.
+
+        Args:
+            rows: (m,) row numbers.
+        """
+        if self.in_memory is not None or len(self.shape) != 4:
+            return as_vectors(self[rows])
+        size = min(self.shape[2], THUMBNAIL_SIDE), min(self.shape[3], THUMBNAIL_SIDE)
+        thumbnails = []
+        for block in rows.split(ROWS_AT_ONCE):
+            images = self[block]
+            thumbnails.append(functional.adaptive_avg_pool2d(as_vectors(images).view(images.shape), size).flatten(1))
+        return torch.cat(thumbnails)
 
     @property
     def in_memory(self) -> Tensor | None:

@@ -35,11 +35,13 @@ class Registry(dict[str, type[T]]):
         self.built_in = tuple(classes)
 
     def register(self, name: str) -> Callable[[C], C]:
-        """A class decorator. A user's name may be given again, as when a notebook's cell runs twice."""
+        """A class decorator. A class may take its name again, as when a notebook's cell runs twice."""
         require(isinstance(name, str), f'Give the {self.role} a name, as in @register_{self.role}("mine").')
         require(name not in self.built_in, f"{name} is a built-in {self.role}. Choose another name.")
 
         def add(cls: C) -> C:
+            known = self.get(name, cls)
+            require(known.__qualname__ == cls.__qualname__, f"The {self.role} {name} is {known.__name__} already.")
             self[name] = cls
             return cls
 
@@ -83,6 +85,17 @@ class Registry(dict[str, type[T]]):
 
         As in scikit-learn, each of the constructor's arguments is read from the attribute of the same name.
         """
+        description = self._read_settings(part)
+        if description is None or description[0] in self.built_in:
+            return description
+        # A user's constructor may keep something other than its argument, and would then get the wrong one.
+        try:
+            again = self._read_settings(self.rebuild(description))
+        except (TypeError, ValueError):
+            return None
+        return description if repr(again) == repr(description) else None
+
+    def _read_settings(self, part: object) -> Description | None:
         name = self.name_of(part)
         if name is None:
             return None

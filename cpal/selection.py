@@ -16,8 +16,8 @@ from cpal.numerics.devices import Device, float64_device
 from cpal.numerics.frames import column_names, select_columns
 from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import Array, as_count, as_finite, as_tensor, to_device_of
-from cpal.strategies.base import Strategy
 from cpal.strategies.head import Head
+from cpal.strategies.pool import Strategy
 from cpal.strategies.registry import SelectSettings, make_strategy, strategy_name
 
 UNKNOWN_CLASSES = 10

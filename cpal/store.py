@@ -122,6 +122,7 @@ def _is_bare_constant(statement: ast.stmt) -> bool:
 
 def save_record(record: Record, path: Path) -> None:
     """Write tensors and plain values in a form that loads without running code, with a checksum for each part."""
+    require(not path.is_dir(), f"{path} is a folder. Give the name of a file.")
     buffer = io.BytesIO()  # torch's own writer would turn a full disk into an obscure RuntimeError
     previous_setting = torch.serialization.get_crc32_options()
     torch.serialization.set_crc32_options(True)

@@ -26,8 +26,8 @@ from cpal.memory_cache import MemoryCache
 from cpal.numerics.kernels import auto_eta, gaussian_kernel, isolation
 from cpal.numerics.tensors import generator, unit_length
 from cpal.strategies import STRATEGIES, Pool, make_strategy
-from cpal.strategies.base import Strategy
 from cpal.strategies.model_kernel import GraphKernel
+from cpal.strategies.pool import Strategy
 
 POOL = 20_000
 OTHERS = 1000

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+GROUPS = ("jobs", "selections", "active_learners", "conformal", "labelling")
 
 
 def results_of(checkout: Path, only: str) -> dict[str, Any]:
@@ -31,9 +32,12 @@ def results_of(checkout: Path, only: str) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("other", type=Path, help="the other checkout")
-    parser.add_argument("--only", default="", help="jobs, selections, active_learners, conformal or labelling")
+    parser.add_argument("--only", default="", choices=GROUPS)
     parser.add_argument("--keep", type=Path, help="a file that keeps the other checkout's results for the next run")
     arguments = parser.parse_args()
+    # Python would fall back on the installed cpal, and this checkout would be compared with itself.
+    if not (arguments.other / "cpal" / "__init__.py").is_file() or arguments.other.resolve() == ROOT:
+        parser.error(f"{arguments.other} is not another checkout of cpal")
 
     if arguments.keep and arguments.keep.exists():
         theirs = json.loads(arguments.keep.read_text(encoding="utf-8"))
@@ -49,7 +53,7 @@ def main() -> None:
     for name in differing:
         print("differs:", name)
     print(f"{len(theirs) - len(differing)} of {len(theirs)} results are the same. New: {', '.join(added) or 'none'}.")
-    sys.exit(bool(differing))
+    sys.exit(bool(differing) or not theirs)
 
 
 if __name__ == "__main__":

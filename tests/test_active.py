@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -301,3 +302,47 @@ def test_a_saved_model_matches_a_frames_columns_by_name_and_keeps_its_labels(tmp
     learner.teach(range(100), [0] * 100)
     predictor.save(tmp_path / "model.pt")
     assert cpal.load_model(tmp_path / "model.pt").predict(frame[frame.columns[::-1]]) == expected
+
+
+def test_it_can_be_pickled_and_its_predictor_holds_no_graph():
+    learner = rounds(ActiveLearner(X[:600], 10), Y)
+    assert np.array_equal(pickle.loads(pickle.dumps(learner)).query(5), learner.query(5))
+    assert len(pickle.dumps(learner.predictor())) < 600 * 600 * 4
+
+
+def test_another_learner_can_take_over_the_labels(tmp_path):
+    learner = rounds(ActiveLearner(X[:100], 10), Y)
+    expected = ActiveLearner(X[:100], 10, learner="logistic")
+    expected.teach(learner.labels)
+    learner.predict()
+    learner.learner = "logistic"
+    learner.predictor().save(tmp_path / "model.pt")
+    assert np.array_equal(cpal.load_model(tmp_path / "model.pt").outputs(X[:100]), expected.predict_proba())
+    with pytest.raises(InputError, match=r"Use cpal\.load_model"):
+        ActiveLearner.load(tmp_path / "model.pt")
+
+
+def test_nothing_is_guaranteed_without_a_sample():
+    learner = rounds(ActiveLearner(X[:100], 10), Y, 1)
+    assert not learner.guaranteed and not learner.predictor().guaranteed and "no calibration sample" in learner.caveat
+
+
+@pytest.mark.parametrize("classes", [[0, 1], [1, 0], ["even", "odd"]])
+def test_a_predictors_sets_are_measured_by_their_names(classes):
+    names = np.array(classes)[Y % 2]
+    learner = ActiveLearner(X[:300], classes, learner="logistic")
+    held = learner.calibration_sample(99)
+    learner.teach(held, names[held])
+    rounds(learner, names, 1)
+    for epsilon in (0.001, 0.1):  # at the first, every set is as long as a row of a mask
+        expected = cpal.set_metrics(learner.prediction_sets(X[1500:], epsilon), Y[1500:] % 2)
+        assert cpal.set_metrics(learner.predictor().prediction_sets(X[1500:], epsilon), names[1500:]) == expected
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 1), (1, 8, 8)])
+def test_images_come_in_any_usual_layout(shape):
+    learner = rounds(ActiveLearner(X[:100].reshape(-1, *shape), 10), Y)
+    assert learner.features.shape == (100, 1, 8, 8)
+    assert np.array_equal(
+        learner.predict(X[1700:].reshape(-1, *shape)), rounds(ActiveLearner(X[:100], 10), Y).predict(X[1700:])
+    )

@@ -1,5 +1,6 @@
 """A user's strategy and learner get all that the built-in ones do."""
 
+import random
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +8,12 @@ import pandas as pd
 import pytest
 import torch
 from torch.nn import functional
+from torch.utils.data import Subset
 
 import cpal
 from cpal.data import Data, DatasetItems
 from cpal.errors import InputError
-from cpal.learners import LEARNERS, Items, Learner, Model, Prediction, as_vectors, register_learner
+from cpal.learners import LEARNERS, Fit, Items, Learner, Model, Prediction, as_vectors, register_learner
 from cpal.strategies import STRATEGIES, Strategy, register_strategy
 
 HERE = "tests.test_own_parts"
@@ -234,3 +236,125 @@ def test_a_bad_item_is_named(item, message):
     dataset = type("Bad", (Counting,), {"__getitem__": lambda self, row: item(row)})
     with pytest.raises(InputError, match=message):
         cpal.ActiveLearner(dataset(), 3)
+
+
+class Wrapper:
+    """Gives the graph learner only the labelled items, and so a graph without the pool."""
+
+    def fit(self, inputs, classes, fits):
+        return cpal.learners.GraphLearner().fit(inputs, classes, [Fit(each.ids, each.labels, 0) for each in fits])
+
+
+class Unseeded(NearestMean):
+    def fit(self, inputs, classes, fits):
+        return [Centroids(torch.randn(classes, inputs.shape[1])) for _ in fits]
+
+
+@dataclass(frozen=True)
+class OnDevice(NearestMean):
+    device: str = "auto"
+
+
+def test_a_learner_may_wrap_a_built_in_one_but_is_saved_only_with_restore(tmp_path):
+    active = taught(learner=Wrapper())
+    assert len(set(active.query(5))) == 5
+    with pytest.raises(InputError, match="Wrapper needs a method restore"):
+        active.predictor().save(tmp_path / "model.pt")
+
+
+def test_a_stored_model_that_cannot_be_trained_again_is_refused(run):
+    run(*JOB, *own("Unseeded"), into="first")
+    with pytest.raises(InputError, match=r"from fit\.seed"):
+        run(*JOB, *own("Unseeded"), "strategy=random", f"strategy._target_={HERE}.Inquisitive")
+
+
+def test_a_device_field_gets_a_name_that_torch_knows(device, plan):
+    for learner in (taught(learner=OnDevice()).learner, plan(*JOB, *own("OnDevice")).learner):
+        assert torch.device(learner.device).type == device.type
+
+
+def test_a_constructor_that_changes_its_argument_is_not_called_with_the_result(tmp_path):
+    @register_learner("doubling")
+    class Doubling(Bare):
+        def __init__(self, width=1):
+            self.width = 2 * width
+
+    try:
+        taught(learner="doubling").save(tmp_path / "active.pt")
+        with pytest.raises(InputError, match="Pass it as learner="):
+            cpal.ActiveLearner.load(tmp_path / "active.pt")
+        with pytest.raises(InputError, match="is Doubling already"):
+            register_learner("doubling")(Bare)
+    finally:
+        del LEARNERS["doubling"]
+
+
+def test_a_lazy_learner_is_not_loaded_onto_other_items(tmp_path):
+    class Jittered(Counting):
+        def __getitem__(self, row):
+            return POINTS[row] + torch.rand(4) + random.random() + np.random.rand()
+
+    taught(Jittered(), learner=Lazy()).save(tmp_path / "lazy.pt")
+    assert cpal.ActiveLearner.load(tmp_path / "lazy.pt", Lazy(), features=Jittered()).labels
+    with pytest.raises(InputError, match="another order"):
+        cpal.ActiveLearner.load(tmp_path / "lazy.pt", Lazy(), features=Subset(Jittered(), range(199, -1, -1)))
+
+
+def test_a_cold_start_reads_lazy_images_only_if_needed_and_holds_them_small():
+    class Pictures(Counting):
+        def __getitem__(self, row):
+            self.read.append(row)
+            return torch.full((3, 64, 48), row, dtype=torch.uint8)
+
+    class Widest:
+        needs_model = False
+
+        def select(self, pool, size, rng):
+            assert pool.features.shape == (200, 3 * 32 * 32) and pool.labelled_features.shape == (0, 3 * 32 * 32)
+            return pool.ids[pool.features.mean(1).topk(size).indices]
+
+    pictures = Pictures()
+    cpal.ActiveLearner(pictures, 3, learner=Lazy(), strategy="random").query(5)
+    assert set(pictures.read) == {0}
+    assert cpal.ActiveLearner(pictures, 3, learner=Lazy(), strategy=Widest()).query(2).tolist() == [199, 198]
+
+
+def test_any_map_style_dataset_will_do():
+    plain = type("Plain", (), {"__len__": lambda self: 200, "__getitem__": lambda self, row: POINTS[row]})()
+    for dataset in (plain, list(zip(POINTS, LABELS, strict=True))):
+        assert torch.equal(cpal.ActiveLearner(dataset, 3).features, POINTS)
+    with pytest.raises(InputError, match=r"Pass its \.dataset"):
+        cpal.ActiveLearner(torch.utils.data.DataLoader(plain), 3)
+
+
+def part(**methods):
+    return type("Mine", (), {name: staticmethod(method) for name, method in methods.items()})()
+
+
+def first(pool, size, rng):
+    return pool.ids[:size]
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"learner": part(fit=lambda *_: Centroids(POINTS[:3]))}, "must yield a model for each fit"),
+        ({"learner": part(fit=lambda *_: [torch.nn.Linear(4, 3)])}, "with a method predict"),
+        (
+            {"learner": part(fit=lambda *_: [part(predict=lambda x: Prediction(x[:, :3], kind="probabilities"))])},
+            "do not sum to 1",
+        ),
+        ({"strategy": part(select=lambda *_: None)}, "must return 2 distinct"),
+        ({"strategy": part(select=first, diagnostics=lambda *_: {"x": POINTS})}, "dict of single numbers"),
+        ({"strategy": Inquisitive}, "not a class"),
+    ],
+)
+def test_a_mistake_in_a_part_is_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        taught(**settings).query(2)
+
+
+def test_a_setting_may_have_the_name_of_an_optional_method():
+    strategy = part(select=first)
+    strategy.diagnostics = True
+    assert taught(strategy=strategy).query(2).tolist() == [12, 13]

@@ -11,7 +11,7 @@ from cpal.errors import InputError, require, suggest
 from cpal.items import Items, TensorItems
 from cpal.numerics.devices import Device, float64_device
 from cpal.numerics.tensors import Array, as_finite, as_tensor, least_precision
-from cpal.saved.input_format import images_as_tensor, lazy_items
+from cpal.saved.input_format import as_images, finite_unless_bytes, lazy_items
 
 
 def read_items(features: Any, device: Device) -> Items:
@@ -20,8 +20,8 @@ def read_items(features: Any, device: Device) -> Items:
     if lazy is not None:
         return lazy
     values = as_tensor(features)
-    are_images = values.ndim == 4
-    values = images_as_tensor(values, "features") if are_images else as_finite(values, "features", 2)
+    are_images = values.ndim in (3, 4)
+    values = finite_unless_bytes(as_images(values), "features") if are_images else as_finite(values, "features", 2)
     require(values.numel(), f"features is empty: it has the shape {tuple(values.shape)}.")
     if values.is_cuda:
         values = values.to(float64_device(device, values))
@@ -30,7 +30,7 @@ def read_items(features: Any, device: Device) -> Items:
     return TensorItems(values.to(values.dtype if are_images else least_precision(values), copy=True))
 
 
-def read_ids(ids: Array, items: int) -> Tensor:
+def read_ids(ids: Array | Mapping[int, Any], items: int) -> Tensor:
     """(n,) checked row numbers."""
     rows = as_tensor(list(ids) if isinstance(ids, Set | Mapping) else ids).cpu()
     are_whole = not rows.numel() or not (rows.is_floating_point() or rows.dtype == torch.bool)
@@ -42,7 +42,7 @@ def read_ids(ids: Array, items: int) -> Tensor:
     return rows
 
 
-def read_labels(ids: Array, labels: Any, classes: list[Any], items: int) -> tuple[Tensor, Tensor]:
+def read_labels(ids: Array | Mapping[int, Any], labels: Any, classes: list[Any], items: int) -> tuple[Tensor, Tensor]:
     """The row numbers and class indices of a call to `teach`."""
     rows = read_ids(ids, items)
     names = _in_order_of(rows.tolist(), labels, ids_have_order=not isinstance(ids, set | frozenset), items=items)

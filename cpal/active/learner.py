@@ -1,6 +1,6 @@
 """One run of active learning, driven by its user."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -12,18 +12,18 @@ from torch import Tensor
 
 from cpal.active.arguments import as_list, read_ids, read_items, read_labels
 from cpal.active.rounds import Rounds
-from cpal.active.saving import SavedActiveLearner
+from cpal.active.saving import SavedActiveLearner, probe_of
 from cpal.conformal.calibration import sets_from
 from cpal.conformal.calibrator import Calibrator
 from cpal.conformal.outputs import as_probabilities
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import require
 from cpal.items import Items, TensorItems
-from cpal.learners.base import Learner, Model
+from cpal.learners.base import Learner, Model, placed
 from cpal.learners.prediction import Prediction
 from cpal.learners.registry import LEARNERS, make_learner
 from cpal.loop import Fitter
-from cpal.numerics.devices import Device, check_device, on_device
+from cpal.numerics.devices import Device, check_device
 from cpal.numerics.frames import column_names
 from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import Array, as_count
@@ -40,8 +40,8 @@ class ActiveLearner:
 
     Args:
         features: all items. (n, d) as an array, a sparse matrix or a data frame, whose columns are later matched by
-            name; (n, channels, height, width) images; or a map-style `Dataset` of either. Arrays are copied, unless
-            they are memory-mapped.
+            name; images, best as (n, channels, height, width); or a map-style `Dataset` of either. Arrays are copied,
+            unless they are memory-mapped.
         classes: their number, or their names.
         seed: decides every random draw.
         learner: a name such as "graph" or "logistic", a scikit-learn classifier, or a `cpal.learners.Learner`.
@@ -78,16 +78,34 @@ class ActiveLearner:
         check_device(device)
         columns = column_names(features)
         items = read_items(features, device)
-        self.input_format = InputFormat.of(items, columns)
+        self.input_format = InputFormat.of(
+            items, columns=columns, is_table=len(items.shape) == 2 and items.dtype != torch.uint8
+        )
         self.classes = list(range(classes)) if isinstance(classes, Integral) else as_list(classes)
         are_distinct = len(set(self.classes)) == len(self.classes)
         require(are_distinct and len(self.classes) >= 2, f"At least two distinct classes are needed, got {classes}.")
         require(as_count(folds, "folds") != 1, "folds must be 0, or 2 or more.")
-        self.learner = on_device(make_learner(learner), device)
         self.strategy = make_strategy(strategy)
-        self.seed = int(seed)
+        fitter = Fitter(placed(make_learner(learner), device, items.in_memory), items, len(self.classes))
         calibrator = Calibrator(torch.empty(0, dtype=torch.long), int(folds), steers=bool(steer))
-        self._rounds = Rounds(Fitter(self.learner, items, len(self.classes)), calibrator, self.seed, device)
+        self._rounds = Rounds(fitter, calibrator, int(seed), device)
+
+    @property
+    def learner(self) -> Learner:
+        """Another can be assigned, and then learns from the same labels."""
+        return self._rounds.fitter.learner
+
+    @learner.setter
+    def learner(self, learner: str | Learner) -> None:
+        self._rounds.use_learner(placed(make_learner(learner), self._rounds.device, self.features))
+
+    @property
+    def seed(self) -> int:
+        return self._rounds.seed
+
+    @property
+    def folds(self) -> int:
+        return self._rounds.calibrator.folds
 
     @property
     def features(self) -> Tensor | None:
@@ -103,7 +121,7 @@ class ActiveLearner:
 
     @property
     def caveat(self) -> str | None:
-        """Why the coverage of `prediction_sets` is only measured; None if it is guaranteed."""
+        """Why the coverage of `prediction_sets` is not guaranteed; None if it is."""
         return of_calibrator(self._rounds.calibrator)
 
     @property
@@ -133,13 +151,15 @@ class ActiveLearner:
         return self._rounds.query(self.strategy, as_count(size, "size"), excluded).numpy()
 
     @default_modes
-    def teach(self, ids: Array, labels: Any) -> None:
+    def teach(self, ids: Array | Mapping[int, Any], labels: Any = None) -> None:
         """Give or correct the labels of any items. The model is trained afresh when it is next needed.
 
         Args:
-            ids: their row numbers.
+            ids: their row numbers; or, without `labels`, a dict from id to label.
             labels: one of `classes` for each id in their order, or a dict from id to label.
         """
+        if labels is None and isinstance(ids, Mapping):
+            labels = ids
         self._rounds.teach(*read_labels(ids, labels, self.classes, len(self._rounds.labels)))
 
     @default_modes
@@ -211,11 +231,18 @@ class ActiveLearner:
         rounds = self._rounds
         rounds.require_taught()
         calibrator = replace(rounds.calibrator, score=Score(score), class_conditional=class_conditional)
-        if len(calibrator.ids):
+        if len(calibrator.ids) and not calibrator.folds:
             rounds.require_labelled_sample("Prediction sets need")
         calibration = calibrator.for_saved_model(rounds.predict_rows, rounds.labels)
-        classes = list(self.classes)
-        return Predictor(rounds.model(), type(self.learner), classes, self.input_format, calibration, self.caveat)
+        return Predictor(
+            model=rounds.model(),
+            learner=type(self.learner),
+            classes=list(self.classes),
+            input_format=self.input_format,
+            calibration=calibration,
+            caveat=self.caveat,
+            reads_lazily=rounds.fitter.reads_lazily,
+        )
 
     @default_modes
     def save(self, path: str | Path) -> None:
@@ -227,6 +254,7 @@ class ActiveLearner:
         rounds = self._rounds
         SavedActiveLearner(
             features=self.features,
+            probe=None if self.features is not None else probe_of(rounds.fitter.items),
             columns=self.input_format.columns,
             classes=self.classes,
             seed=self.seed,
@@ -274,8 +302,7 @@ class ActiveLearner:
             device=device,
         )
         rounds = loaded._rounds
-        items = len(rounds.labels)
-        require(items == len(saved.labels), f"{path} has {len(saved.labels)} items, but features has {items}.")
+        saved.require_same_items(rounds.fitter.items, path)
         rounds.labels = saved.labels
         rounds.calibrator = replace(rounds.calibrator, ids=saved.calibration_ids)
         rounds.has_started = saved.has_started

@@ -1,5 +1,7 @@
 """The rounds behind an `ActiveLearner`, in row numbers and class indices."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,7 @@ from cpal.conformal.calibrator import UNLABELLED, Calibrator
 from cpal.errors import require
 from cpal.interfaces import with_defaults
 from cpal.items import Items
-from cpal.learners.base import Model, run_model
+from cpal.learners.base import Fit, Learner, Model, run_model
 from cpal.learners.prediction import Prediction
 from cpal.loop import Fitter, PredictionTable, build_pool, choose
 from cpal.numerics.devices import CPU, Device, float64_device
@@ -32,6 +34,10 @@ class Rounds:
         """Whether anything has been asked or taught, after which no sample would be uniform."""
         self._models: dict[int | None, Model] = {}
         self._own_prediction: Prediction | None = None
+
+    def use_learner(self, learner: Learner) -> None:
+        self.fitter = Fitter(learner, self.fitter.items, self.fitter.classes)
+        self._forget_models()
 
     def labelled_ids(self) -> Tensor:
         return (self.labels != UNLABELLED).nonzero()[:, 0]
@@ -84,8 +90,7 @@ class Rounds:
     def model(self, fold: int | None = None) -> Model:
         """The main model, or the one that leaves out a fold of the calibration sample."""
         if fold not in self._models:
-            fit = self.fitter.make_fit(self._training_ids(fold), self.labels, self.seed, self.learnable_ids())
-            [self._models[fold]] = self.fitter.train([fit])
+            [self._models[fold]] = self.fitter.train([self._fit(fold)])
         return self._models[fold]
 
     def own_prediction(self) -> Prediction:
@@ -113,13 +118,18 @@ class Rounds:
         require(not missing, f"{missing} items of the calibration sample have no label. Teach them first.")
 
     def require_taught(self) -> None:
-        require(len(self._training_ids()), "Nothing has been taught yet. Call query and teach first.")
+        require(
+            len(self._training_ids()), "Nothing has been taught yet that a model may train on. Call query and teach."
+        )
 
     def _require_sample(self, who_needs: str) -> None:
         require(len(self.calibrator.ids), f"{who_needs} calibration_sample, called before the first query or label.")
 
     def _training_ids(self, fold: int | None = None) -> Tensor:
         return self.calibrator.training_ids(self.labelled_ids(), fold)
+
+    def _fit(self, fold: int | None = None) -> Fit:
+        return self.fitter.make_fit(self._training_ids(fold), self.labels, self.seed, self.learnable_ids())
 
     def _forget_models(self) -> None:
         self._models = {}
@@ -137,5 +147,7 @@ class Rounds:
             candidates = candidates[torch.randperm(len(candidates), generator=rng)[:most]]
             ids = torch.cat([candidates, labelled])
             prediction = self.fitter.predict(self.model(), ids)
-        classes_seen = len(self.labels[self._training_ids()].unique())
+        fit = self._fit()
+        prediction = replace(prediction, kernel=prediction.kernel or self.fitter.pool_kernel(fit, self.model()))
+        classes_seen = len(fit.labels.unique())
         return PredictionTable(ids, prediction, classes_seen, fitter=self.fitter, get_model=self.model), candidates

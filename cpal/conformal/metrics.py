@@ -1,20 +1,23 @@
 """Coverage, set size and the paper's other measures of prediction sets."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from cpal.conformal.calibration import class_indices
-from cpal.errors import require
+from cpal.conformal.calibration import NamedSets, class_indices
+from cpal.errors import InputError, require, suggest
 from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import Array, as_tensor
 
 
 @default_modes
-def set_metrics(sets: Array, labels: Array) -> dict[str, float]:
+def set_metrics(sets: Array | NamedSets, labels: Array) -> dict[str, float]:
     """Measure plain prediction sets, which may be empty, against the true classes.
 
     Args:
-        sets: (m, classes) whether each class is in each item's set.
-        labels: (m,) the true class indices.
+        sets: (m, classes) whether each class is in each item's set; or what `Predictor.prediction_sets` returned.
+        labels: (m,) the true class indices. For a `Predictor`'s sets, the true classes' names.
 
     Returns:
         A dictionary of six numbers. All but `set_size` lie between 0 and 1.
@@ -31,6 +34,8 @@ def set_metrics(sets: Array, labels: Array) -> dict[str, float]:
         >>> set_metrics(sets, labels=[0, 1, 1, 1])
         {'val_e': 0.25, 'sin_p': 0.75, 'avg_c': 0.625, 'empty': 0.0, 'coverage': 0.75, 'set_size': 1.25}
     """
+    if isinstance(sets, NamedSets):
+        sets, labels = _by_index(sets, labels)
     given = as_tensor(sets)
     members = given.bool()
     require(given.ndim == 2 and given.numel(), f"sets must have the shape (items, classes), got {tuple(given.shape)}.")
@@ -49,6 +54,19 @@ def set_metrics(sets: Array, labels: Array) -> dict[str, float]:
         "coverage": covered / items,
         "set_size": total_size / items,
     }
+
+
+def _by_index(sets: NamedSets, labels: Any) -> tuple[Tensor, list[int]]:
+    """As a mask and class indices."""
+    index_of = {str(name): index for index, name in enumerate(sets.classes)}  # a job's names are text, such as "7"
+    mask = torch.zeros(len(sets), len(sets.classes), dtype=torch.bool)
+    for row, names in enumerate(sets):
+        mask[row, [index_of[str(name)] for name in names]] = True
+    true_names = [str(name) for name in (labels.tolist() if hasattr(labels, "tolist") else labels)]
+    unknown = sorted(set(true_names) - index_of.keys())
+    if unknown:
+        raise InputError(f"labels: {unknown[0]} is not a class of the model. {suggest(unknown[0], index_of)}")
+    return mask, [index_of[name] for name in true_names]
 
 
 def _total(counts: Tensor) -> int:

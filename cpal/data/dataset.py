@@ -62,7 +62,8 @@ class Data:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any pixel, label or class, and not with where the files lie."""
-        return digest(self.items.fingerprint, self.labels, self.classes, self.is_test)
+        inputs = self.inputs if isinstance(self.inputs, Tensor) else self.inputs.fingerprint
+        return digest(inputs, self.labels, self.classes, self.is_test)
 
 
 def named_data(

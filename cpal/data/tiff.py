@@ -11,7 +11,7 @@ MAX_ENTRIES = 2**16
 
 @dataclass(frozen=True)
 class Directory:
-    """A TIFF's tags. Each is parsed only when asked for, so a damaged one does not hide the rest, as in Pillow."""
+    """A TIFF's tags. Each is parsed only when asked for, so a damaged one does not hide the rest, unlike in Pillow."""
 
     content: bytes
     byte_order: str

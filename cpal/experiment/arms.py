@@ -9,7 +9,7 @@ from cpal.experiment.config_groups import strategy_config
 from cpal.experiment.settings import GridSettings, Settings, TargetConfig
 from cpal.experiment.targets import build, checked_config
 from cpal.interfaces import with_defaults
-from cpal.strategies.base import Strategy
+from cpal.strategies.pool import Strategy
 from cpal.strategies.registry import STRATEGIES, make_strategy, strategy_name
 
 RANDOM_ALL = "random_all"

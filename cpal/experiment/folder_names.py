@@ -6,6 +6,7 @@ These are the OmegaConf resolvers behind `${cpal_job:}` and `${cpal_sweep:}` in 
 
 import hashlib
 import re
+import sys
 from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
@@ -30,6 +31,7 @@ def sweep_folder_name(*, _root_: DictConfig) -> str:
         overrides = cast(list[str], OmegaConf.to_container(_root_.hydra.overrides.task, resolve=False))
         ignored = {"launcher", *OPERATIONAL}
         kept = [override for override in overrides if "=" in override and _top_level_key(override) not in ignored]
+        kept += [option for option in sys.argv[1:] if option.startswith("--") and "=" in option]  # --config-name=mine
         cache["name"] = _short_hash(" ".join(sorted(kept)))
     return cache["name"]
 

@@ -39,10 +39,17 @@ class Intervals:
         variance = self._sampling_variance(shares * (1 - shares))
         return estimate(shares, min_variance=variance, extra_variance=variance if self.shared_items else 0)
 
-    def set_size(self, values: ArrayLike, classes: int) -> Estimate:
-        """Estimate the mean set size from its (seeds,) values: the interval of AvgC, counted in classes."""
-        found = self.proportion(np.asarray(values, dtype=float) / classes)
-        return Estimate(classes * found.mean, classes * found.half_width, found.p_value, found.n)
+    def set_size(self, rows: pd.DataFrame, classes: int) -> Estimate:
+        """Estimate the mean set size, in classes, from each seed's `set_size`, `sin_p` and `empty`."""
+        rows = rows.dropna(subset="set_size")
+        if rows.empty:
+            return estimate([])
+        # The sizes are not stored. Their variance is largest if every set of several classes has two, or all.
+        share_of_several = 1 - rows["sin_p"] - rows["empty"]
+        size_from_several = rows["set_size"] - rows["sin_p"]
+        mean_square = rows["sin_p"] + (classes + 2) * size_from_several - 2 * classes * share_of_several
+        variance = self._sampling_variance((mean_square - rows["set_size"] ** 2).clip(lower=0))
+        return estimate(rows["set_size"], min_variance=variance, extra_variance=variance if self.shared_items else 0)
 
     def difference(self, first: pd.DataFrame, second: pd.DataFrame) -> Estimate:
         """Estimate the first accuracy minus the second, paired by seed.

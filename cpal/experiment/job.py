@@ -90,6 +90,7 @@ def _save_model(plan: Plan, split: Split, result: ModelResult, path: Path) -> No
         input_format=InputFormat.of(data.items, image_format=image_format),
         calibration=plan.sets_calibrator(split).for_saved_model(result.table.lookup, data.labels),
         caveat=model_caveat(plan, split),
+        reads_lazily=plan.fitter.reads_lazily,
         features=plan.extractor,
         data_name=data.name,
     )

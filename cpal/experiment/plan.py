@@ -18,11 +18,11 @@ from cpal.experiment.splits import Sizes, Split, plan_budgets, plan_sizes
 from cpal.experiment.targets import build, checked_config
 from cpal.interfaces import with_defaults
 from cpal.items import Items, TensorItems
-from cpal.learners.base import Learner
+from cpal.learners.base import Learner, learner_device, placed
 from cpal.loop import Fitter
-from cpal.numerics.devices import check_device, device_setting, fast_dtype, float64_device, on_device, resolve_device
+from cpal.numerics.devices import check_device, device_setting, fast_dtype, on_device, resolve_device
 from cpal.store import Record, code_digest, digest, user_cache
-from cpal.strategies.base import Strategy
+from cpal.strategies.pool import Strategy
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +53,7 @@ class Plan:
     @property
     def device(self) -> torch.device:
         """Where the learner trains."""
-        setting = device_setting(self.learner)
-        return (
-            float64_device(setting) if with_defaults(self.learner, Learner).needs_float64 else resolve_device(setting)
-        )
+        return learner_device(self.learner, device_setting(self.learner))
 
     @property
     def comparison_key(self) -> str:
@@ -114,7 +111,7 @@ def _learner(node: TargetConfig, device: str) -> Learner:
         for name, value in node.items()
         if isinstance(value, dict) and "_target_" in value
     }
-    return on_device(with_defaults(learner, Learner).with_factories(factories), device)
+    return placed(with_defaults(learner, Learner).with_factories(factories), device)
 
 
 def _extract(node: TargetConfig, data: Data, device: str) -> tuple[Items, Record]:

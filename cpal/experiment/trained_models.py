@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from cpal.conformal.calibrator import Calibrator
-from cpal.errors import InputError
+from cpal.errors import InputError, require
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
 from cpal.learners.base import Fit, Model, saved_state
@@ -17,6 +18,9 @@ from cpal.loop import PredictionTable
 from cpal.numerics.devices import CPU, hardware_name, move_to_device
 from cpal.store import Record, Store, code_digest, digest
 from cpal.strategies.head import Head
+
+SAME_MODEL_TOLERANCE = 0.01
+"""Of the largest output."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +80,7 @@ class TrainedModels:
         for key, positions in groups.items():
             request = _merged([requests[position] for position in positions])
             if record := self._stored(key, request):
-                yield self._result(positions, request, record, self._retrainer(request))
+                yield self._result(positions, request, record, partial(self._train_again, request, record["outputs"]))
             else:
                 to_train[key] = request
 
@@ -106,9 +110,18 @@ class TrainedModels:
             for fold in [None, *range(calibrator.folds)]
         ]
 
-    def _retrainer(self, request: ModelRequest) -> Callable[[], Model]:
+    def _train_again(self, request: ModelRequest, stored_outputs: Tensor) -> Model:
         """For a strategy that asks for a model of which only the outputs were stored. Its seed gives it again."""
-        return lambda: next(self.plan.fitter.train(self._fits(request)[:1]))
+        fitter = self.plan.fitter
+        model = next(fitter.train(self._fits(request)[:1]))
+        self.origins["trained again for a strategy"] += 1
+        outputs = fitter.predict(model, request.split.ids).outputs.cpu()
+        require(
+            (outputs - stored_outputs).abs().max() <= SAME_MODEL_TOLERANCE * stored_outputs.abs().max(),
+            f"{type(fitter.learner).__name__} gives another model each time for the same fit, so pool.model would not "
+            "be the stored one. Draw its random numbers from fit.seed, or set cache=false.",
+        )
+        return model
 
     def _stored(self, key: str, request: ModelRequest) -> Record | None:
         def suffices(record: Record | None) -> bool:

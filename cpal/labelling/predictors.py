@@ -14,6 +14,7 @@ from cpal.labelling.project import Project
 from cpal.labelling.scanning import backbone_settings, project_format
 from cpal.labelling.state import State
 from cpal.learners.prediction import Prediction
+from cpal.saved.caveats import NO_SAMPLE
 from cpal.saved.input_format import InputFormat
 from cpal.saved.predictor import Predictor
 
@@ -27,7 +28,8 @@ def feature_predictor(project: Project, state: State) -> Predictor:
     predictor = Classifier.of(project, state).learner.predictor()
     is_calibrated = state.calibration and not state.unanswered(state.calibration)
     calibration = _calibration(project, state, predictor) if is_calibrated else None
-    return replace(predictor, classes=list(state.classes.names.values()), calibration=calibration)
+    names = list(state.classes.names.values())
+    return replace(predictor, classes=names, calibration=calibration, caveat=None if calibration else NO_SAMPLE)
 
 
 def image_predictor(project: Project, state: State) -> Predictor:

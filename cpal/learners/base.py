@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import getattr_static
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from cpal.errors import InputError, require
+from cpal.errors import require
 from cpal.interfaces import with_defaults
 from cpal.items import as_vectors
 from cpal.learners.prediction import Prediction, checked_prediction
 from cpal.memory_cache import MemoryCache
-from cpal.numerics.devices import CPU, Device, move_to_device
+from cpal.numerics.devices import CPU, Device, float64_device, move_to_device, on_device, resolve_device
 from cpal.numerics.kernels import evenly_spaced_rows
 from cpal.numerics.scaling import STATISTICS_ROWS, Scaling, scalings
 from cpal.registry import is_plain
@@ -59,18 +60,18 @@ class LoadContext:
     Args:
         input_shape: of one item of the data set.
         classes: their number.
-        device: where the model is to predict; a setting such as "auto" or "cuda:1".
+        device: where the model is to predict; such as "cpu" or "cuda:1".
         network: the `network` that `load_model` was given.
         trusted: the `trusted` that `load_model` was given.
 
     Example:
         >>> LoadContext(input_shape=(64,), classes=10).device
-        'auto'
+        'cpu'
     """
 
     input_shape: tuple[int, ...]
     classes: int
-    device: Device = "auto"
+    device: Device = "cpu"
     network: Any = None
     trusted: Sequence[str] = ()
 
@@ -104,11 +105,11 @@ class Learner:
 
     Only `fit` is required, and a class that has it need not inherit from this one. The other members say what a
     learner needs and offers; cpal asks nothing else about it. If it is a dataclass whose `device` is "auto", that
-    field gets the job's or the `ActiveLearner`'s device.
+    field gets the name of the job's or the `ActiveLearner`'s device, such as "cpu" or "cuda:0".
 
     Attributes:
         reads_lazily: whether `fit` and its models take `cpal.items.Items` in place of a tensor, and read only the
-            rows that they need.
+            rows that they need. A strategy may still give such a model a tensor.
         needs_float64: whether it computes in double precision, and so cannot use Apple's GPUs.
 
     Example:
@@ -154,6 +155,17 @@ class Learner:
         """
         return UniformModel(classes)
 
+    def pool_kernel(self, inputs: Inputs, fit: Fit, model: Model) -> ModelKernel | None:
+        """The model's covariance between the items of `fit.pool`, if it has one. An `ActiveLearner` puts it in the
+        prediction that `variance` chooses from.
+
+        Args:
+            inputs: as in `fit`.
+            fit: the one that gave the model.
+            model: from `fit` or `untrained`.
+        """
+        return None
+
     @classmethod
     def restore(cls, state: Record, context: LoadContext) -> Model:
         """Rebuild a saved model.
@@ -162,7 +174,7 @@ class Learner:
             state: what `Model.state` gave, with its tensors on the CPU.
             context: what else is known.
         """
-        raise InputError(f"{cls.__name__} cannot load a model. Give it a method restore(state, context).")
+        raise NotImplementedError
 
     def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "Learner":
         """The learner to use in a job, for one that must build a setting anew for each fit, such as a network.
@@ -180,14 +192,32 @@ class UniformModel(Model):
     classes: int
     scaling: Scaling | None = None
     """Gives a table's embeddings, so that its widest column does not choose the first batch alone."""
-    kernel: ModelKernel | None = None
 
     def predict(self, inputs: Inputs) -> Prediction:
         outputs = torch.full((len(inputs), self.classes), 1 / self.classes, dtype=torch.float64)
         embeddings = None
         if self.scaling:
             embeddings = self.scaling(as_vectors(inputs).to(self.scaling.bounds.centre.device))
-        return Prediction(outputs, embeddings, "probabilities", kernel=self.kernel)
+        return Prediction(outputs, embeddings, "probabilities")
+
+
+def learner_device(learner: object, setting: Device, inputs: Tensor | None = None) -> torch.device:
+    """The device that a setting means for a learner, or for its class."""
+    resolve = float64_device if with_defaults(learner, Learner).needs_float64 else resolve_device
+    return resolve(setting, inputs)
+
+
+def placed(learner: Learner, setting: Device, inputs: Tensor | None = None) -> Learner:
+    """With its `device` field filled in, if it has one and has left it at "auto"."""
+    is_open = getattr(learner, "device", None) == "auto"
+    return on_device(learner, learner_device(learner, setting, inputs)) if is_open else learner
+
+
+def require_restore(learner: type) -> None:
+    """Raise `InputError` unless a class has a `restore` of its own."""
+    restore = getattr_static(learner, "restore", None)
+    is_own = restore is not None and restore is not getattr_static(Learner, "restore")
+    require(is_own, f"{learner.__name__} needs a method restore(state, context) for its models to be loaded.")
 
 
 def run_model(model: Model, inputs: Inputs, classes: int) -> Prediction:
@@ -199,8 +229,7 @@ def run_model(model: Model, inputs: Inputs, classes: int) -> Prediction:
 def saved_state(model: Model) -> Record:
     """The model's `state()`. Raises `InputError` unless it could be loaded again."""
     name = type(model).__name__
-    method = with_defaults(model, Model).state
-    state = method() if callable(method) else None
+    state = with_defaults(model, Model).state()
     require(state is not None, f"{name} cannot be saved. Give it a method state(), and its learner restore().")
     require(
         isinstance(state, dict) and is_plain(state),

@@ -1,14 +1,14 @@
 """The graph learner: kernel ridge regression that also learns from the unlabelled pool."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from cpal.errors import require
 from cpal.items import as_vectors
-from cpal.learners.base import Fit, Learner, LoadContext, UniformModel, column_scaling
+from cpal.learners.base import Fit, Learner, LoadContext, Model, UniformModel, column_scaling
 from cpal.learners.graph_fitting import fit_graph_model
 from cpal.learners.graph_model import GraphModel
 from cpal.learners.pool_graphs import PoolGraphs
@@ -62,13 +62,25 @@ class GraphLearner(Learner):
             order = torch.randperm(len(fit.ids), generator=generator(fit.seed, "labels"))[:MAX_LABELS]
             features = as_vectors(inputs[fit.ids[order]]).to(device)
             labels = fit.labels[order].to(device)
-            graphs = self._pool_graphs(inputs, fit)
-            model = fit_graph_model(graphs, features, labels, classes)
-            leading_map = graphs.anchor_graphs.index(model.regressions[0].anchor_graph)
-            yield replace(model, kernel=self._kernel(inputs, fit, leading_map))
+            yield fit_graph_model(self._pool_graphs(inputs, fit), features, labels, classes)
 
     def untrained(self, inputs: Tensor, classes: int, fit: Fit) -> UniformModel:
-        return UniformModel(classes, column_scaling(inputs, fit), self._kernel(inputs, fit, feature_map=0))
+        return UniformModel(classes, column_scaling(inputs, fit))
+
+    def pool_kernel(self, inputs: Tensor, fit: Fit, model: Model) -> GraphKernel | None:
+        """That of the model's leading feature map. None if the graph does not hold every item of the pool."""
+        if len(fit.learnable_ids) > self.working_set:
+            return None
+
+        def get_graph() -> Graph:
+            pool = self._pool_graphs(inputs, fit)
+            if self.warm_up:
+                for graph in pool.graphs:
+                    _ = graph.local_kernel
+            leading = model.regressions[0].anchor_graph if isinstance(model, GraphModel) else None
+            return pool.graphs[pool.anchor_graphs.index(leading) if leading in pool.anchor_graphs else 0]
+
+        return GraphKernel(fit.learnable_ids, get_graph)
 
     @classmethod
     def restore(cls, state: Record, context: LoadContext) -> GraphModel:
@@ -89,17 +101,3 @@ class GraphLearner(Learner):
             compute=lambda: PoolGraphs.of(features.to(device), self.working_set),
             limit_bytes=min(CACHE_BYTES, free_memory(device) / 4),
         )
-
-    def _kernel(self, inputs: Tensor, fit: Fit, feature_map: int) -> GraphKernel | None:
-        """None if the graph does not hold every item of the pool."""
-        if len(fit.learnable_ids) > self.working_set:
-            return None
-
-        def get_graph() -> Graph:
-            graphs = self._pool_graphs(inputs, fit).graphs
-            if self.warm_up:
-                for graph in graphs:
-                    _ = graph.local_kernel
-            return graphs[feature_map]
-
-        return GraphKernel(fit.learnable_ids, get_graph)

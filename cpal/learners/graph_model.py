@@ -16,7 +16,6 @@ from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
 from cpal.store import Record
-from cpal.strategies.model_kernel import ModelKernel
 
 ROWS_AT_ONCE = 2**13
 
@@ -75,8 +74,6 @@ class GraphModel(Model):
     graph_share: float
     """The graphs' weight in the kernel, beside the Gaussians'."""
     discriminant: Discriminant | None
-    kernel: ModelKernel | None = None
-    """For strategies; it is not saved."""
 
     @default_modes
     def predict(self, inputs: Tensor) -> Prediction:
@@ -93,7 +90,7 @@ class GraphModel(Model):
             embedded = [embed(regression.anchor_graph, features) for regression in self.regressions]
             outputs[rows] = self._logits(embedded).double().softmax(1)
             embeddings[rows] = embedded[0][0]
-        return Prediction(outputs, embeddings, "probabilities", kernel=self.kernel)
+        return Prediction(outputs, embeddings, "probabilities")
 
     def _logits(self, embedded: list[tuple[Tensor, Links]]) -> Tensor:
         terms = [regression.logits(*each) for regression, each in zip(self.regressions, embedded, strict=True)]

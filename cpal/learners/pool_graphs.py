@@ -15,6 +15,8 @@ from cpal.store import digest
 WHITENING_FLOORS = (10.0, 0.3)
 """For a lightly and a strongly whitened feature map. Where lighting or style varies most, only these show the class."""
 KMEANS_STEPS = 3
+MAX_CACHED_CALLS = 16
+MAX_CACHED_ROWS = 10_000
 
 
 class AnchorGraph:
@@ -30,7 +32,7 @@ class AnchorGraph:
         self.feature_map = feature_map
         self.nodes = nodes
         self.width = width
-        self._last: tuple[str, tuple[Tensor, Links]] | None = None
+        self._recent: dict[str, tuple[Tensor, Links]] = {}
 
     def embed(self, features: Tensor) -> tuple[Tensor, Links]:
         """The items' (m, d) points, and their links to the nodes."""
@@ -38,12 +40,16 @@ class AnchorGraph:
         return points, link(points, self.nodes)
 
     def embed_cached(self, features: Tensor) -> tuple[Tensor, Links]:
-        """The same, kept for the next call: each round asks about the same pool."""
+        """The same, kept for later calls: each round asks about the same pool and calibration sample."""
         key = digest(features)
-        if self._last is None or self._last[0] != key:
-            self._last = None  # frees the old one first
-            self._last = key, self.embed(features)
-        return self._last[1]
+        embedded = self._recent.pop(key, None) or self.embed(features)
+        self._recent[key] = embedded
+        while (
+            len(self._recent) > MAX_CACHED_CALLS
+            or sum(len(each[0]) for each in self._recent.values()) > MAX_CACHED_ROWS
+        ):
+            del self._recent[next(iter(self._recent))]  # the least recently used
+        return embedded
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from cpal.conformal.outputs import Kind, kind_of
+from cpal.conformal.outputs import Kind, are_probabilities, kind_of
 from cpal.errors import require
 from cpal.numerics.tensors import as_finite
 from cpal.strategies.head import Head
@@ -22,8 +22,8 @@ class Prediction:
             logits. Without a calibration sample their softmax is taken unscaled, so give them a fitting scale.
         head: that last layer. Without it, a strategy that needs one fits it to the outputs.
         passes: (passes, m, classes) logits with dropout on, for `bald`.
-        kernel: the model's covariance between the items of its fit's pool, for `variance`. A job keeps
-            predictions on disk, and leaves it out.
+        kernel: the covariance between the items of the fit's pool, for `variance`; see `Learner.pool_kernel`. A job
+            keeps predictions on disk, and leaves it out.
 
     Example:
         >>> import torch
@@ -60,6 +60,9 @@ def checked_prediction(prediction: Prediction, items: int, classes: int, model_n
     require(outputs.shape == (items, classes), f"{model_name} must give an output for each item and each class.")
     kind = prediction.kind or kind_of(outputs)
     require(kind in ("logits", "probabilities"), f'{model_name} gave the kind {kind}, not "logits" or "probabilities".')
+    if prediction.kind == "probabilities":
+        advice = 'Normalise them, or say kind="logits".'
+        require(are_probabilities(outputs).all(), f"{model_name} gave probabilities that do not sum to 1. {advice}")
     prediction = replace(prediction, outputs=outputs, kind=kind)
     if prediction.embeddings is not None:
         embeddings = as_finite(prediction.embeddings, f"The embeddings of {model_name}", 2)

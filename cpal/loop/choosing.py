@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cpal.errors import require
+from cpal.errors import InputError, require
 from cpal.interfaces import with_defaults
 from cpal.numerics.tensors import as_tensor, generator
-from cpal.strategies.base import Strategy
 from cpal.strategies.covering import MaxHerding
-from cpal.strategies.pool import Pool
+from cpal.strategies.pool import Pool, Strategy
 
 COLD_START_STRATEGY = MaxHerding()
 """Chooses for every strategy that needs a model, until two classes have labels."""
@@ -52,10 +51,16 @@ def _prepare_together(pool: Pool, group: Sequence[Strategy]) -> float:
 
 def _select(pool: Pool, strategy: Strategy, size: int, seed: int, shared_seconds: float) -> Batch:
     started = time.perf_counter()
-    ids = as_tensor(strategy.select(pool, size, generator(seed, f"choose from {len(pool)}"))).to(pool.ids)
+    name = type(strategy).__name__
+    picks = strategy.select(pool, size, generator(seed, f"choose from {len(pool)}"))
     seconds = shared_seconds + time.perf_counter() - started
+    ids = as_tensor([] if picks is None else picks).to(pool.ids)
     expected = min(size, len(pool))
     is_valid = ids.shape == (expected,) and int(torch.isin(pool.ids, ids).sum()) == expected
-    require(is_valid, f"{type(strategy).__name__}.select must return {size} distinct entries of pool.ids.")
+    require(is_valid, f"{name}.select must return {size} distinct entries of pool.ids.")
     diagnostics = with_defaults(strategy, Strategy).diagnostics(pool, ids)
-    return Batch(ids.cpu(), seconds, {name: float(value) for name, value in diagnostics.items()})
+    try:
+        figures = {key: float(value) for key, value in diagnostics.items()}
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        raise InputError(f"{name}.diagnostics must return a dict of single numbers, got {diagnostics!r:.80}.") from None
+    return Batch(ids.cpu(), seconds, figures)

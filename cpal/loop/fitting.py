@@ -1,15 +1,17 @@
 """The first step of a round: train models, and run them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 from torch import Tensor
 
-from cpal.errors import InputError
+from cpal.errors import require
 from cpal.interfaces import with_defaults
 from cpal.items import Items, TensorItems
 from cpal.learners.base import Fit, Inputs, Learner, Model, run_model
 from cpal.learners.prediction import Prediction
 from cpal.memory_cache import MemoryCache
+from cpal.strategies.model_kernel import ModelKernel
 
 
 class Fitter:
@@ -21,11 +23,10 @@ class Fitter:
     def __init__(self, learner: Learner, items: Items, classes: int) -> None:
         self.learner = learner
         self.classes = classes
-        self._with_defaults = with_defaults(learner, Learner)
-        self.reads_lazily = self._with_defaults.reads_lazily
+        self.reads_lazily = with_defaults(learner, Learner).reads_lazily
         self.items = items if self.reads_lazily else TensorItems(items.read_all())
         self._cache = MemoryCache()
-        self._with_defaults.check(self.inputs())
+        with_defaults(learner, Learner).check(self.inputs())
 
     def inputs(self, ids: Tensor | None = None) -> Inputs:
         """Some rows, or all, as the learner and its models take them."""
@@ -44,12 +45,20 @@ class Fitter:
         """One model for each fit, as it is ready. The learner's `fit` never sees one without labels."""
         inputs = self.inputs()
         with_labels = [fit for fit in fits if len(fit.ids)]
-        models = iter(self.learner.fit(inputs, self.classes, with_labels) if with_labels else ())
+        trained = self.learner.fit(inputs, self.classes, with_labels) if with_labels else ()
+        name = type(self.learner).__name__
+        require(isinstance(trained, Iterable), f"{name}.fit must yield a model for each fit, or return a list of them.")
+        models = iter(trained)
         for fit in fits:
-            model = next(models, None) if len(fit.ids) else self._with_defaults.untrained(inputs, self.classes, fit)
-            if model is None:
-                raise InputError(f"{type(self.learner).__name__}.fit must give one model for each fit.")
-            yield model
+            if not len(fit.ids):
+                yield with_defaults(self.learner, Learner).untrained(inputs, self.classes, fit)
+                continue
+            model = next(models, None)
+            require(hasattr(model, "predict"), f"{name}.fit must give one model for each fit, with a method predict.")
+            yield cast(Model, model)
+
+    def pool_kernel(self, fit: Fit, model: Model) -> ModelKernel | None:
+        return with_defaults(self.learner, Learner).pool_kernel(self.inputs(), fit, model)
 
     def predict(self, model: Model, ids: Tensor | None = None) -> Prediction:
         """For some rows, or all."""

@@ -9,11 +9,9 @@ from torch import Tensor
 
 from cpal.conformal.calibrator import DEFAULT_SCORE, CalibrationOutputs
 from cpal.conformal.scores import Score
-from cpal.items import as_vectors
 from cpal.learners.base import Model
 from cpal.learners.prediction import Prediction
 from cpal.loop.fitting import Fitter
-from cpal.strategies.head import Head
 from cpal.strategies.pool import Pool
 
 
@@ -46,13 +44,6 @@ class PredictionTable:
         """The main model's table of those items, in that order."""
         return replace(self, ids=ids, prediction=self.prediction.subset(self._positions(ids)), fold_outputs=())
 
-    def features(self) -> Tensor:
-        """(m, d) the model's embeddings, or else the inputs as vectors."""
-        if self.prediction.embeddings is not None:
-            return self.prediction.embeddings
-        assert self.fitter is not None
-        return as_vectors(self.fitter.items.subset(self.ids).read_all())
-
     def _positions(self, ids: Tensor) -> Tensor:
         sorted_ids, order = self._sorted
         return order[torch.searchsorted(sorted_ids, ids)]
@@ -81,22 +72,26 @@ def build_pool(
         score: the nonconformity score behind those p-values.
     """
     prediction = unlabelled.prediction
-    features = unlabelled.features().to(device)
-    head = prediction.head
+    fitter = unlabelled.fitter
     return Pool(
         ids=unlabelled.ids.to(device),
         outputs=prediction.outputs.to(device),
-        features=features,
-        labelled_features=labelled.features().to(device),
+        model_embeddings=_on(device, prediction.embeddings),
+        labelled_model_embeddings=_on(device, labelled.prediction.embeddings),
         labelled_ids=labelled.ids.to(device),
-        labelled_labels=None if labelled_labels is None else labelled_labels.to(device),
+        labelled_labels=_on(device, labelled_labels),
         calibration=None if sample is None else (sample.outputs.to(device), sample.labels.to(device)),
         score=score,
         kind=prediction.kind,
         cold_start=unlabelled.classes_seen < 2,
-        model_head=None if head is None else Head(head.weight.to(features), head.bias.to(features)),
+        model_head=prediction.head,
         model_kernel=prediction.kernel,
-        passes=None if prediction.passes is None else prediction.passes.to(device),
-        get_inputs=None if unlabelled.fitter is None else unlabelled.fitter.inputs,
+        passes=_on(device, prediction.passes),
+        get_vectors=fitter.items.vectors if fitter else None,
+        get_inputs=fitter.items.__getitem__ if fitter else None,
         get_model=unlabelled.get_model,
     )
+
+
+def _on(device: torch.device, values: Tensor | None) -> Tensor | None:
+    return None if values is None else values.to(device)

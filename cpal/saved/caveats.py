@@ -18,12 +18,18 @@ UNRECORDED = (
     "It rests on a holdout, but this file does not record whether that was drawn like the data's other items. "
     "Run its job again to find out."
 )
-STEERED = "It rests on calibration items that also steered the picks. Leave steer=True out to keep them apart."
-FOLDS = "It rests on calibration items that also train the model. Leave folds= out to keep them apart."
+NO_SAMPLE = "There is no calibration sample, and so there are no sets."
 
 
 def of_calibrator(calibrator: Calibrator) -> str | None:
     """For an `ActiveLearner`, whose calibration sample is uniform among its items."""
+    if not len(calibrator.ids):
+        return NO_SAMPLE
     if calibrator.guarantees_coverage:
         return None
-    return FOLDS if calibrator.folds else STEERED
+    uses = []
+    if calibrator.steers:
+        uses.append("may have steered the picks (steer=True)")
+    if calibrator.folds:
+        uses.append(f"also train the model (folds={calibrator.folds})")
+    return f"It rests on calibration items that {' and '.join(uses)}."

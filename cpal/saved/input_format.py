@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpal.dataset_items import DatasetItems
+from cpal.dataset_items import DatasetItems, has_channels_last, is_dataset
 from cpal.errors import InputError, require
 from cpal.items import Items, TensorItems
 from cpal.numerics.frames import select_columns
@@ -34,10 +34,14 @@ class InputFormat:
     """The names of a data frame's columns."""
     image_format: Record | None = None
     """The fields of the `cpal.data.images.ImageFormat` by which image files became items."""
+    is_table: bool = False
+    """Whether new rows may be of any numeric type. Otherwise uint8 means pixels."""
 
     @staticmethod
-    def of(items: Items, columns: list[str] | None = None, image_format: Record | None = None) -> "InputFormat":
-        return InputFormat(tuple(items.shape[1:]), items.dtype == torch.uint8, columns, image_format)
+    def of(
+        items: Items, *, columns: list[str] | None = None, image_format: Record | None = None, is_table: bool = False
+    ) -> "InputFormat":
+        return InputFormat(tuple(items.shape[1:]), items.dtype == torch.uint8, columns, image_format, is_table)
 
     def read(self, new: NewItems, name: str) -> Items:
         """New items, checked. `name` is that of the caller's argument."""
@@ -57,9 +61,12 @@ class InputFormat:
         return items
 
     def _as_tensor(self, new: Any, name: str) -> Tensor:
-        if len(self.shape) == 1 and not self.takes_bytes:
+        if self.is_table:
             return as_finite(select_columns(new, self.columns), name, 2)
-        return images_as_tensor(new, name)
+        values = as_tensor(new)
+        if len(self.shape) == 3 and values.shape[1:] != self.shape:
+            values = as_images(values)
+        return finite_unless_bytes(values, name)
 
     def _read_files(self, paths: Sequence[Any]) -> Tensor:
         require(paths, "There are no items to predict.")
@@ -70,15 +77,21 @@ class InputFormat:
 
 def lazy_items(given: Any) -> Items | None:
     """None unless it is a `Dataset`, or `Items` already."""
-    if isinstance(given, torch.utils.data.Dataset):
-        return DatasetItems(given)
-    return given if isinstance(given, Items) else None
+    if isinstance(given, Items):
+        return given
+    return DatasetItems(given) if is_dataset(given) else None
 
 
-def images_as_tensor(given: Array, name: str) -> Tensor:
+def finite_unless_bytes(values: Tensor, name: str) -> Tensor:
     """uint8 pixels stay as they are, and all else becomes finite floats."""
-    values = as_tensor(given)
     return values if values.dtype == torch.uint8 else as_finite(values, name)
+
+
+def as_images(values: Tensor) -> Tensor:
+    """(n, channels, height, width) also from (n, height, width) and (n, height, width, channels)."""
+    if values.ndim == 3:
+        return values[:, None]
+    return values.permute(0, 3, 1, 2) if values.ndim == 4 and has_channels_last(values.shape[1:]) else values
 
 
 def _read_file(path: str, image_format: Record) -> Tensor:
@@ -88,6 +101,7 @@ def _read_file(path: str, image_format: Record) -> Tensor:
     from cpal.data.images import ImageFormat, decode, extremes_of, stack_images
     from cpal.data.ranges import range_warnings
 
+    require(not Path(path).expanduser().is_dir(), f"{path} is a folder. Pass a list of its image files.")
     wanted = ImageFormat(**image_format)
     image = decode(Path(path).expanduser().read_bytes(), path, wanted)
     extremes = extremes_of(image)

@@ -30,6 +30,8 @@ def _from_format_1(record: Record) -> Record:
         "features": features,
         "image_format": image_format,
         "columns": None,
+        "is_table": False,
+        "reads_lazily": False,
         "caveat": _caveat_of_format_1(record),
     }
 

@@ -2,22 +2,21 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from cpal.conformal.calibration import Calibration, named_sets
+from cpal.conformal.calibration import Calibration, NamedSets
 from cpal.errors import InputError, require
-from cpal.interfaces import with_defaults
 from cpal.items import Items, TensorItems
-from cpal.learners.base import Learner, LoadContext, Model, run_model, saved_state
+from cpal.learners.base import Learner, LoadContext, Model, learner_device, require_restore, run_model, saved_state
 from cpal.learners.cnn import Architecture
 from cpal.learners.prediction import Prediction
 from cpal.learners.registry import LEARNERS
-from cpal.numerics.devices import Device, check_device, on_device
+from cpal.numerics.devices import Device, on_device
 from cpal.numerics.modes import default_modes
 from cpal.saved.input_format import InputFormat, NewItems
 from cpal.saved.migrations import FORMAT, migrated
@@ -35,6 +34,7 @@ class Predictor:
         input_format: what its items look like.
         calibration: the scores of held-out items under this model, if it has any.
         caveat: what the sets' coverage rests on, if it is not guaranteed.
+        reads_lazily: whether the model takes `Items` in place of a tensor.
         features: the kind, settings and fitted tensors of an extractor that items pass through first.
         data_name: what it was trained on.
         device: where that extractor runs.
@@ -47,20 +47,21 @@ class Predictor:
         ['high']
     """
 
-    model: Model
+    model: Model = field(repr=False)
     learner: type[Learner]
     classes: list[Any]
     input_format: InputFormat
-    calibration: Calibration | None
+    calibration: Calibration | None = field(repr=False)
     caveat: str | None
-    features: Record | None = None
+    reads_lazily: bool = False
+    features: Record | None = field(default=None, repr=False)
     data_name: str = ""
     device: Device = "auto"
 
     @property
     def guaranteed(self) -> bool:
         """Whether the sets' coverage holds for new items that are drawn like the data set's."""
-        return self.caveat is None
+        return self.calibration is not None and self.caveat is None
 
     def outputs(self, items: NewItems) -> Tensor:
         """(m, classes) probabilities or decision values, on the CPU.
@@ -78,8 +79,10 @@ class Predictor:
         """
         return [self.classes[index] for index in self.outputs(items).argmax(1).tolist()]
 
-    def prediction_sets(self, items: NewItems, epsilon: float = 0.1) -> list[list[Any]]:
-        """The classes that cannot be ruled out, the top class first. Warns with `caveat`, if there is one.
+    def prediction_sets(self, items: NewItems, epsilon: float = 0.1) -> NamedSets:
+        """The classes that cannot be ruled out, the top class first; `cpal.set_metrics` can measure them.
+
+        Warns with `caveat`, if there is one.
 
         Args:
             items: as in `outputs`.
@@ -93,7 +96,7 @@ class Predictor:
         warn_if_measured(self.caveat, stacklevel=2)
         prediction = self._prediction(items)
         sets = self.calibration.sets(prediction.outputs, epsilon, prediction.kind)
-        return named_sets(sets, prediction.outputs, self.classes)
+        return NamedSets(sets, prediction.outputs, self.classes)
 
     def save(self, path: str | Path) -> None:
         """Write the file that `load_model` reads.
@@ -101,12 +104,15 @@ class Predictor:
         Args:
             path: the file; one that exists is replaced.
         """
+        state = saved_state(self.model)
+        require_restore(self.learner)
         record = {
             "format": FORMAT,
             "data": self.data_name,
             "classes": self.classes,
             "learner": LEARNERS.name_of_class(self.learner),
-            "model": saved_state(self.model),
+            "model": state,
+            "reads_lazily": self.reads_lazily,
             "features": self.features,
             "calibration": asdict(self.calibration) if self.calibration else None,
             "caveat": self.caveat,
@@ -120,7 +126,7 @@ class Predictor:
         items: Items = self.input_format.read(new, "items")
         if self.features:
             items = TensorItems(self._extractor.transform(items.read_all().cpu(), self.features["fitted"]))
-        inputs = items if with_defaults(self.learner, Learner).reads_lazily else items.read_all().cpu()
+        inputs = items if self.reads_lazily else items.read_all().cpu()
         prediction = run_model(self.model, inputs, len(self.classes))
         return Prediction(prediction.outputs.cpu(), kind=prediction.kind)
 
@@ -165,17 +171,19 @@ def load_model(
         ...     load_model(f"{folder}/model.pt").predict([[7.0]])
         ['high']
     """
-    check_device(device)
     record = load_record(Path(path).expanduser()) or {}
+    require("active_learner" not in record, f"{path} holds an ActiveLearner, not a model. Use ActiveLearner.load.")
     require("format" in record, f"{path} is missing, or is not a model that cpal saved.")
     require(record["format"] in (1, FORMAT), f"{path} has format {record['format']}, from a newer cpal. Upgrade cpal.")
     record = migrated(record)
-    if learner is None:
-        learner = LEARNERS.stored_class(record["learner"], path)
-    input_format = InputFormat(record["shape"], record["takes_bytes"], record["columns"], record["image_format"])
-    context = LoadContext(input_format.shape, len(record["classes"]), device, network, trusted)
+    if learner is None or isinstance(learner, str):
+        learner = LEARNERS.stored_class(learner or record["learner"], path)
     learner_class = learner if isinstance(learner, type) else type(learner)
-    require(hasattr(learner, "restore"), f"{learner_class.__name__} needs a method restore(state, context).")
+    require_restore(learner_class)
+    is_right = record["learner"] not in LEARNERS or issubclass(learner_class, LEARNERS[record["learner"]])
+    require(is_right, f"{path} was saved with the learner {record['learner']}. Leave learner= out.")
+    input_format = InputFormat(**{each.name: record[each.name] for each in fields(InputFormat)})
+    context = LoadContext(input_format.shape, len(record["classes"]), learner_device(learner, device), network, trusted)
     return Predictor(
         model=learner.restore(record["model"], context),
         learner=learner_class,
@@ -183,6 +191,7 @@ def load_model(
         input_format=input_format,
         calibration=Calibration.restore(record["calibration"]) if record["calibration"] else None,
         caveat=record["caveat"],
+        reads_lazily=record["reads_lazily"],
         features=record["features"],
         data_name=record["data"],
         device=device,

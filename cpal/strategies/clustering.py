@@ -11,9 +11,8 @@ from cpal.errors import require, require_positive
 from cpal.numerics.kmeans import first_of_each_cluster, kmeans
 from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import argsort_descending
-from cpal.strategies.base import Strategy
 from cpal.strategies.large_pools import WorkingSetStrategy
-from cpal.strategies.pool import Pool
+from cpal.strategies.pool import Pool, Strategy
 from cpal.strategies.simple import smallest_margins
 
 KMEANS_TOLERANCE = 0.01

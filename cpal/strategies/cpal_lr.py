@@ -19,10 +19,9 @@ from cpal.numerics.qp_problem import Problems
 from cpal.numerics.qpth_backend import require_qpth
 from cpal.numerics.tensors import Array, argsort_descending, as_finite, row_blocks, to_device_of
 from cpal.progress import progress, warn_once
-from cpal.strategies.base import Strategy
 from cpal.strategies.large_pools import MAX_PAIRWISE_ITEMS
 from cpal.strategies.neighbourhoods import Neighbourhoods
-from cpal.strategies.pool import DENSE_LIMIT, Pool
+from cpal.strategies.pool import DENSE_LIMIT, Pool, Strategy
 
 WEIGHT_DECIMALS = 6
 """Weights that agree to this many places tie, so that solver noise does not order a batch."""

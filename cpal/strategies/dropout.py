@@ -7,9 +7,8 @@ from torch import Tensor
 
 from cpal.errors import require
 from cpal.numerics.tensors import argsort_descending, row_blocks
-from cpal.strategies.base import Strategy
 from cpal.strategies.clustering import KMEANS_TOLERANCE, KMeansStrategy, nearest_to_centres
-from cpal.strategies.pool import Pool
+from cpal.strategies.pool import Pool, Strategy
 
 CANDIDATES_PER_PICK = 25
 """DropQuery lowers its threshold until it has this many candidates for each pick."""

@@ -8,8 +8,7 @@ from torch import Tensor
 from cpal.errors import require, require_positive
 from cpal.numerics.tensors import argsort_descending
 from cpal.progress import warn_once
-from cpal.strategies.base import Strategy
-from cpal.strategies.pool import Pool
+from cpal.strategies.pool import Pool, Strategy
 
 MAX_PAIRWISE_ITEMS = 10_000
 """The most items in an item-by-item matrix by default: 0.8 GB in double precision."""

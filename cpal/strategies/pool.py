@@ -1,10 +1,10 @@
-"""What a strategy may see."""
+"""What a strategy is, and what it may see."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from cpal.errors import InputError, require
 from cpal.memory_cache import MemoryCache
 from cpal.numerics.kernels import evenly_spaced_rows, gaussian_kernel, nearest_distances, squared_distances
 from cpal.numerics.neighbours import nearest_neighbours
-from cpal.numerics.tensors import unit_length
+from cpal.numerics.tensors import as_tensor, unit_length
 from cpal.strategies.head import Head
 from cpal.strategies.model_kernel import ModelKernel
 
@@ -31,14 +31,14 @@ WIDTH_SAMPLE = 2048
 class Pool:
     """The unlabelled items as one model sees them. It never holds their labels.
 
-    `cpal.loop.build_pool` makes it. Its properties, from `embeddings` to `kernel`, are computed when first read, and
+    `cpal.loop.build_pool` makes it. Its properties, from `features` to `kernel`, are computed when first read, and
     then serve every strategy and budget. Work of a strategy's own can be kept in `cache`.
 
     Args:
         ids: (m,) row numbers in the data set.
         outputs: (m, classes) probabilities or logits.
-        features: (m, d) the prediction's embeddings as they are, or else the inputs as vectors.
-        labelled_features: (n, d) the same for the items that have labels.
+        model_embeddings: (m, d) the prediction's embeddings. None if it has none; see `features`.
+        labelled_model_embeddings: (n, d) the same for the items that have labels.
         calibration: the outputs and labels of held-out items, if those may steer the picks.
         labelled_ids: (n,) the labelled items' row numbers.
         labelled_labels: (n,) their class indices. None in `cpal.select`, unless it is given them.
@@ -50,20 +50,21 @@ class Pool:
         passes: (passes, m, classes) logits with dropout on, if the model offers them.
         normalise: whether `embeddings` are the features at unit length, or as they are.
         sampled_fraction: the part of the whole pool that a `subset` holds.
+        get_vectors: serves `features` if the model has no embeddings.
         get_inputs: serves `read_inputs`.
         get_model: serves `model`.
 
     Example:
         >>> outputs = torch.tensor([[0.75, 0.25], [0.5, 0.5]])
-        >>> pool = Pool(torch.tensor([4, 9]), outputs, features=torch.eye(2), labelled_features=torch.empty(0, 2))
+        >>> pool = Pool(torch.tensor([4, 9]), outputs, torch.eye(2), torch.empty(0, 2))
         >>> pool.ids[pool.margin.argmin()].item()
         9
     """
 
     ids: Tensor
     outputs: Tensor
-    features: Tensor
-    labelled_features: Tensor
+    model_embeddings: Tensor | None
+    labelled_model_embeddings: Tensor | None
     calibration: tuple[Tensor, Tensor] | None = None
     labelled_ids: Tensor | None = None
     labelled_labels: Tensor | None = None
@@ -75,7 +76,8 @@ class Pool:
     passes: Tensor | None = None
     normalise: bool = True
     sampled_fraction: float = 1.0
-    get_inputs: Callable[[Tensor], Any] | None = None
+    get_vectors: Callable[[Tensor], Tensor] | None = None
+    get_inputs: Callable[[Tensor], Tensor] | None = None
     get_model: Callable[[], Any] | None = None
 
     def __post_init__(self) -> None:
@@ -95,22 +97,23 @@ class Pool:
             self,
             ids=self.ids[positions],
             outputs=self.outputs[positions],
-            features=self.features[positions],
+            model_embeddings=None if self.model_embeddings is None else self.model_embeddings[positions],
             passes=None if self.passes is None else self.passes[:, positions],
             sampled_fraction=self.sampled_fraction * len(positions) / len(self),
         )
 
-    def read_inputs(self, ids: Tensor) -> Any:
-        """Some items' inputs, as `model.predict` takes them. Nothing is read until this is called.
+    def read_inputs(self, ids: Tensor | Sequence[int]) -> Tensor:
+        """Some items' inputs, which `model.predict` takes. Nothing is read until this is called.
 
         Args:
             ids: entries of `ids` or `labelled_ids`.
         """
         if self.get_inputs is None or self.labelled_ids is None:
             raise InputError("This strategy reads the inputs, which cpal.select is not given. Use ActiveLearner.")
-        is_visible = torch.isin(ids.to(self.ids.device), torch.cat([self.ids, self.labelled_ids]))
+        rows = as_tensor(ids).to(self.ids)
+        is_visible = torch.isin(rows, torch.cat([self.ids, self.labelled_ids]))
         require(is_visible.all(), "read_inputs takes entries of pool.ids or pool.labelled_ids, not positions.")
-        return self.get_inputs(ids.cpu())
+        return self.get_inputs(rows.cpu())
 
     @cached_property
     def model(self) -> Any:
@@ -118,6 +121,22 @@ class Pool:
         if self.get_model is None:
             raise InputError("This strategy runs the model, which cpal.select is not given. Use ActiveLearner.")
         return self.get_model()
+
+    @cached_property
+    def features(self) -> Tensor:
+        """(m, d) the model's embeddings as they are, or else the inputs as vectors."""
+        return self._vectors(self.ids) if self.model_embeddings is None else self.model_embeddings
+
+    @cached_property
+    def labelled_features(self) -> Tensor:
+        """(n, d) the same for the items that have labels."""
+        if self.labelled_model_embeddings is None:
+            return self._vectors(self.labelled_ids)
+        return self.labelled_model_embeddings
+
+    def _vectors(self, ids: Tensor | None) -> Tensor:
+        assert self.get_vectors is not None and ids is not None
+        return self.get_vectors(ids.cpu()).to(self.ids.device)
 
     @cached_property
     def embeddings(self) -> Tensor:
@@ -183,7 +202,7 @@ class Pool:
     def head(self) -> Head:
         """The model's last layer, or the linear map from features that best gives its probabilities."""
         if self.model_head:
-            return self.model_head
+            return Head(self.model_head.weight.to(self.features), self.model_head.bias.to(self.features))
         enough_rows = min(4096, 5 * self.features.shape[1] + 100)
         rows = evenly_spaced_rows(len(self), enough_rows, self.ids.device)
         return Head.fitted(self.features[rows], self.probabilities[rows])
@@ -222,3 +241,71 @@ class Pool:
 def quantile_ranks(values: Tensor) -> Tensor:
     """(m,) the share of the values that are no larger, so 1 for the largest and equal for ties."""
     return torch.searchsorted(values.sort().values, values, right=True).double() / len(values)
+
+
+class Strategy:
+    """Chooses which items to label next. Its constructor's arguments are its settings.
+
+    Only `select` is required, and a class that has it need not inherit from this one. The other members say what a
+    strategy needs and offers; cpal asks nothing else about it.
+
+    Attributes:
+        needs_model: whether it reads the model's outputs. If so, MaxHerding chooses for it in a cold start.
+        needs_embeddings: whether `cpal.select` must be given embeddings.
+        reads_passes: whether `pool.passes`, if there are any, can replace embeddings.
+        grid_settings: settings that get a column in `results.csv`. A job's `grid` can vary `eta_scale` and `lam`
+            if they are among them.
+
+    Example:
+        >>> import cpal
+        >>> class Surest(Strategy):
+        ...     needs_embeddings = False
+        ...
+        ...     def select(self, pool, size, rng):
+        ...         return pool.ids[pool.margin.argsort(descending=True)[:size]]
+        >>> cpal.select(Surest(), 1, outputs=[[0.6, 0.4], [0.1, 0.9]]).tolist()
+        [1]
+    """
+
+    needs_model: ClassVar[bool] = True
+    needs_embeddings: ClassVar[bool] = True
+    reads_passes: ClassVar[bool] = False
+    grid_settings: ClassVar[tuple[str, ...]] = ()
+
+    def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
+        """Choose a batch.
+
+        Args:
+            pool: the unlabelled items. Other strategies share it, so its tensors must stay as they are.
+            size: how many to choose; it may exceed `len(pool)`.
+            rng: the source of all randomness, on the CPU.
+
+        Returns:
+            `min(size, len(pool))` distinct entries of `pool.ids`, best first.
+        """
+        raise NotImplementedError
+
+    def check(self, size: int) -> None:
+        """Raise `InputError`, before any training, if a batch would be too large.
+
+        Args:
+            size: the largest batch that will be asked for.
+        """
+
+    @classmethod
+    def prepare_together(cls, pool: Pool, strategies: Sequence[Any]) -> None:
+        """Do in one go what several settings of this class need, and keep it in `pool.cache` for `select`.
+
+        Args:
+            pool: the one that they will all choose from.
+            strategies: the instances of this class.
+        """
+
+    def diagnostics(self, pool: Pool, picks: Tensor) -> dict[str, float]:
+        """Figures on how a batch was found, for jobs. Each becomes a column of `results.csv`, so it needs a new name.
+
+        Args:
+            pool: the one that `select` was given.
+            picks: what it returned.
+        """
+        return {}

@@ -6,13 +6,13 @@ from typing import Literal, TypedDict, Unpack
 from cpal.errors import require
 from cpal.numerics.box_qp import Solver
 from cpal.registry import C, Registry
-from cpal.strategies.base import Strategy
 from cpal.strategies.clustering import Cbd, McluEcbd, TypiClust
 from cpal.strategies.covering import CoreSet, MaxHerding, ProbCover, UHerding
 from cpal.strategies.cpal_lr import CpalLr
 from cpal.strategies.dropout import Bald, DropQuery
 from cpal.strategies.gradients import Badge, Bait
 from cpal.strategies.greedy import McluAbd, McluKbd, Sparse
+from cpal.strategies.pool import Strategy
 from cpal.strategies.relaxations import BatchRank, Gbmal
 from cpal.strategies.simple import Entropy, LeastConfidence, Margin, Mclu, Random
 from cpal.strategies.variance import Variance
@@ -91,8 +91,9 @@ def make_strategy(strategy: str | Strategy, **settings: Unpack[StrategySettings]
     """
     if isinstance(strategy, str):
         return STRATEGIES.make(strategy, settings)
-    is_made = hasattr(strategy, "select") and not isinstance(strategy, type)
-    require(is_made and not settings, "Give a strategy's name and settings, or a made one.")
+    require(not isinstance(strategy, type), "strategy must be a name or an instance, not a class. Call the class.")
+    require(hasattr(strategy, "select"), f"strategy must be a name or have a method select; got {strategy!r:.60}.")
+    require(not settings, "Settings go with a strategy's name, not with one that is already made.")
     return strategy
 
 

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from cpal.numerics.tensors import argsort_descending
-from cpal.strategies.base import Strategy
-from cpal.strategies.pool import Pool
+from cpal.strategies.pool import Pool, Strategy
 
 
 @dataclass(frozen=True)

@@ -89,3 +89,12 @@ def test_the_report_pairs_the_stored_items_unless_an_accuracy_was_edited(run, sm
     [study], _ = collect(tmp_path)
     [differences] = [table.values for table in tables_of(study) if table.name == "against_random"]
     assert differences["mean"].tolist() == pytest.approx([5, 5]) and (differences["p"] > 0.05).all()
+
+
+@pytest.mark.parametrize("sizes, slack", [([1] * 980 + [2] * 20, 1.1), ([0, 1, 1, 3, 6] * 200, 2.0)])
+def test_the_noise_of_set_size_is_bounded_closely(sizes, slack):
+    sizes = np.array(sizes)
+    row = {"set_size": sizes.mean(), "sin_p": (sizes == 1).mean(), "empty": (sizes == 0).mean()}
+    found = Intervals(len(sizes), False).set_size(pd.DataFrame([row] * 5), classes=10)
+    exact = estimate([sizes.mean()] * 5, min_variance=sizes.var() / len(sizes))
+    assert exact.half_width <= found.half_width <= slack * exact.half_width

@@ -106,4 +106,4 @@ def test_it_runs_rounds_and_is_saved_and_loaded(scans, name, tmp_path):
     active.save(tmp_path / "active.pt")
     has_plain_settings = LEARNERS.describe(learner) is not None
     loaded = cpal.ActiveLearner.load(tmp_path / "active.pt", learner=None if has_plain_settings else learner)
-    assert loaded.learner == learner and np.array_equal(loaded.query(5), active.query(5))
+    assert loaded.learner == active.learner and np.array_equal(loaded.query(5), active.query(5))

@@ -10,7 +10,7 @@ def downgrade_model(path, **changes):
     learner = record.pop("learner")
     record["guaranteed"] = record.pop("caveat") is None
     record["model"]["kind"] = KINDS.get(learner, learner)
-    del record["columns"]
+    del record["columns"], record["is_table"], record["reads_lazily"]
     if record["image_format"]:
         del record["image_format"]["full_depth"]
     if record["features"]:

@@ -30,8 +30,8 @@ def make_pool(case="blobs", device="cpu"):
     return Pool(
         ids=(100 + 7 * torch.arange(n)).to(device),
         outputs=outputs[:n].to(device),
-        features=embeddings.to(device),
-        labelled_features=labelled.to(device),
+        model_embeddings=embeddings.to(device),
+        labelled_model_embeddings=labelled.to(device),
         labelled_ids=torch.arange(len(labelled), device=device),
         labelled_labels=None if case == "labels_not_given" else torch.arange(len(labelled), device=device) % 2,
         calibration=None if case == "no_labels" else (outputs[n:].to(device), labels.to(device)),

@@ -45,7 +45,9 @@ def test_local_weights_are_close_to_the_exact_ones():
 
     features = torch.tensor(load_digits().data[:600]).float()
     outputs = torch.randn(600, 3, generator=seeded()).softmax(1)
-    pool = replace(make_pool("no_labels"), ids=torch.arange(600), outputs=outputs, features=features, normalise=True)
+    pool = replace(
+        make_pool("no_labels"), ids=torch.arange(600), outputs=outputs, model_embeddings=features, normalise=True
+    )
     exact = CpalLr().solution(pool)
     local = CpalLr(exact_up_to=0).solution(pool)
     assert local.eta == pytest.approx(exact.eta, rel=0.01)

@@ -30,7 +30,13 @@ def cloud(labelled=5):
     rng = seeded(2)
     head = Head(torch.randn(3, 4, generator=rng), torch.randn(3, generator=rng))
     outputs = head(points[:60]).double().softmax(1)
-    pool = replace(make_pool(), outputs=outputs, features=points[:60], labelled_features=points[60:], calibration=None)
+    pool = replace(
+        make_pool(),
+        outputs=outputs,
+        model_embeddings=points[:60],
+        labelled_model_embeddings=points[60:],
+        calibration=None,
+    )
     return pool, head
 
 
@@ -77,7 +83,9 @@ def test_herding_is_plain_greedy_coverage(labelled, kept, monkeypatch):
 
 def test_uherding_is_not_blinded_by_a_labelled_near_duplicate():
     pool, _ = cloud()
-    twinned = replace(pool, labelled_features=torch.cat([pool.labelled_features, pool.labelled_features[:1] + 1e-4]))
+    twinned = replace(
+        pool, labelled_model_embeddings=torch.cat([pool.labelled_features, pool.labelled_features[:1] + 1e-4])
+    )
     assert picks("uherding", twinned) != picks("margin", pool) == picks("uherding", pool, sigma=0.02)
 
 
@@ -103,7 +111,7 @@ def test_without_labels_distant_blobs_get_one_pick_each(name):
 
 def test_typiclust_takes_the_densest_item_of_clusters_without_labels():
     pool = make_pool()
-    pool = replace(pool, labelled_features=pool.features[:2] + 0.1)
+    pool = replace(pool, labelled_model_embeddings=pool.features[:2] + 0.1)
     blobs = pool.features.view(10, 6, 6)
     spread = [np.sort(cdist(blobs[:, i], blobs[:, i], "sqeuclidean"))[:, 1:6].sum(1) for i in range(6)]
     assert set(picks("typiclust", pool, 4)) == {6 * int(spread[i].argmin()) + i for i in range(2, 6)}

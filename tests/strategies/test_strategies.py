@@ -138,7 +138,7 @@ def test_picks_without_weight_go_by_uncertainty_and_are_counted():
 def test_copies_do_not_waste_a_batch(lam):
     pool = make_pool()
     doubled = replace(pool, ids=100 + 7 * torch.arange(120))
-    doubled = replace(doubled, outputs=pool.outputs.repeat(2, 1), features=pool.features.repeat(2, 1))
+    doubled = replace(doubled, outputs=pool.outputs.repeat(2, 1), model_embeddings=pool.features.repeat(2, 1))
     assert positions(CpalLr(lam=lam), doubled, 20) == positions(CpalLr(lam=lam), pool, 20)
 
 

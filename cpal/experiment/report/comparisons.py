@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -146,6 +147,7 @@ def set_table(study: Study, sets: pd.DataFrame) -> Table:
     The CSV form has a row for each of the paper's measures, with the coverage and set size at that row's gamma.
     """
     paper = published_sets(experiment_of(study))
+    classes = study.manifest["classes"]
     records = []
     lines = []
     for epsilon in sorted(sets["epsilon"].unique()):
@@ -154,10 +156,14 @@ def set_table(study: Study, sets: pd.DataFrame) -> Table:
             line = {"epsilon": f"{epsilon:g}", "score": score, "coverage": "", "set size": ""}
             for metric, gamma in gammas.items():
                 by_seed = at_epsilon[at_epsilon["gamma"] == gamma]
-                measured = percent_columns(study.intervals.proportion(by_seed[metric]))
+                set_size = study.intervals.set_size(by_seed, classes)
+                if metric == "avg_c":
+                    found = replace(set_size, mean=set_size.mean / classes, half_width=set_size.half_width / classes)
+                else:
+                    found = study.intervals.proportion(by_seed[metric])
+                measured = percent_columns(found)
                 published = paper.get((epsilon, f"{paper_name} {metric}"))
                 coverage = study.intervals.proportion(by_seed["coverage"])
-                set_size = study.intervals.set_size(by_seed["set_size"], study.manifest["classes"])
 
                 line[SET_METRIC_TITLES[metric]] = measured.pop("text") + in_brackets(published)
                 if metric == "val_e":
