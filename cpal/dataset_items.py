@@ -19,7 +19,7 @@ from cpal.store import digest
 class DatasetItems(Items):
     """The inputs of a map-style `Dataset`. Its own labels are never read.
 
-    A random transform is drawn anew whenever rows are read. `read_all` draws it from a fixed seed.
+    A random transform is drawn anew whenever rows are read. `read_all` and `vectors` draw it from a fixed seed.
 
     Args:
         dataset: its items are tensors or arrays of one shape, or tuples that start with one.
@@ -67,6 +67,10 @@ class DatasetItems(Items):
     def read_all(self) -> Tensor:
         with fixed_randomness():
             return self[:]
+
+    def vectors(self, rows: Tensor) -> Tensor:
+        with fixed_randomness():  # picks follow the seed alone
+            return super().vectors(rows)
 
     def _read(self, row: int) -> Tensor:
         item = _input_of(self.dataset, row)

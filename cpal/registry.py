@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Size, Tensor
 
-from cpal.errors import require, suggest
+from cpal.errors import InputError, require, suggest
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
@@ -78,24 +78,23 @@ class Registry(dict[str, type[T]]):
         """The part that a file describes."""
         self.stored_class(description[0] if description else None, file)
         assert description is not None
-        return self.rebuild(description)
+        if description[0] in self.built_in:
+            return self.rebuild(description)
+        # A user's constructor may keep something other than its argument, and then gets the wrong one here.
+        advice = f"The {self.role} of {file} cannot be made from its saved settings. Pass it as {self.role}=."
+        try:
+            part = self.rebuild(description)
+        except Exception as error:
+            raise InputError(advice) from error
+        settings = (self.describe(part) or ("", {}))[1]
+        require(all(repr(settings.get(key)) == repr(value) for key, value in description[1].items()), advice)
+        return part
 
     def describe(self, part: object) -> Description | None:
         """What `rebuild` needs, without the device. None unless the part is registered and has plain settings.
 
         As in scikit-learn, each of the constructor's arguments is read from the attribute of the same name.
         """
-        description = self._read_settings(part)
-        if description is None or description[0] in self.built_in:
-            return description
-        # A user's constructor may keep something other than its argument, and would then get the wrong one.
-        try:
-            again = self._read_settings(self.rebuild(description))
-        except (TypeError, ValueError):
-            return None
-        return description if repr(again) == repr(description) else None
-
-    def _read_settings(self, part: object) -> Description | None:
         name = self.name_of(part)
         if name is None:
             return None

@@ -336,7 +336,10 @@ def test_a_predictors_sets_are_measured_by_their_names(classes):
     rounds(learner, names, 1)
     for epsilon in (0.001, 0.1):  # at the first, every set is as long as a row of a mask
         expected = cpal.set_metrics(learner.prediction_sets(X[1500:], epsilon), Y[1500:] % 2)
-        assert cpal.set_metrics(learner.predictor().prediction_sets(X[1500:], epsilon), names[1500:]) == expected
+        named = learner.predictor().prediction_sets(X[1500:], epsilon)
+        with pytest.raises(InputError, match="pass classes="):
+            cpal.set_metrics(named, Y[1500:] % 2)
+        assert cpal.set_metrics(named, names[1500:], classes=classes) == expected
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (8, 8, 1), (1, 8, 8)])

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from torch.nn import functional
-from torch.utils.data import Subset
+from torch.utils.data import Subset, TensorDataset
 
 import cpal
 from cpal.data import Data, DatasetItems
@@ -298,6 +298,39 @@ def test_a_lazy_learner_is_not_loaded_onto_other_items(tmp_path):
     assert cpal.ActiveLearner.load(tmp_path / "lazy.pt", Lazy(), features=Jittered()).labels
     with pytest.raises(InputError, match="another order"):
         cpal.ActiveLearner.load(tmp_path / "lazy.pt", Lazy(), features=Subset(Jittered(), range(199, -1, -1)))
+
+
+def test_the_probe_sees_past_a_large_column_and_takes_another_learner(tmp_path):
+    path = tmp_path / "lazy.pt"
+    years = TensorDataset(torch.cat([POINTS / 10, 2020 + LABELS[:, None] * 0], dim=1))
+    taught(years, learner=Lazy()).save(path)
+    with pytest.raises(InputError, match="another order"):
+        cpal.ActiveLearner.load(path, Lazy(), features=Subset(years, [*range(1, 200), 0]))
+    with pytest.raises(InputError, match="items of the shape"):
+        cpal.ActiveLearner.load(path, Lazy(), features=Counting())
+
+    pictures = TensorDataset(torch.rand(20, 1, 48, 48, generator=torch.Generator().manual_seed(0)))
+    taught(pictures, learner=Lazy()).save(path)
+    assert len(cpal.ActiveLearner.load(path, "logistic", features=pictures).labels) == 12
+
+
+def test_random_transforms_leave_picks_to_the_seed_and_an_unknown_generator_is_named(tmp_path):
+    def noisy(draw):
+        return type("Noisy", (Counting,), {"__getitem__": lambda self, row: POINTS[row] + 3 * draw()})()
+
+    first, second = (cpal.ActiveLearner(noisy(lambda: torch.rand(4)), 3, learner=Lazy()).query(5) for _ in range(2))
+    assert np.array_equal(first, second)
+
+    unknown = noisy(np.random.default_rng(0).random)
+    taught(unknown, learner=Lazy()).save(tmp_path / "lazy.pt")
+    with pytest.warns(UserWarning, match="cannot be checked") as caught:
+        cpal.ActiveLearner.load(tmp_path / "lazy.pt", Lazy(), features=unknown)
+    assert caught[0].filename == __file__
+
+
+def test_a_model_may_name_no_class():
+    silent = part(fit=lambda *_: [part(predict=lambda x: Prediction(torch.zeros(len(x), 3), kind="probabilities"))])
+    assert len(taught(learner=silent, strategy="margin").query(2)) == 2
 
 
 def test_a_cold_start_reads_lazy_images_only_if_needed_and_holds_them_small():

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from cpal.active.arguments import as_list, read_ids, read_items, read_labels
+from cpal.active.probe import probe_of, require_same_items
 from cpal.active.rounds import Rounds
-from cpal.active.saving import SavedActiveLearner, probe_of
+from cpal.active.saving import SavedActiveLearner
 from cpal.conformal.calibration import sets_from
 from cpal.conformal.calibrator import Calibrator
 from cpal.conformal.outputs import as_probabilities
@@ -65,7 +66,7 @@ class ActiveLearner:
     @default_modes
     def __init__(
         self,
-        features: Array | torch.utils.data.Dataset,
+        features: Array | torch.utils.data.Dataset | Items,
         classes: int | Sequence[Any],
         seed: int = 0,
         *,
@@ -102,6 +103,10 @@ class ActiveLearner:
     @property
     def seed(self) -> int:
         return self._rounds.seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._rounds.seed = int(seed)
 
     @property
     def folds(self) -> int:
@@ -288,11 +293,15 @@ class ActiveLearner:
             features: the same `Dataset` again, if the learner read it lazily: the file does not hold it.
         """
         saved = SavedActiveLearner.read(path)
-        is_lazy = saved.features is None
-        require(not is_lazy or features is not None, f"{path} does not hold its Dataset. Pass it as features=.")
-        require(is_lazy or features is None, f"{path} holds its own features. Leave features= out.")
+        if saved.features is not None:
+            require(features is None, f"{path} holds its own features. Leave features= out.")
+            items: Items = TensorItems(saved.features)
+        else:
+            require(features is not None, f"{path} does not hold its Dataset. Pass it as features=.")
+            items = read_items(features, device)
+            require_same_items(saved.probe or {}, items, path)
         loaded = cls(
-            features if saved.features is None else TensorItems(saved.features),  # type: ignore[arg-type]
+            items,
             saved.classes,
             saved.seed,
             learner=LEARNERS.rebuild_stored(saved.learner, path) if learner is None else learner,
@@ -302,7 +311,6 @@ class ActiveLearner:
             device=device,
         )
         rounds = loaded._rounds
-        saved.require_same_items(rounds.fitter.items, path)
         rounds.labels = saved.labels
         rounds.calibrator = replace(rounds.calibrator, ids=saved.calibration_ids)
         rounds.has_started = saved.has_started

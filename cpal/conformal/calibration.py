@@ -68,14 +68,11 @@ def sets_from(p: Tensor, epsilon: float, outputs: Tensor | None) -> Tensor:
     return sets if outputs is None else sets.scatter_(1, outputs.argmax(1, keepdim=True), True)
 
 
-class NamedSets(list[list[Any]]):
-    """Each set as a list of class names, the likeliest first. `set_metrics` tells it from a mask by its type."""
-
-    def __init__(self, sets: Tensor, outputs: Tensor, classes: Sequence[Any]) -> None:
-        ranked = outputs.masked_fill(~sets, -torch.inf).argsort(dim=1, descending=True, stable=True)
-        rows = zip(ranked.tolist(), sets.sum(1).tolist(), strict=True)
-        super().__init__([classes[index] for index in row[:size]] for row, size in rows)
-        self.classes = list(classes)
+def named_sets(sets: Tensor, outputs: Tensor, classes: Sequence[Any]) -> list[list[Any]]:
+    """Each set as a list of class names, the likeliest first."""
+    ranked = outputs.masked_fill(~sets, -torch.inf).argsort(dim=1, descending=True, stable=True)
+    rows = zip(ranked.tolist(), sets.sum(1).tolist(), strict=True)
+    return [[classes[index] for index in row[:size]] for row, size in rows]
 
 
 @default_modes

@@ -31,8 +31,8 @@ class CurvePoint:
     def labelled(self) -> Tensor:
         """The rows that its model trains on."""
         split = self.split
-        sample = [split.calibration, split.holdout, split.validation] if self.arm.trains_on_all_labels else []
-        return torch.cat([split.initial, self.picks, *sample])
+        set_aside = [split.calibration, split.holdout, split.validation] if self.arm.trains_on_all_labels else []
+        return torch.cat([split.initial, self.picks, *set_aside])
 
 
 def run_protocol(plan: Plan, models: TrainedModels) -> Iterator[tuple[list[CurvePoint], ModelResult]]:

@@ -62,7 +62,8 @@ def checked_prediction(prediction: Prediction, items: int, classes: int, model_n
     require(kind in ("logits", "probabilities"), f'{model_name} gave the kind {kind}, not "logits" or "probabilities".')
     if prediction.kind == "probabilities":
         advice = 'Normalise them, or say kind="logits".'
-        require(are_probabilities(outputs).all(), f"{model_name} gave probabilities that do not sum to 1. {advice}")
+        is_valid = are_probabilities(outputs) | (outputs == 0).all(1)  # scikit-learn's way to name no class
+        require(is_valid.all(), f"{model_name} gave probabilities that do not sum to 1. {advice}")
     prediction = replace(prediction, outputs=outputs, kind=kind)
     if prediction.embeddings is not None:
         embeddings = as_finite(prediction.embeddings, f"The embeddings of {model_name}", 2)

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cpal.conformal.calibration import Calibration, NamedSets
+from cpal.conformal.calibration import Calibration, named_sets
 from cpal.errors import InputError, require
 from cpal.items import Items, TensorItems
 from cpal.learners.base import Learner, LoadContext, Model, learner_device, require_restore, run_model, saved_state
@@ -79,10 +79,10 @@ class Predictor:
         """
         return [self.classes[index] for index in self.outputs(items).argmax(1).tolist()]
 
-    def prediction_sets(self, items: NewItems, epsilon: float = 0.1) -> NamedSets:
-        """The classes that cannot be ruled out, the top class first; `cpal.set_metrics` can measure them.
+    def prediction_sets(self, items: NewItems, epsilon: float = 0.1) -> list[list[Any]]:
+        """The classes that cannot be ruled out, as lists of names with the top class first.
 
-        Warns with `caveat`, if there is one.
+        `cpal.set_metrics(sets, labels, classes=predictor.classes)` measures them. Warns with `caveat`, if there is one.
 
         Args:
             items: as in `outputs`.
@@ -96,7 +96,7 @@ class Predictor:
         warn_if_measured(self.caveat, stacklevel=2)
         prediction = self._prediction(items)
         sets = self.calibration.sets(prediction.outputs, epsilon, prediction.kind)
-        return NamedSets(sets, prediction.outputs, self.classes)
+        return named_sets(sets, prediction.outputs, self.classes)
 
     def save(self, path: str | Path) -> None:
         """Write the file that `load_model` reads.
@@ -183,7 +183,9 @@ def load_model(
     is_right = record["learner"] not in LEARNERS or issubclass(learner_class, LEARNERS[record["learner"]])
     require(is_right, f"{path} was saved with the learner {record['learner']}. Leave learner= out.")
     input_format = InputFormat(**{each.name: record[each.name] for each in fields(InputFormat)})
-    context = LoadContext(input_format.shape, len(record["classes"]), learner_device(learner, device), network, trusted)
+    context = LoadContext(
+        input_format.shape, len(record["classes"]), str(learner_device(learner, device)), network, trusted
+    )
     return Predictor(
         model=learner.restore(record["model"], context),
         learner=learner_class,
