@@ -1,5 +1,6 @@
 """Draw learning curves."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from cpal.experiment.intervals import Intervals
+from cpal.experiment.statistics import Estimate
 
 HIGHLIGHTS = {"cpal_lr": ("#c1121f", "-"), "random": ("#222222", "--"), "random_all": ("#888888", ":")}
 """The colour and line style of the arms that stand out in every figure."""
@@ -36,9 +38,11 @@ def seeds_text(counts: pd.Series) -> str:
     return f"{count_range(counts)} {noun}"
 
 
-def percent_curve(rows: pd.DataFrame, x: str, y: str, intervals: Intervals) -> tuple[NDArray, NDArray, NDArray]:
-    """The distinct values of column `x`, and at each the mean of column `y` and its half-width, in percent."""
-    estimates = {value: intervals.proportion(by_seed) for value, by_seed in rows.groupby(x)[y]}
+def percent_curve(
+    rows: pd.DataFrame, x: str, estimate: Callable[[pd.DataFrame], Estimate]
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct values of column `x`, and at each the mean that its rows give and its half-width, in percent."""
+    estimates = {value: estimate(by_seed) for value, by_seed in rows.groupby(x)}
     means = np.array([each.mean for each in estimates.values()])
     half_widths = np.array([each.half_width for each in estimates.values()])
     return np.array(list(estimates)), 100 * means, 100 * half_widths
@@ -52,7 +56,7 @@ def learning_curves(results: pd.DataFrame, intervals: Intervals, title: str) -> 
     axes = figure.subplots()
     colours = [colour for i, colour in enumerate(colormaps["tab10"](range(10))) if i not in RESERVED_COLOURS]
     for i, (arm, rows) in enumerate(arms):
-        labels, mean, half_width = percent_curve(rows, "labels", "accuracy", intervals)
+        labels, mean, half_width = percent_curve(rows, "labels", lambda seeds: intervals.proportion(seeds["accuracy"]))
         colour, line_style = HIGHLIGHTS.get(str(arm), (colours[i % len(colours)], "-"))
         style: dict[str, Any] = {"color": colour, "marker": MARKERS[i % len(MARKERS)], "ms": 4, "label": arm}
         if arm in HIGHLIGHTS or len(arms) <= MAX_BANDS:

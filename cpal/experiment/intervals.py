@@ -1,6 +1,6 @@
 """Confidence intervals over seeds that also count the sampling noise of a finite test set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -50,6 +50,13 @@ class Intervals:
         mean_square = rows["sin_p"] + (classes + 2) * size_from_several - 2 * classes * share_of_several
         variance = self._sampling_variance((mean_square - rows["set_size"] ** 2).clip(lower=0))
         return estimate(rows["set_size"], min_variance=variance, extra_variance=variance if self.shared_items else 0)
+
+    def set_metric(self, rows: pd.DataFrame, metric: str, classes: int) -> Estimate:
+        """Estimate one of the paper's set metrics. AvgC is a mean size, and the others are proportions."""
+        if metric != "avg_c":
+            return self.proportion(rows[metric])
+        size = self.set_size(rows, classes)
+        return replace(size, mean=size.mean / classes, half_width=size.half_width / classes)
 
     def difference(self, first: pd.DataFrame, second: pd.DataFrame) -> Estimate:
         """Estimate the first accuracy minus the second, paired by seed.

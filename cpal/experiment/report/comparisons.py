@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -157,11 +156,7 @@ def set_table(study: Study, sets: pd.DataFrame) -> Table:
             for metric, gamma in gammas.items():
                 by_seed = at_epsilon[at_epsilon["gamma"] == gamma]
                 set_size = study.intervals.set_size(by_seed, classes)
-                if metric == "avg_c":
-                    found = replace(set_size, mean=set_size.mean / classes, half_width=set_size.half_width / classes)
-                else:
-                    found = study.intervals.proportion(by_seed[metric])
-                measured = percent_columns(found)
+                measured = percent_columns(study.intervals.set_metric(by_seed, metric, classes))
                 published = paper.get((epsilon, f"{paper_name} {metric}"))
                 coverage = study.intervals.proportion(by_seed["coverage"])
 

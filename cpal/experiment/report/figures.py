@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -104,7 +105,8 @@ def sets_against_gamma(study: Study, sets: pd.DataFrame) -> Figure:
     panel_of = dict(zip(PAPER_METRICS, panels, strict=True))
     for metric, axes in panel_of.items():
         for epsilon, rows in sets.groupby("epsilon"):
-            gammas, mean, half_width = percent_curve(rows, "gamma", metric, study.intervals)
+            estimate = partial(study.intervals.set_metric, metric=metric, classes=study.manifest["classes"])
+            gammas, mean, half_width = percent_curve(rows, "gamma", estimate)
             [line] = axes.plot(gammas, mean, marker="o", ms=3, label=f"epsilon {epsilon:g}")
             low = (mean - half_width).clip(0, 100)
             high = (mean + half_width).clip(0, 100)
