@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from cpal.errors import InputError, require
-from cpal.items import Items
-from cpal.numerics.tensors import as_finite, as_tensor
+from cpal.items import Items, as_images, finite_unless_bytes
+from cpal.numerics.tensors import as_tensor
 from cpal.store import digest
 
 
@@ -47,7 +47,7 @@ class DatasetItems(Items):
     def dtype(self) -> torch.dtype:
         return self._first.dtype
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         with fixed_randomness():
             return digest([digest(self[row]) for row in range(len(self))])
@@ -62,7 +62,9 @@ class DatasetItems(Items):
         return batch
 
     def subset(self, rows: Tensor) -> "DatasetItems":
-        return DatasetItems(self.dataset, self.rows[rows.cpu()])
+        subset = copy(self)  # the constructor would read the first item again
+        subset.rows = self.rows[rows.cpu()]
+        return subset
 
     def read_all(self) -> Tensor:
         with fixed_randomness():
@@ -115,14 +117,8 @@ def fixed_randomness() -> Iterator[None]:
 
 
 def channels_first(item: Tensor) -> Tensor:
-    """Images also come as (height, width) and as (height, width, channels)."""
-    if item.ndim == 3 and has_channels_last(item.shape):
-        return item.permute(2, 0, 1)
-    return item[None] if item.ndim == 2 else item
-
-
-def has_channels_last(image_shape: torch.Size) -> bool:
-    return image_shape[2] <= 4 < image_shape[0]
+    """`as_images` for a single item."""
+    return as_images(item[None])[0]
 
 
 def require_alike(item: Tensor, first: Tensor, name: str) -> None:
@@ -143,5 +139,4 @@ def _input_of(dataset: Any, row: int) -> Tensor:
         )
     values = as_tensor(given)
     require(values.ndim, f"Item {row} of the Dataset starts with a single number. It must start with the input.")
-    is_bytes = values.dtype == torch.uint8
-    return channels_first(values if is_bytes else as_finite(values, f"Item {row} of the Dataset"))
+    return channels_first(finite_unless_bytes(values, f"Item {row} of the Dataset"))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cpal.numerics.tensors import as_finite
 from cpal.store import digest
 
 THUMBNAIL_SIDE = 32
@@ -115,6 +116,19 @@ class TensorItems(Items):
 
 def as_items(inputs: Tensor | Items) -> Items:
     return inputs if isinstance(inputs, Items) else TensorItems(inputs)
+
+
+def as_images(batch: Tensor) -> Tensor:
+    """(n, channels, height, width) also from (n, height, width) and (n, height, width, channels). Others stay."""
+    if batch.ndim == 3:
+        return batch[:, None]
+    has_channels_last = batch.ndim == 4 and batch.shape[3] <= 4 < batch.shape[1]
+    return batch.permute(0, 3, 1, 2) if has_channels_last else batch
+
+
+def finite_unless_bytes(values: Tensor, name: str) -> Tensor:
+    """uint8 pixels stay as they are, and all else becomes finite floats."""
+    return values if values.dtype == torch.uint8 else as_finite(values, name)
 
 
 def as_vectors(inputs: Tensor) -> Tensor:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from cpal.errors import InputError, require, suggest
-from cpal.items import Items, TensorItems
+from cpal.items import Items, TensorItems, as_images, finite_unless_bytes
 from cpal.numerics.devices import Device, float64_device
 from cpal.numerics.tensors import Array, as_finite, as_tensor, least_precision
-from cpal.saved.input_format import as_images, finite_unless_bytes, lazy_items
+from cpal.saved.input_format import lazy_items
 
 
 def read_items(features: Any, device: Device) -> Items:

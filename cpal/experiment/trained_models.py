@@ -99,21 +99,19 @@ class TrainedModels:
 
     def _fits(self, request: ModelRequest) -> list[Fit]:
         """The main model's, and then each fold's."""
+        return [self._fit(request, fold) for fold in [None, *range(request.calibrator.folds)]]
+
+    def _fit(self, request: ModelRequest, fold: int | None = None) -> Fit:
         split = request.split
         calibrator = request.calibrator
-        with_labels = torch.cat([request.labelled, calibrator.ids])
+        ids = calibrator.training_ids(torch.cat([request.labelled, calibrator.ids]), fold)
         pool = torch.cat([split.initial, split.pool]).sort().values
-        return [
-            self.plan.fitter.make_fit(
-                calibrator.training_ids(with_labels, fold), self.plan.data.labels, split.seed, pool
-            )
-            for fold in [None, *range(calibrator.folds)]
-        ]
+        return self.plan.fitter.make_fit(ids, self.plan.data.labels, split.seed, pool)
 
     def _train_again(self, request: ModelRequest, stored_outputs: Tensor) -> Model:
         """For a strategy that asks for a model of which only the outputs were stored. Its seed gives it again."""
         fitter = self.plan.fitter
-        model = next(fitter.train(self._fits(request)[:1]))
+        model = next(fitter.train([self._fit(request)]))
         self.origins["trained again for a strategy"] += 1
         outputs = fitter.predict(model, request.split.ids).outputs.cpu()
         require(
@@ -164,7 +162,7 @@ class TrainedModels:
         """From the record alone, so that a stored model and a fresh one give the same picks."""
         head = Head(*record["head"]) if "head" in record else None
         prediction = Prediction(record["outputs"], record.get("embeddings"), record["kind"], head, record.get("passes"))
-        classes_seen = len(self._fits(request)[0].labels.unique())
+        classes_seen = len(self._fit(request).labels.unique())
         table = PredictionTable(
             request.split.ids, prediction, classes_seen, record["folds"], self.plan.fitter, get_model
         )

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cpal.dataset_items import DatasetItems, has_channels_last, is_dataset
+from cpal.dataset_items import DatasetItems, is_dataset
 from cpal.errors import InputError, require
-from cpal.items import Items, TensorItems
+from cpal.items import Items, TensorItems, as_images, finite_unless_bytes
 from cpal.numerics.frames import select_columns
 from cpal.numerics.tensors import Array, as_finite, as_tensor
 from cpal.store import Record
@@ -80,18 +80,6 @@ def lazy_items(given: Any) -> Items | None:
     if isinstance(given, Items):
         return given
     return DatasetItems(given) if is_dataset(given) else None
-
-
-def finite_unless_bytes(values: Tensor, name: str) -> Tensor:
-    """uint8 pixels stay as they are, and all else becomes finite floats."""
-    return values if values.dtype == torch.uint8 else as_finite(values, name)
-
-
-def as_images(values: Tensor) -> Tensor:
-    """(n, channels, height, width) also from (n, height, width) and (n, height, width, channels)."""
-    if values.ndim == 3:
-        return values[:, None]
-    return values.permute(0, 3, 1, 2) if values.ndim == 4 and has_channels_last(values.shape[1:]) else values
 
 
 def _read_file(path: str, image_format: Record) -> Tensor:
