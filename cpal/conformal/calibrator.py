@@ -55,6 +55,7 @@ class Calibrator:
         steers: whether strategies see the sample, as in the paper, so that it helps to choose the training items.
         score: the nonconformity score.
         class_conditional: whether each class is calibrated on its own items.
+        epsilon: the error rate of the sets that are logged while a network trains.
     """
 
     ids: Tensor
@@ -62,6 +63,7 @@ class Calibrator:
     steers: bool = False
     score: Score = DEFAULT_SCORE
     class_conditional: bool = False
+    epsilon: float = 0.1
 
     @property
     def guarantees_coverage(self) -> bool:

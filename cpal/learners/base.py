@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import getattr_static
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from cpal.conformal.calibrator import Calibrator
 from cpal.errors import require
 from cpal.interfaces import with_defaults
 from cpal.items import as_vectors
@@ -24,9 +26,21 @@ Inputs = Any
 """A tensor with a row for each item; or `cpal.items.Items`, for a learner that sets `reads_lazily`."""
 
 
+Weights = dict[str, Tensor]
+"""A network's `state_dict`, on the CPU."""
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Labelled rows that a model may be measured on while it trains, and never trains on."""
+
+    ids: Tensor
+    labels: Tensor
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """One model to train from fresh weights.
+    """One model to train.
 
     Args:
         ids: (n,) the rows of the inputs that have labels.
@@ -35,6 +49,14 @@ class Fit:
         pool: the sorted rows whose inputs may be learned from: those that may be picked, and those that already
             were. Never calibration or test items.
         cache: keeps work that needs no labels from one fit to the next. It belongs to the job or `ActiveLearner`.
+        validation: the validation items, for a learner that sets `uses_held_out`. In a job it is never None, and may
+            be empty: a job counts every label, so no other validation data may be used.
+        calibration: likewise the calibration items, if there are any that the model does not train on.
+        calibrator: has the score of those items, and the sets' error rate.
+        last_weights: gives the last round's `Model.weights`, for a learner that sets `warm_start`.
+        name: in a job, such as "margin/seed-0/acquired-100".
+        log_folder: in a job, for its loggers.
+        checkpoint_folder: in a job, for what a killed fit goes on from. It is deleted when the job ends.
 
     Example:
         >>> Fit(ids=torch.tensor([4, 7]), labels=torch.tensor([1, 0]), seed=0).learnable_ids.tolist()
@@ -46,6 +68,13 @@ class Fit:
     seed: int
     pool: Tensor | None = None
     cache: MemoryCache = field(default_factory=MemoryCache)
+    validation: HeldOut | None = None
+    calibration: HeldOut | None = None
+    calibrator: Calibrator | None = None
+    last_weights: Callable[[], Weights] | None = None
+    name: str = ""
+    log_folder: Path | None = None
+    checkpoint_folder: Path | None = None
 
     @property
     def learnable_ids(self) -> Tensor:
@@ -99,6 +128,20 @@ class Model:
         """What its learner's `restore` needs: a dict of tensors and plain values. None if it cannot be saved."""
         return None
 
+    def weights(self) -> Weights | None:
+        """What its learner's `with_weights` needs, and what a warm start begins from. None if it offers neither."""
+        return None
+
+    def dropout_passes(self, inputs: Inputs, passes: int, seed: int) -> Tensor:
+        """(passes, m, classes) logits with its dropout on. Only asked if its predictions say `has_dropout`.
+
+        Args:
+            inputs: as in `predict`.
+            passes: how many.
+            seed: decides the dropout masks.
+        """
+        raise NotImplementedError
+
 
 class Learner:
     """Trains models. Its constructor's arguments are its settings, and it keeps nothing from one fit to the next.
@@ -111,6 +154,8 @@ class Learner:
         reads_lazily: whether `fit` and its models take `cpal.items.Items` in place of a tensor, and read only the
             rows that they need. A strategy may still give such a model a tensor.
         needs_float64: whether it computes in double precision, and so cannot use Apple's GPUs.
+        uses_held_out: whether its fits get the validation and calibration items.
+        warm_start: whether its fits get the last round's weights.
 
     Example:
         >>> class Guesser(Learner):
@@ -123,6 +168,8 @@ class Learner:
 
     reads_lazily: ClassVar[bool] = False
     needs_float64: ClassVar[bool] = True
+    uses_held_out: bool = False
+    warm_start: bool = False
 
     def fit(self, inputs: Inputs, classes: int, fits: Sequence[Fit]) -> Iterable[Model]:
         """Train one model for each fit. They come together so that a learner can train them side by side.
@@ -173,6 +220,16 @@ class Learner:
         Args:
             state: what `Model.state` gave, with its tensors on the CPU.
             context: what else is known.
+        """
+        raise NotImplementedError
+
+    def with_weights(self, inputs: Inputs, classes: int, weights: Weights) -> Model:
+        """A model of this job again, without training, for a strategy that reads it.
+
+        Args:
+            inputs: as in `fit`.
+            classes: as in `fit`.
+            weights: what `Model.weights` gave.
         """
         raise NotImplementedError
 

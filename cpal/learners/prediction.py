@@ -24,6 +24,7 @@ class Prediction:
         passes: (passes, m, classes) logits with dropout on, for `bald`.
         kernel: the covariance between the items of the fit's pool, for `variance`; see `Learner.pool_kernel`. A job
             keeps predictions on disk, and leaves it out.
+        has_dropout: whether the model offers `dropout_passes`.
 
     Example:
         >>> import torch
@@ -38,6 +39,7 @@ class Prediction:
     head: Head | None = None
     passes: Tensor | None = None
     kernel: ModelKernel | None = None
+    has_dropout: bool = False
 
     def subset(self, positions: Tensor) -> "Prediction":
         """For some of its items.

@@ -1,0 +1,80 @@
+"""Keep a Lightning Trainer from taking over the process: its signals, its exit status and its output."""
+
+import logging
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import lightning
+import pytorch_lightning
+
+IRRELEVANT_WARNINGS = (
+    "does not have many workers",
+    "LeafSpec",
+    "capturable=True",
+    "available but not used",
+    "`srun` command",
+)
+"""Parts of warnings that would come in every fit, about choices that are cpal's."""
+
+
+class AnyCallback(lightning.Callback, pytorch_lightning.Callback):  # type: ignore[misc]
+    """Lightning comes under two package names, and each Trainer takes only its own package's callbacks."""
+
+
+class KeepSigterm(AnyCallback):
+    """Lightning would end a fit on SIGTERM. That is for the process to decide: submitit waits to requeue it."""
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"handler": None}  # a spawned process keeps Lightning's
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        _restore(signal.SIGTERM, self.handler)
+
+
+def fit_in_this_process(trainer: Any, module: Any, **arguments: Any) -> None:
+    """`trainer.fit`, which Ctrl-C and SIGTERM end as they would end any other code."""
+    trainer.callbacks.insert(0, KeepSigterm())
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        trainer.fit(module, **arguments)
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into an exit
+            raise KeyboardInterrupt from None
+        if trainer.received_sigterm:  # it came before `on_train_start`, and Lightning would exit with status 0
+            sys.exit(128 + signal.SIGTERM)
+        raise
+    finally:
+        for number, handler in handlers.items():
+            _restore(number, handler)
+
+
+def _restore(number: int, handler: Any) -> None:
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if is_main_thread and handler is not None and handler != signal.getsignal(number):
+        signal.signal(number, handler)
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hide the banners and tips that each Trainer prints, and the irrelevant warnings."""
+    names = ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric")
+    loggers = [logging.getLogger(name) for name in names]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for message in IRRELEVANT_WARNINGS:
+            warnings.filterwarnings("ignore", f".*{message}")
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
