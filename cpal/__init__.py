@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cpal.conformal.metrics import set_metrics as set_metrics
     from cpal.conformal.pvalues import p_values as p_values
     from cpal.learners.callback import ConformalCallback as ConformalCallback
+    from cpal.learners.lightning_learner import LightningLearner as LightningLearner
     from cpal.numerics.box_qp import solve_box_qp as solve_box_qp
     from cpal.saved.predictor import Predictor as Predictor
     from cpal.saved.predictor import load_model as load_model
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "ActiveLearner": "cpal.active",
     "ConformalCallback": "cpal.learners.callback",
+    "LightningLearner": "cpal.learners.lightning_learner",
     "Predictor": "cpal.saved.predictor",
     "load_model": "cpal.saved.predictor",
     "p_values": "cpal.conformal.pvalues",

@@ -1,17 +1,29 @@
 """The inputs of a data set, read by row number wherever they lie."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cpal.fields import Fields
 from cpal.numerics.tensors import as_finite
 from cpal.store import digest
 
 THUMBNAIL_SIDE = 32
 ROWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Loading:
+    """How a data module loads its items: the arguments of its `DataLoader`s, and itself for its batch hooks."""
+
+    training: dict[str, Any] = field(default_factory=dict)
+    scoring: dict[str, Any] = field(default_factory=dict)
+    datamodule: Any = None
 
 
 class Items(ABC):
@@ -20,11 +32,20 @@ class Items(ABC):
     `items[3]` is one input, so a `DataLoader` can read them. `items[rows]`, for a tensor of row numbers or a slice,
     is a batch.
 
+    Attributes:
+        fields: for items that come from a `Dataset`, where `own_item` has its input and its label. Otherwise None.
+        loading: the settings of the data module that they come from, if they do.
+        is_augmented: whether `augmented` differs from them.
+
     Example:
         >>> items = TensorItems(torch.arange(8.0).view(4, 2))
         >>> items.subset(torch.tensor([3, 0]))[0].tolist()
         [6.0, 7.0]
     """
+
+    fields: Fields | None = None
+    loading = Loading()
+    is_augmented = False
 
     @property
     @abstractmethod
@@ -77,6 +98,24 @@ class Items(ABC):
     def in_memory(self) -> Tensor | None:
         """All inputs if they already lie in a tensor, and None if they would have to be read."""
         return None
+
+    @property
+    def augmented(self) -> "Items":
+        """The same items for training: with their own random transforms, drawn anew at each reading."""
+        return self
+
+    @property
+    def is_random(self) -> bool:
+        """Whether they come out differently at each reading."""
+        return False
+
+    def own_item(self, row: int) -> Any:
+        """One item as its `Dataset` gives it, for items that have `fields`.
+
+        Args:
+            row: its number.
+        """
+        raise NotImplementedError
 
     def __len__(self) -> int:
         return self.shape[0]

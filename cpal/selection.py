@@ -8,6 +8,7 @@ from torch import Tensor
 from cpal.conformal.calibration import class_indices
 from cpal.conformal.calibrator import CalibrationOutputs
 from cpal.conformal.outputs import Kind, as_probabilities, read_outputs
+from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import InputError, require
 from cpal.interfaces import with_defaults
 from cpal.learners.prediction import Prediction
@@ -34,6 +35,7 @@ def select(
     labelled_embeddings: Array | None = None,
     labelled_labels: Array | None = None,
     calibration: tuple[Array, Array] | None = None,
+    score: ScoreName | Score = "margin",
     head: torch.nn.Linear | None = None,
     passes: Array | None = None,
     kind: Kind | None = None,
@@ -54,6 +56,7 @@ def select(
         labelled_labels: (n,) their class indices, for a strategy that reads them.
         calibration: held-out items' outputs and class indices. Without them, the margin's rank stands
             in for the conformal uncertainty.
+        score: the nonconformity score behind the p-values; see `cpal.prediction_sets`.
         head: the last layer, for "dropquery", "bald" and "bait"; by default it is recovered from the outputs.
         passes: (passes, m, classes) outputs with dropout on, for "bald".
         kind: "logits" or "probabilities": what all these outputs are. By default their values decide, and
@@ -101,6 +104,7 @@ def select(
         labels,
         sample,
         features.device,
+        score if isinstance(score, Score) else Score(score),
     )
     picks = ids[:0]
     if size and items:

@@ -1,7 +1,7 @@
 """One run of active learning, driven by its user."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cpal.active.arguments import as_list, read_ids, read_items, read_labels
 from cpal.active.probe import probe_of, require_same_items
-from cpal.active.rounds import Rounds
+from cpal.active.rounds import Rounds, WarmStarts
 from cpal.active.saving import SavedActiveLearner
 from cpal.conformal.calibration import sets_from
 from cpal.conformal.calibrator import Calibrator
@@ -41,11 +41,12 @@ class ActiveLearner:
 
     Args:
         features: all items. (n, d) as an array, a sparse matrix or a data frame, whose columns are later matched by
-            name; images, best as (n, channels, height, width); or a map-style `Dataset` of either. Arrays are copied,
-            unless they are memory-mapped.
+            name; images, best as (n, channels, height, width); a map-style `Dataset` or a LightningDataModule,
+            whose own labels are never used; or a folder of images. Arrays are copied, unless they are memory-mapped.
         classes: their number, or their names.
         seed: decides every random draw.
-        learner: a name such as "graph" or "logistic", a scikit-learn classifier, or a `cpal.learners.Learner`.
+        learner: a name such as "graph" or "logistic", a `cpal.LightningLearner`, a scikit-learn classifier, or any
+            `cpal.learners.Learner`.
         strategy: a name such as "cpal_lr", or a `cpal.strategies.Strategy`.
         folds: 2 or more for cross-conformal sets. The calibration labels then train the model too, and the sets'
             coverage is measured, not guaranteed.
@@ -66,7 +67,7 @@ class ActiveLearner:
     @default_modes
     def __init__(
         self,
-        features: Array | torch.utils.data.Dataset | Items,
+        features: Array | torch.utils.data.Dataset | Items | str | Path | Any,
         classes: int | Sequence[Any],
         seed: int = 0,
         *,
@@ -79,9 +80,11 @@ class ActiveLearner:
         check_device(device)
         columns = column_names(features)
         items = read_items(features, device)
-        self.input_format = InputFormat.of(
-            items, columns=columns, is_table=len(items.shape) == 2 and items.dtype != torch.uint8
-        )
+        is_table = len(items.shape) == 2 and items.dtype != torch.uint8
+        image_format = asdict(items.image_format) if hasattr(items, "image_format") else None
+        self.input_format = InputFormat.of(items, columns=columns, image_format=image_format, is_table=is_table)
+        self.items = items
+        """All items by id. Those of a folder have `paths`, and those of a data module `dataset`."""
         self.classes = list(range(classes)) if isinstance(classes, Integral) else as_list(classes)
         are_distinct = len(set(self.classes)) == len(self.classes)
         require(are_distinct and len(self.classes) >= 2, f"At least two distinct classes are needed, got {classes}.")
@@ -127,7 +130,7 @@ class ActiveLearner:
     @property
     def caveat(self) -> str | None:
         """Why the coverage of `prediction_sets` is not guaranteed; None if it is."""
-        return of_calibrator(self._rounds.calibrator)
+        return of_calibrator(self._rounds.calibrator, self._rounds.calibration_has_chosen())
 
     @property
     def guaranteed(self) -> bool:
@@ -136,12 +139,21 @@ class ActiveLearner:
 
     @default_modes
     def calibration_sample(self, size: int = 199) -> np.ndarray:
-        """Reserve a uniform sample, before any query or label. Teach its labels to get prediction sets.
+        """Reserve a uniform sample, before any query or other label. Teach its labels to get prediction sets.
 
         Args:
             size: how many ids. A second call with the same size gives the same ones.
         """
-        return self._rounds.reserve(as_count(size, "size")).numpy().copy()
+        return self._rounds.reserve_calibration(as_count(size, "size")).numpy().copy()
+
+    @default_modes
+    def validation_sample(self, size: int) -> np.ndarray:
+        """Reserve another such sample, for a Trainer's early stopping and best checkpoint. No model trains on it.
+
+        Args:
+            size: how many ids, whose labels you then teach. A second call with the same size gives the same ones.
+        """
+        return self._rounds.reserve_validation(as_count(size, "size")).numpy().copy()
 
     @default_modes
     def query(self, size: int = 10, exclude: Array = ()) -> np.ndarray:
@@ -215,7 +227,7 @@ class ActiveLearner:
 
     @default_modes
     def model(self) -> Model:
-        """The classifier of the labels so far, as its learner made it."""
+        """The classifier of the labels so far, as its learner made it. A `LightningLearner`'s has the `module`."""
         return self._rounds.model()
 
     @default_modes
@@ -269,7 +281,10 @@ class ActiveLearner:
             strategy=STRATEGIES.describe(self.strategy),
             labels=rounds.labels,
             calibration_ids=rounds.calibrator.ids,
+            validation_ids=rounds.validation,
             has_started=rounds.has_started,
+            chosen_by_calibration=rounds.chosen_by_calibration,
+            warm_starts=dict(vars(rounds.warm_starts)),
         ).write(path)
 
     @classmethod
@@ -280,7 +295,7 @@ class ActiveLearner:
         learner: Learner | None = None,
         strategy: Strategy | None = None,
         device: Device = "auto",
-        features: torch.utils.data.Dataset | None = None,
+        features: Any = None,
     ) -> "ActiveLearner":
         """Read what `save` wrote, without running code.
 
@@ -290,7 +305,7 @@ class ActiveLearner:
                 unless that is registered and has plain settings.
             strategy: likewise.
             device: as in the constructor.
-            features: the same `Dataset` again, if the learner read it lazily: the file does not hold it.
+            features: the same `Dataset`, data module or folder again, if the learner read it lazily: the file does not hold it.
         """
         saved = SavedActiveLearner.read(path)
         if saved.features is not None:
@@ -313,7 +328,10 @@ class ActiveLearner:
         rounds = loaded._rounds
         rounds.labels = saved.labels
         rounds.calibrator = replace(rounds.calibrator, ids=saved.calibration_ids)
+        rounds.validation = saved.validation_ids
         rounds.has_started = saved.has_started
+        rounds.chosen_by_calibration = saved.chosen_by_calibration
+        rounds.warm_starts = WarmStarts(**saved.warm_starts) if rounds.fitter.warm_start else WarmStarts()
         loaded.input_format = replace(loaded.input_format, columns=saved.columns)
         return loaded
 

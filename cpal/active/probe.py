@@ -21,6 +21,8 @@ TOLERANCE = 0.1
 
 def probe_of(items: Items) -> Record:
     """Their shape, and a few of them as vectors, unless those come out differently at each reading."""
+    if len(items.shape) == 1:
+        return {"shape": tuple(items.shape), "digest": _sample_digest(items)}
     vectors = _sample(items)
     return {"shape": tuple(items.shape), "vectors": vectors if _are_same(vectors, _sample(items)) else None}
 
@@ -28,12 +30,12 @@ def probe_of(items: Items) -> Record:
 def require_same_items(probe: Record, items: Items, path: str | Path) -> None:
     shape = tuple(items.shape)
     require(shape == probe["shape"], f"{path} has items of the shape {probe['shape']}, but features has {shape}.")
-    if probe["vectors"] is None:
+    if "digest" not in probe and probe["vectors"] is None:
         message = f"The Dataset of {path} draws from a generator of its own, so its items' order cannot be checked."
         warnings.warn(message, stacklevel=4)
         return
     require(
-        _are_same(probe["vectors"], _sample(items)),
+        probe["digest"] == _sample_digest(items) if "digest" in probe else _are_same(probe["vectors"], _sample(items)),
         f"features has other items than {path} was saved with, or has them in another order. Pass the same Dataset. "
         "To change its transform, teach the loaded labels to a new ActiveLearner.",
     )
@@ -41,6 +43,11 @@ def require_same_items(probe: Record, items: Items, path: str | Path) -> None:
 
 def _sample(items: Items) -> Tensor:
     return items.vectors(evenly_spaced_rows(len(items), PROBE_ITEMS, CPU)).double().cpu()
+
+
+def _sample_digest(items: Items) -> str:
+    """For items that are no arrays of one shape."""
+    return items.subset(evenly_spaced_rows(len(items), PROBE_ITEMS, CPU)).fingerprint
 
 
 def _are_same(saved: Tensor, found: Tensor) -> bool:

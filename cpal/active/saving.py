@@ -1,9 +1,10 @@
-"""The file of a saved `ActiveLearner`: its items, labels and settings, and no model."""
+"""The file of a saved `ActiveLearner`: its items, labels and settings. Models are trained again."""
 
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from cpal.errors import require
@@ -11,7 +12,14 @@ from cpal.registry import Description
 from cpal.store import Record, load_record, save_record
 
 FORMAT = 2
-LACKING_IN_FORMAT_1 = {"columns": None, "steer": False, "probe": None}
+LACKING_IN_FORMAT_1 = {
+    "columns": None,
+    "steer": False,
+    "probe": None,
+    "validation_ids": torch.empty(0, dtype=torch.long),
+    "chosen_by_calibration": False,
+    "warm_starts": {},
+}
 STORED_NAMES = {"labels": "_labels", "calibration_ids": "_held", "has_started": "_started"}
 """The file's keys, where they differ from the fields."""
 
@@ -32,7 +40,11 @@ class SavedActiveLearner:
     strategy: Description | None
     labels: Tensor
     calibration_ids: Tensor
+    validation_ids: Tensor
     has_started: bool
+    chosen_by_calibration: bool
+    warm_starts: Record
+    """The weights that its next models begin from, for a learner with `warm_start`."""
 
     def write(self, path: str | Path) -> None:
         record = {STORED_NAMES.get(name, name): value for name, value in vars(self).items()}

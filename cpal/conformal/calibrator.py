@@ -79,7 +79,7 @@ class Calibrator:
         """The same, with `size` ids drawn uniformly from the first `items` row numbers."""
         fewest = max(1, self.folds)
         require(fewest <= size < items, f"size must be from {fewest} to {items - 1}, got {size}.")
-        return replace(self, ids=torch.randperm(items, generator=generator(seed, "calibration"))[:size])
+        return replace(self, ids=shuffled_rows(items, seed)[:size])
 
     def training_ids(self, labelled: Tensor, fold: int | None = None) -> Tensor:
         """The sorted rows that a model trains on, out of all those that have a label.
@@ -145,3 +145,8 @@ class Calibrator:
         labels = sample.labels.clamp(min=0)
         calibration = calibrate(sample.outputs, labels, self.score, self.class_conditional, sample.kind)
         return replace(calibration, scores=calibration.scores.masked_fill(is_missing, STRANGEST))
+
+
+def shuffled_rows(items: int, seed: int) -> Tensor:
+    """The order in which row numbers are set aside as samples."""
+    return torch.randperm(items, generator=generator(seed, "calibration"))

@@ -1,19 +1,17 @@
 """A data set whose labels are all known, for simulating active learning."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
 
-from cpal.data.images import ImageFormat, Size, resize_image, stack_images
-from cpal.dataset_items import channels_first, fixed_randomness, is_map_style, require_alike
+from cpal.data.images import ImageFormat
 from cpal.errors import require
 from cpal.items import Items, as_items
-from cpal.numerics.tensors import as_finite, as_tensor
+from cpal.numerics.tensors import as_finite
 from cpal.store import digest
 
 
@@ -68,7 +66,7 @@ class Data:
 
 def named_data(
     name: str,
-    inputs: Tensor,
+    inputs: Tensor | Items,
     class_names: Sequence[Any],
     ids: list[str],
     is_test: Sequence[bool] = (),
@@ -81,61 +79,3 @@ def named_data(
     return Data(name, inputs, labels, ids, [str(label) for label in index], test, image_format)
 
 
-def from_dataset(train: Any, test: Any = None, size: Size = 32, grey: bool = False, name: str = "dataset") -> Data:
-    """Read a torch `Dataset` of (input, label) pairs into memory, once.
-
-    Args:
-        train: its tensors and arrays are kept as they are; Pillow images are resized like image files.
-        test: the data set's own test split.
-        size: a side, or a height and a width, for Pillow images.
-        grey: whether Pillow images lose their colour.
-        name: for folders, tables and figures.
-
-    Example:
-        >>> from_dataset([(torch.zeros(4), "off"), (torch.ones(4), "on")]).classes
-        ['off', 'on']
-    """
-    wanted = replace(ImageFormat.of(size, grey), full_depth=False)  # the Dataset has read its files with Pillow
-    inputs: list[Tensor] = []
-    labels = []
-    ids = []
-    is_pillow = False
-    for part, dataset in {"train": train, "test": test}.items():
-        with fixed_randomness():
-            for row, item in enumerate(_iterate(dataset)):
-                place = f"Item {row} of data.{part}"
-                is_pair = isinstance(item, tuple | list) and len(item) >= 2
-                require(is_pair, f"{place} is a {type(item).__name__}; it must be an (input, label) pair.")
-                is_pillow = isinstance(item[0], Image.Image)
-                if is_pillow:
-                    inputs.append(resize_image(item[0], wanted))
-                else:
-                    inputs.append(channels_first(as_tensor(item[0]).clone()))
-                    require_alike(inputs[-1], inputs[0], place)
-                labels.append(_single_label(item[1], place))
-                ids.append(f"{part}/{row}")
-    require(inputs, "data.train is empty.")
-    stacked, image_format = stack_images(inputs, wanted) if is_pillow else (torch.stack(inputs), None)
-    data = named_data(name, stacked, labels, ids, [each.startswith("test/") for each in ids], image_format)
-
-    # A Dataset such as ImageFolder numbers its classes and keeps their names beside them.
-    names = getattr(train, "classes", ())
-    if len(names) and set(labels) == set(range(len(names))):
-        are_same = list(getattr(test, "classes", names)) == list(names)
-        require(are_same, "data.train and data.test list different classes.")
-        return replace(data, classes=[str(each) for each in names])
-    return data
-
-
-def _iterate(dataset: Any) -> Iterable[Any]:
-    if is_map_style(dataset):
-        return (dataset[row] for row in range(len(dataset)))
-    return () if dataset is None else dataset
-
-
-def _single_label(label: Any, place: str) -> Any:
-    if isinstance(label, str):
-        return label
-    value = as_tensor(label)
-    require(value.numel() == 1, f"{place} must have one class as its label.")
-    return value.item()

@@ -92,6 +92,8 @@ class LoadContext:
         device: where the model is to predict; such as "cpu" or "cuda:1".
         network: the `network` that `load_model` was given.
         trusted: the `trusted` that `load_model` was given.
+        learner: the `learner` that it was given, if that is an instance.
+        datamodule: the `datamodule` that it was given.
 
     Example:
         >>> LoadContext(input_shape=(64,), classes=10).device
@@ -103,10 +105,15 @@ class LoadContext:
     device: Device = "cpu"
     network: Any = None
     trusted: Sequence[str] = ()
+    learner: Any = None
+    datamodule: Any = None
 
 
 class Model:
     """A trained classifier. Only `predict` is required, and a class that has it need not inherit from this one.
+
+    Attributes:
+        chosen_by_calibration: whether its fit's calibration items had a part in choosing it, as by early stopping.
 
     Example:
         >>> class Signs(Model):
@@ -115,6 +122,8 @@ class Model:
         >>> Signs().predict(torch.tensor([[2.0]])).outputs.tolist()
         [[-2.0, 2.0]]
     """
+
+    chosen_by_calibration: bool = False
 
     def predict(self, inputs: Inputs) -> Prediction:
         """What the model says about some items.
@@ -141,6 +150,14 @@ class Model:
             seed: decides the dropout masks.
         """
         raise NotImplementedError
+
+    def agreed(self, picks: Tensor) -> Tensor:
+        """The first process's picks, if several trained this model together. Their GPUs may round differently.
+
+        Args:
+            picks: this process's.
+        """
+        return picks
 
 
 class Learner:

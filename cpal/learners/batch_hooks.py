@@ -1,38 +1,28 @@
 """Run Lightning's batch transfer hooks on a batch outside its loops, as those loops would."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule, LightningModule
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
+from cpal.dataset_items.data_modules import overrides
 from cpal.numerics.modes import full_precision
 
 BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
-VALIDATING_TRAINER = SimpleNamespace(
-    training=False,
-    sanity_checking=False,
-    validating=True,
-    evaluating=True,
-    testing=False,
-    predicting=False,
-    current_epoch=0,
-    global_step=0,
-)
-"""Stands in for a data module's Trainer where there is none, since hooks ask it whether to augment."""
+STAGES = ("training", "sanity_checking", "validating", "testing", "predicting")
+"""The Trainer's flags for what it is doing. At most one is set."""
 
 
-def overridden_hooks(datamodule: LightningDataModule | None) -> list[str]:
+def overridden_hooks(datamodule: Any) -> list[str]:
     """The batch hooks that a data module overrides."""
-    return [name for name in BATCH_HOOKS if is_overridden(name, datamodule)]
+    return [name for name in BATCH_HOOKS if overrides(datamodule, name)]
 
 
-def prepare_batch(batch: Any, module: LightningModule, datamodule: LightningDataModule | None) -> Any:
+def prepare_batch(batch: Any, module: Any, datamodule: Any) -> Any:
     """A copy of the batch at the module's precision, after the three hooks, which move it to the module's device."""
 
     def copy(values: Tensor) -> Tensor:
@@ -45,7 +35,7 @@ def prepare_batch(batch: Any, module: LightningModule, datamodule: LightningData
     before, transfer, after = (getattr(datamodule if name in overridden else module, name) for name in BATCH_HOOKS)
     dataloader_index = 0
     batch = apply_to_collection(batch, Tensor, copy, allow_frozen=True)
-    with full_precision(), _with_a_trainer(datamodule):
+    with full_precision():
         batch = before(batch, dataloader_index)
         batch = transfer(batch, module.device, dataloader_index)
         return after(batch, dataloader_index)
@@ -64,13 +54,34 @@ def tensor_ids(batch: Any) -> set[int]:
 
 
 @contextmanager
-def _with_a_trainer(datamodule: Any) -> Iterator[None]:
-    """Give a data module that has no Trainer the stand-in, for a while."""
-    if datamodule is None or getattr(datamodule, "trainer", None) is not None:
-        yield
-        return
-    datamodule.trainer = VALIDATING_TRAINER
+def with_a_trainer(module: Any, datamodule: Any) -> Iterator[None]:
+    """Give a module or a data module that has no Trainer a stand-in, since hooks ask it whether to augment."""
+    flags = dict.fromkeys(STAGES, False) | {"validating": True, "evaluating": True}
+    stand_in = SimpleNamespace(**flags, current_epoch=0, global_step=0, datamodule=datamodule)
+    without = [part for part in (module, datamodule) if part is not None and _trainer_of(part) is None]
+    for part in without:
+        part.trainer = stand_in
     try:
         yield
     finally:
-        datamodule.trainer = None
+        for part in without:
+            part.trainer = None
+
+
+def _trainer_of(part: Any) -> Any:
+    with suppress(RuntimeError):  # a module's property raises where a data module has None
+        return getattr(part, "trainer", None)
+    return None
+
+
+@contextmanager
+def validating(trainer: Any) -> Iterator[None]:
+    """Have the Trainer say that it is validating: batch hooks that augment do so while it says that it is training."""
+    previous = next((stage for stage in STAGES if getattr(trainer, stage)), None)
+    trainer.validating = True
+    try:
+        yield
+    finally:
+        trainer.validating = False
+        if previous is not None:
+            setattr(trainer, previous, True)

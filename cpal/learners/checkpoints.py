@@ -1,4 +1,4 @@
-"""Read the callbacks' states from a Lightning checkpoint, without running any code from it."""
+"""Read a Lightning checkpoint, without running any code from it."""
 
 import pickle
 from collections import OrderedDict
@@ -31,8 +31,8 @@ def _placeholder_for(name: str) -> type:
     return PlaceholderDict if name.lower().endswith("dict") else Placeholder
 
 
-def callback_states(path: Path) -> dict[str, Any]:
-    """The saved state of each callback in a checkpoint, by its `state_key`."""
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Its weights and its callbacks' states are whole. Objects among its hyperparameters are not."""
     require(path.is_file(), f"There is no checkpoint {path}. Check the path.")
     try:
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
@@ -48,4 +48,4 @@ def callback_states(path: Path) -> dict[str, Any]:
         raise
     except (OSError, RuntimeError, ValueError, EOFError, LookupError):
         raise InputError(f"{path} is damaged, or is not a checkpoint. Restore it from a copy.") from None
-    return checkpoint.get("callbacks", {}) if isinstance(checkpoint, dict) else {}
+    return checkpoint if isinstance(checkpoint, dict) else {}

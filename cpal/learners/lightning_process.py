@@ -10,7 +10,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import lightning
-import pytorch_lightning
+from lightning_utilities.core import rank_zero
+
+_log = rank_zero.log
+import pytorch_lightning  # noqa: E402
+
+rank_zero.log = _log  # that import redirects Lightning's messages to a logger under its own name
 
 IRRELEVANT_WARNINGS = (
     "does not have many workers",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from cpal.conformal.outputs import Kind, are_probabilities, kind_of
+from cpal.conformal.scores import Score
 from cpal.errors import require
 from cpal.numerics.tensors import as_finite
 from cpal.strategies.head import Head
@@ -25,6 +26,7 @@ class Prediction:
         kernel: the covariance between the items of the fit's pool, for `variance`; see `Learner.pool_kernel`. A job
             keeps predictions on disk, and leaves it out.
         has_dropout: whether the model offers `dropout_passes`.
+        score: the nonconformity score behind an `ActiveLearner`'s p-values, if the model has one of its own.
 
     Example:
         >>> import torch
@@ -40,6 +42,7 @@ class Prediction:
     passes: Tensor | None = None
     kernel: ModelKernel | None = None
     has_dropout: bool = False
+    score: Score | None = None
 
     def subset(self, positions: Tensor) -> "Prediction":
         """For some of its items.

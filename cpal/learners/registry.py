@@ -7,6 +7,7 @@ from cpal.errors import require
 from cpal.learners.base import Learner
 from cpal.learners.cnn import CNN_SETTINGS, Cnn
 from cpal.learners.graph import GraphLearner
+from cpal.learners.lightning_learner import LightningLearner
 from cpal.learners.logistic import Logistic
 from cpal.learners.rlsdla import LcRlsdla
 from cpal.learners.scikit import Scikit
@@ -14,7 +15,7 @@ from cpal.registry import C, Registry
 
 LEARNERS: Registry[Learner] = Registry(
     "learner",
-    {"cnn": Cnn, "graph": GraphLearner, "logistic": Logistic, "rlsdla": LcRlsdla, "sklearn": Scikit},
+    {"cnn": Cnn, "graph": GraphLearner, "lightning": LightningLearner, "logistic": Logistic, "rlsdla": LcRlsdla, "sklearn": Scikit},
     nested=CNN_SETTINGS,
 )
 
@@ -24,6 +25,7 @@ def make_learner(learner: Any) -> Learner:
     if isinstance(learner, str):
         return LEARNERS.make(learner, {})
     require(not isinstance(learner, type), "learner must be a name or an instance, not a class. Call the class.")
+    require(not hasattr(learner, "training_step"), "Give a LightningModule as cpal.LightningLearner(module, trainer).")
     if hasattr(learner, "get_params"):
         return Scikit(learner)
     require(hasattr(learner, "fit"), f"learner must be a name or have a method fit; got a {type(learner).__name__}.")

@@ -1,14 +1,16 @@
 """The first step of a round: train models, and run them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 from torch import Tensor
 
+from cpal.conformal.calibrator import UNLABELLED, Calibrator
 from cpal.errors import require
 from cpal.interfaces import with_defaults
 from cpal.items import Items, TensorItems
-from cpal.learners.base import Fit, Inputs, Learner, Model, run_model
+from cpal.learners.base import Fit, HeldOut, Inputs, Learner, Model, Weights, run_model
 from cpal.learners.prediction import Prediction
 from cpal.memory_cache import MemoryCache
 from cpal.strategies.model_kernel import ModelKernel
@@ -24,6 +26,8 @@ class Fitter:
         self.learner = learner
         self.classes = classes
         self.reads_lazily = with_defaults(learner, Learner).reads_lazily
+        self.uses_held_out = with_defaults(learner, Learner).uses_held_out
+        self.warm_start = with_defaults(learner, Learner).warm_start
         self.items = items if self.reads_lazily else TensorItems(items.read_all())
         self._cache = MemoryCache()
         with_defaults(learner, Learner).check(self.inputs())
@@ -37,9 +41,29 @@ class Fitter:
         """The same for items from elsewhere. A tensor goes to the device of the learner's own."""
         return items if self.reads_lazily else items.read_all().to(self.items.read_all().device)
 
-    def make_fit(self, ids: Tensor, labels: Tensor, seed: int, pool: Tensor) -> Fit:
-        """`labels` are those of every row. The learner gets only the ones of `ids`."""
-        return Fit(ids, labels[ids], seed, pool, self._cache)
+    def make_fit(
+        self,
+        ids: Tensor,
+        labels: Tensor,
+        seed: int,
+        pool: Tensor,
+        validation: Tensor | None = None,
+        calibrator: Calibrator | None = None,
+    ) -> Fit:
+        """`labels` are those of every row. The learner gets those of `ids`, and held-out ones only if it says so."""
+        fit = Fit(ids, labels[ids], seed, pool, self._cache)
+        if not self.uses_held_out:
+            return fit
+        calibration = _held_out(calibrator.ids, labels) if calibrator and not calibrator.folds else None
+        return replace(
+            fit,
+            validation=None if validation is None else _held_out(validation, labels),
+            calibration=calibration if calibration and len(calibration.ids) else None,
+            calibrator=calibrator,
+        )
+
+    def with_weights(self, weights: Weights) -> Model:
+        return with_defaults(self.learner, Learner).with_weights(self.inputs(), self.classes, weights)
 
     def train(self, fits: Sequence[Fit]) -> Iterator[Model]:
         """One model for each fit, as it is ready. The learner's `fit` never sees one without labels."""
@@ -63,3 +87,9 @@ class Fitter:
     def predict(self, model: Model, ids: Tensor | None = None) -> Prediction:
         """For some rows, or all."""
         return run_model(model, self.inputs(ids), self.classes)
+
+
+def _held_out(ids: Tensor, labels: Tensor) -> HeldOut:
+    """Those that have a label by now, in the order of their rows."""
+    known = ids[labels[ids] != UNLABELLED].sort().values
+    return HeldOut(known, labels[known])

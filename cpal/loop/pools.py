@@ -89,6 +89,8 @@ def build_pool(
         passes=_on(device, prediction.passes),
         get_vectors=fitter.items.vectors if fitter else None,
         get_inputs=fitter.items.__getitem__ if fitter else None,
+        get_model_inputs=fitter.inputs if fitter else None,
+        has_dropout=prediction.has_dropout,
         get_model=unlabelled.get_model,
     )
 

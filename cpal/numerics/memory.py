@@ -12,6 +12,8 @@ ASSUMED_FREE_BYTES = 2**31
 """For a GPU whose driver does not report its free memory."""
 INFERENCE_MEMORY_FACTOR = 16
 """A forward pass without gradients is assumed to need this many times its largest layer's output."""
+ALWAYS_HELD_BYTES = 256 * 10**6
+SMALL_ITEM_VALUES = 3 * 64 * 64
 
 
 def free_memory(device: torch.device) -> int:
@@ -24,6 +26,16 @@ def free_memory(device: torch.device) -> int:
         return ASSUMED_FREE_BYTES
     cached_by_torch = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return unused + cached_by_torch
+
+
+def is_worth_holding(items: int, values_each: int, bytes_per_value: int = 1) -> bool:
+    """Whether inputs that could be read lazily should stay in memory.
+
+    They do if they take little, or if they fit and each is so small that reading it would take longer than learning.
+    """
+    total_bytes = items * values_each * bytes_per_value
+    fits = total_bytes <= USABLE_SHARE * free_memory(torch.device("cpu"))
+    return total_bytes <= ALWAYS_HELD_BYTES or (values_each <= SMALL_ITEM_VALUES and fits)
 
 
 def how_many_fit(device: torch.device, bytes_each: int, most: int) -> int:

@@ -6,6 +6,7 @@ Those are autocast, TF32, the gradient and inference modes, and the default dtyp
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -17,6 +18,9 @@ R = TypeVar("R")
 
 FULL_PRECISIONS = ("ieee", "none")
 """The values of an `fp32_precision` that round nothing away."""
+
+_suspended: ContextVar[tuple[str, list[str]] | None] = ContextVar("suspended", default=None)
+"""The matrix precision that `full_precision` found: torch's older switch, and that of each operation."""
 
 
 def default_modes(function: Callable[P, R]) -> Callable[P, R]:
@@ -41,19 +45,39 @@ def default_modes(function: Callable[P, R]) -> Callable[P, R]:
 @contextmanager
 def full_precision() -> Iterator[None]:
     """No autocast, and float32 products that are not rounded to TF32 or bfloat16."""
-    backends: Any = torch.backends
     with ExitStack() as stack:
         for device_type in ("cpu", "cuda", "mps"):
             if torch.is_autocast_enabled(device_type):
                 stack.enter_context(torch.autocast(device_type, enabled=False))
-        operations = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
-        if any(operation.fp32_precision not in FULL_PRECISIONS for operation in operations):
-            for operation in operations:
-                stack.enter_context(_ieee_precision(operation))
+        found = [operation.fp32_precision for operation in _matrix_operations()]
+        if any(precision not in FULL_PRECISIONS for precision in found):
+            for operation in _matrix_operations():
+                stack.enter_context(_with_precision(operation, "ieee"))
             # torch keeps an older switch beside those, and raises if it is read while they disagree.
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            older_switch = torch.get_float32_matmul_precision()
+            stack.callback(torch.set_float32_matmul_precision, older_switch)
+            stack.callback(_suspended.reset, _suspended.set((older_switch, found)))
             torch.set_float32_matmul_precision("highest")
         yield
+
+
+@contextmanager
+def callers_precision() -> Iterator[None]:
+    """Bring back the TF32 that `full_precision` has suspended, for a user's own training code."""
+    suspended = _suspended.get()
+    with ExitStack() as stack:
+        if suspended:
+            older_switch, precisions = suspended
+            stack.callback(torch.set_float32_matmul_precision, "highest")
+            torch.set_float32_matmul_precision(older_switch)
+            for operation, precision in zip(_matrix_operations(), precisions, strict=True):
+                stack.enter_context(_with_precision(operation, precision))
+        yield
+
+
+def _matrix_operations() -> list[Any]:
+    backends: Any = torch.backends
+    return [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv]
 
 
 @contextmanager
@@ -67,9 +91,9 @@ def exact_convolutions(device: torch.device) -> Iterator[None]:
             # A network may read this older switch, which raises unless it agrees with the newer ones.
             with suppress(RuntimeError):  # the caller has already made them disagree
                 stack.enter_context(_temporarily(cudnn, "allow_tf32", False))
-            stack.enter_context(_ieee_precision(cudnn))
+            stack.enter_context(_with_precision(cudnn, "ieee"))
             if cudnn.conv.fp32_precision not in FULL_PRECISIONS:
-                stack.enter_context(_ieee_precision(cudnn.conv))
+                stack.enter_context(_with_precision(cudnn.conv, "ieee"))
         yield
 
 
@@ -98,10 +122,10 @@ def _temporarily(owner: Any, name: str, value: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _ieee_precision(operation: Any) -> Iterator[None]:
-    """Run a backend's operation in full float32 precision, and restore its setting afterwards."""
+def _with_precision(operation: Any, precision: str) -> Iterator[None]:
+    """Run a backend's operation at some float32 precision, and restore its setting afterwards."""
     before = operation.fp32_precision
-    operation.fp32_precision = "ieee"
+    operation.fp32_precision = precision
     try:
         yield
     finally:

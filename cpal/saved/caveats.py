@@ -21,15 +21,17 @@ UNRECORDED = (
 NO_SAMPLE = "There is no calibration sample, and so there are no sets."
 
 
-def of_calibrator(calibrator: Calibrator) -> str | None:
+def of_calibrator(calibrator: Calibrator, has_chosen_a_model: bool = False) -> str | None:
     """For an `ActiveLearner`, whose calibration sample is uniform among its items."""
     if not len(calibrator.ids):
         return NO_SAMPLE
-    if calibrator.guarantees_coverage:
+    if calibrator.guarantees_coverage and not has_chosen_a_model:
         return None
     uses = []
     if calibrator.steers:
         uses.append("may have steered the picks (steer=True)")
     if calibrator.folds:
         uses.append(f"also train the model (folds={calibrator.folds})")
+    if has_chosen_a_model:
+        uses.append("chose a model, through a monitored val_coverage or val_set_size")
     return f"It rests on calibration items that {' and '.join(uses)}."

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -27,7 +27,7 @@ class InputFormat:
     """The form of a data set's items, before any feature extractor."""
 
     shape: tuple[int, ...]
-    """Of one item."""
+    """Of one item. Empty if the items are no arrays of one shape, as Pillow images and texts are not."""
     takes_bytes: bool
     """Whether they are uint8 pixels, rather than floats."""
     columns: list[str] | None = None
@@ -49,9 +49,15 @@ class InputFormat:
         if isinstance(new, Sequence) and all(isinstance(each, str | Path) for each in new):
             return TensorItems(self._read_files(new))
         items = lazy_items(new)
+        if not self.shape:
+            is_from_dataset = items is not None and items.fields is not None
+            require(is_from_dataset, f"This model was trained on a Dataset's own items, so {name} must be a Dataset.")
+            return cast(Items, items)
         if items is None:
             items = TensorItems(self._as_tensor(new, name))
         shape = tuple(items.shape[1:])
+        if not shape:
+            items[:1]  # raises, with the reason why they are no such arrays
         if len(shape) == len(self.shape) == 1:
             require(shape == self.shape, f"{name} must have {self.shape[0]} columns, got {shape[0]}.")
         require(shape == self.shape, f"Each item must have the shape {self.shape}, got {shape}.")

@@ -152,15 +152,18 @@ def load_model(
     trusted: Sequence[str] = (),
     device: Device = "auto",
     learner: Learner | type[Learner] | None = None,
+    datamodule: Any = None,
 ) -> Predictor:
     """Load a model that a job, `Predictor.save` or `cpal export --model` wrote. No code in the file is run.
 
     Args:
         path: the file.
-        network: your own `learner.network`, if the model has one.
+        network: your own `learner.network`, or the factory of your own LightningModule, if the model has one.
         trusted: names of types in a scikit-learn estimator that you vouch for.
         device: where it predicts: "auto", "cpu", "cuda", "cuda:N" or "mps". Its outputs are on the CPU.
-        learner: your own learner or its class, unless you have registered it.
+        learner: your own learner or its class, unless you have registered it. For a `LightningLearner` with
+            transforms or `logits`, that learner.
+        datamodule: the LightningDataModule that it was trained with, if that has batch hooks or a `collate_fn`.
 
     Example:
         >>> import cpal, tempfile
@@ -184,7 +187,13 @@ def load_model(
     require(is_right, f"{path} was saved with the learner {record['learner']}. Leave learner= out.")
     input_format = InputFormat(**{each.name: record[each.name] for each in fields(InputFormat)})
     context = LoadContext(
-        input_format.shape, len(record["classes"]), str(learner_device(learner, device)), network, trusted
+        input_shape=input_format.shape,
+        classes=len(record["classes"]),
+        device=str(learner_device(learner, device)),
+        network=network,
+        trusted=trusted,
+        learner=None if isinstance(learner, type) else learner,
+        datamodule=datamodule,
     )
     return Predictor(
         model=learner.restore(record["model"], context),

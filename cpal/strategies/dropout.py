@@ -10,6 +10,8 @@ from cpal.numerics.tensors import argsort_descending, row_blocks
 from cpal.strategies.clustering import KMEANS_TOLERANCE, KMeansStrategy, nearest_to_centres
 from cpal.strategies.pool import Pool, Strategy
 
+MAX_PASS_VALUES = 2**23
+"""The most logits of a network's passes that BALD holds at a time."""
 CANDIDATES_PER_PICK = 25
 """DropQuery lowers its threshold until it has this many candidates for each pick."""
 
@@ -18,12 +20,12 @@ CANDIDATES_PER_PICK = 25
 class Bald(Strategy):
     """The items with the most mutual information between their label and the weights, by Monte Carlo dropout.
 
-    From Gal et al. (2017). It uses the model's own passes if there
-    are any, as from `cpal.select(passes=...)`. Otherwise it applies dropout to the input of the last layer.
+    From Gal et al. (2017). It runs the network with its own dropout layers on, or takes the passes that `cpal.select`
+    is given. For a model without dropout, it applies dropout to the input of the last layer.
 
     Args:
         passes: the number of Monte Carlo samples, when it makes its own.
-        rate: the dropout probability in those.
+        rate: the dropout probability for a model that has no dropout.
         power: for PowerBALD: sample in proportion to this power of the information, instead of taking the largest.
 
     Example:
@@ -38,21 +40,32 @@ class Bald(Strategy):
     rate: float = 0.5
     power: float | None = None
     reads_passes = True
+    reads_model = True
 
     def __post_init__(self) -> None:
         _check_dropout(self.passes, self.rate, min_passes=2)
         require(self.power is None or self.power > 0, f"power must be above 0, got {self.power}.")
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:
-        if pool.passes is None:
-            scores = self._last_layer_information(pool, rng).double()
-        else:
+        if pool.passes is not None:
             scores = _information_of_passes(pool.passes).double()
+        elif pool.has_dropout:
+            scores = self._own_dropout_information(pool, rng).double()
+        else:
+            scores = self._last_layer_information(pool, rng).double()
         if self.power:
             # The largest log scores plus Gumbel noise are a sample without replacement.
             gumbel = -torch.empty(len(pool), dtype=torch.float64).exponential_(generator=rng).log()
             scores = scores.clamp(min=1e-30).log() + gumbel.to(scores) / self.power
         return pool.ids[argsort_descending(scores, rng=rng)[:size]]
+
+    def _own_dropout_information(self, pool: Pool, rng: torch.Generator) -> Tensor:
+        blocks = []
+        for ids in pool.ids.split(max(1, MAX_PASS_VALUES // (self.passes * pool.outputs.shape[1]))):
+            seed = int(torch.randint(2**31, (), generator=rng))
+            logits = pool.model.dropout_passes(pool.model_inputs(ids), self.passes, seed)
+            blocks.append(mutual_information(logits.to(pool.ids.device)))
+        return torch.cat(blocks)
 
     def _last_layer_information(self, pool: Pool, rng: torch.Generator) -> Tensor:
         # All items get the same masks, so that the luck of the draw does not decide between them.

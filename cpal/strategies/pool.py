@@ -53,6 +53,8 @@ class Pool:
         get_vectors: serves `features` if the model has no embeddings.
         get_inputs: serves `read_inputs`.
         get_model: serves `model`.
+        get_model_inputs: serves `model_inputs`.
+        has_dropout: whether `model` offers `dropout_passes`.
 
     Example:
         >>> outputs = torch.tensor([[0.75, 0.25], [0.5, 0.5]])
@@ -79,6 +81,8 @@ class Pool:
     get_vectors: Callable[[Tensor], Tensor] | None = None
     get_inputs: Callable[[Tensor], Tensor] | None = None
     get_model: Callable[[], Any] | None = None
+    get_model_inputs: Callable[[Tensor], Any] | None = None
+    has_dropout: bool = False
 
     def __post_init__(self) -> None:
         self.kind = self.kind or kind_of(self.outputs)
@@ -103,21 +107,36 @@ class Pool:
         )
 
     def read_inputs(self, ids: Tensor | Sequence[int]) -> Tensor:
-        """Some items' inputs, which `model.predict` takes. Nothing is read until this is called.
+        """Some items' inputs as one tensor. Nothing is read until this is called.
 
         Args:
             ids: entries of `ids` or `labelled_ids`.
         """
+        rows = self._visible_rows(ids)
+        assert self.get_inputs is not None
+        return self.get_inputs(rows)
+
+    def model_inputs(self, ids: Tensor | Sequence[int]) -> Any:
+        """The same as `model` takes them: still unread if it reads lazily, and also if they are dicts or pictures.
+
+        Args:
+            ids: entries of `ids` or `labelled_ids`.
+        """
+        rows = self._visible_rows(ids)
+        assert self.get_model_inputs is not None
+        return self.get_model_inputs(rows)
+
+    def _visible_rows(self, ids: Tensor | Sequence[int]) -> Tensor:
         if self.get_inputs is None or self.labelled_ids is None:
             raise InputError("This strategy reads the inputs, which cpal.select is not given. Use ActiveLearner.")
         rows = as_tensor(ids).to(self.ids)
         is_visible = torch.isin(rows, torch.cat([self.ids, self.labelled_ids]))
-        require(is_visible.all(), "read_inputs takes entries of pool.ids or pool.labelled_ids, not positions.")
-        return self.get_inputs(rows.cpu())
+        require(is_visible.all(), "Inputs are read by entries of pool.ids or pool.labelled_ids, not by positions.")
+        return rows.cpu()
 
     @cached_property
     def model(self) -> Any:
-        """The trained `cpal.learners.Model`. A job that has only its stored outputs trains it again."""
+        """The trained `cpal.learners.Model`. A job that has stored neither it nor its weights trains it again."""
         if self.get_model is None:
             raise InputError("This strategy runs the model, which cpal.select is not given. Use ActiveLearner.")
         return self.get_model()
@@ -253,6 +272,7 @@ class Strategy:
         needs_model: whether it reads the model's outputs. If so, MaxHerding chooses for it in a cold start.
         needs_embeddings: whether `cpal.select` must be given embeddings.
         reads_passes: whether `pool.passes`, if there are any, can replace embeddings.
+        reads_model: whether it runs `pool.model`. A job then stores a network's weights, and need not train it again.
         grid_settings: settings that get a column in `results.csv`. A job's `grid` can vary `eta_scale` and `lam`
             if they are among them.
 
@@ -270,6 +290,7 @@ class Strategy:
     needs_model: ClassVar[bool] = True
     needs_embeddings: ClassVar[bool] = True
     reads_passes: ClassVar[bool] = False
+    reads_model: ClassVar[bool] = False
     grid_settings: ClassVar[tuple[str, ...]] = ()
 
     def select(self, pool: Pool, size: int, rng: torch.Generator) -> Tensor:

@@ -1,0 +1,103 @@
+"""Items as a module's steps take them: in its Dataset's own form, with the labels that cpal was taught."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from cpal.dataset_items.dataset import is_picture
+from cpal.dataset_items.randomness import Transform, fixed_randomness
+from cpal.items import Items, as_images, as_vectors
+from cpal.learners.transforms import transformed
+
+
+@dataclass(frozen=True)
+class ItemForm:
+    """How a module's Dataset gave its inputs, so that a tensor to predict can be given in the same way."""
+
+    keys: list[Any] | None = None
+    """Of the input and the label, if its items are dicts."""
+    dtype: str | None = None
+    """None unless its inputs are arrays."""
+    layout: str = "as it is"
+    """Or "channels last", or "no channels"."""
+
+    @staticmethod
+    def of(items: Items) -> "ItemForm":
+        if items.fields is None:
+            return ItemForm()
+        with fixed_randomness():
+            item = items.own_item(0)
+        keys = [items.fields.input_key_in(item), items.fields.label_key_in(item)] if isinstance(item, Mapping) else None
+        value = items.fields.input_of(item)
+        if not hasattr(value, "shape") or len(items.shape) == 1:
+            return ItemForm(keys)
+        values = torch.as_tensor(value)
+        held = as_images(values[None])[0]
+        layout = "as it is" if held.shape == values.shape else "channels last" if values.ndim == 3 else "no channels"
+        return ItemForm(keys, str(values.dtype).removeprefix("torch."), layout)
+
+    def inputs(self, batch: Tensor) -> Tensor:
+        """Without a Dataset to go by, they become single precision, and pixels lie in [0, 1]."""
+        if self.dtype is None:
+            return as_vectors(batch).float().view(batch.shape)
+        batch = batch.to(getattr(torch, self.dtype))
+        if self.layout == "channels last":
+            return batch.permute(0, 2, 3, 1)
+        return batch[:, 0] if self.layout == "no channels" else batch
+
+    def example(self, value: Any, label: int) -> Any:
+        return (value, label) if self.keys is None else dict(zip(self.keys, (value, label), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Examples(Dataset):
+    """Some rows with some labels. Nothing is read until a loader asks, and so random transforms are drawn anew."""
+
+    items: Items
+    rows: Tensor
+    labels: Tensor
+    classes: int
+    transform: Transform | None = None
+    form: ItemForm = ItemForm()
+    as_pairs: bool = False
+    """Whether to give (input, label) whatever the Dataset's form."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, position: int) -> Any:
+        return self.__getitems__([position])[0]
+
+    def __getitems__(self, positions: list[int]) -> list[Any]:
+        """A loader asks for a batch at a time, which lets items decode their files side by side."""
+        rows = self.rows[positions]
+        labels = self.labels[positions].tolist()
+        if self.items.fields is not None and not self.as_pairs:
+            return [self._own_example(row, label) for row, label in zip(rows.tolist(), labels, strict=True)]
+        values = self.form.inputs(self.items[rows].cpu())
+        return [
+            self.form.example(transformed(value, self.transform), label)
+            for value, label in zip(values, labels, strict=True)
+        ]
+
+    def first_input(self) -> Any:
+        """As a transform gets it."""
+        with fixed_randomness():
+            if self.items.fields is None or self.as_pairs:
+                return self.form.inputs(self.items[self.rows[:1]].cpu())[0]
+            return self.items.fields.input_of(self.items.own_item(int(self.rows[0])))
+
+    def _own_example(self, row: int, label: int) -> Any:
+        fields = self.items.fields
+        assert fields is not None
+        item = self.items.own_item(row)
+        value = fields.input_of(item)
+        if self.transform is None and is_picture(value) and len(self.items.shape) == 4:  # a job's data.size
+            value = ItemForm().inputs(self.items[row][None])[0]
+        elif self.transform is not None and isinstance(value, Tensor):
+            value = value.clone()  # a transform may work in place
+        return fields.with_values(item, transformed(value, self.transform), label, self.classes)

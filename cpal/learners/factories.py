@@ -1,0 +1,28 @@
+"""Call a user's factory, such as the class of a module, with what it asks for."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cpal.errors import require
+
+CLASS_COUNTS = ("classes", "num_classes", "n_classes")
+
+
+def required_parameters(factory: Callable[..., Any]) -> list[str]:
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    parameters = inspect.signature(factory).parameters.values()
+    return [each.name for each in parameters if each.default is each.empty and each.kind not in variadic]
+
+
+def call_asking(factory: Callable[..., Any], offered: Mapping[str, Any], role: str) -> Any:
+    """Each of its parameters that has no default must be one of those offered."""
+    required = required_parameters(factory)
+    missing = [name for name in required if name not in offered]
+    require(not missing, f"The {role} needs a value for {', '.join(missing)}. Give it one, as with functools.partial.")
+    return factory(**{name: offered[name] for name in required})
+
+
+def module_arguments(shape: tuple[int, ...], classes: int) -> dict[str, Any]:
+    """What a module's factory may ask for."""
+    return {"shape": shape, **dict.fromkeys(CLASS_COUNTS, classes)}

@@ -1,0 +1,197 @@
+"""Run anyone's LightningModule on batches, outside Lightning's loops, for its logits and its embeddings."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cpal.errors import InputError, require
+from cpal.fields import Fields, Key
+from cpal.learners.batch_hooks import prepare_batch, with_a_trainer
+from cpal.numerics.modes import exact_convolutions, full_precision
+from cpal.strategies.head import Head
+
+FromBatch = Callable[[Any, Any], Tensor]
+"""`(module, batch) -> (n, ...)`"""
+
+
+@dataclass(frozen=True, eq=False)
+class ModuleOutputs:
+    """For all items of a loader, on the CPU."""
+
+    logits: Tensor
+    """(n, classes) float64."""
+    labels: Tensor | None = None
+    embeddings: Tensor | None = None
+    head: Head | None = None
+    """The last linear layer, if it maps those embeddings to those logits."""
+
+    @property
+    def probabilities(self) -> Tensor:
+        return self.logits.softmax(1)
+
+
+@dataclass(frozen=True)
+class BatchReader:
+    """How to get logits, labels and embeddings from a batch. None stands for the usual way."""
+
+    logits: FromBatch | None = None
+    labels: Callable[[Any], Tensor] | None = None
+    embeddings: FromBatch | None = None
+    fields: Fields = field(default_factory=Fields)
+
+    def overridden_by(self, other: "BatchReader") -> "BatchReader":
+        """With the other's functions, where it has any."""
+        return BatchReader(
+            other.logits or self.logits, other.labels or self.labels, other.embeddings or self.embeddings, self.fields
+        )
+
+    def run(
+        self, module: Any, batches: Iterable[Any], datamodule: Any, labels: bool = False, embeddings: bool = False
+    ) -> ModuleOutputs:
+        """The caller chooses the module's mode. Batches pass through the transfer hooks first."""
+        found: dict[str, list[Tensor]] = {"logits": [], "labels": [], "embeddings": []}
+        head = None
+        with with_a_trainer(module, datamodule), _last_linear(module, enabled=embeddings) as last:
+            for batch in batches:
+                batch = prepare_batch(batch, module, datamodule)
+                last.clear()
+                logits = self.logits_of(module, batch)
+                found["logits"].append(logits)
+                if labels:
+                    found["labels"].append(self.labels_of(batch))
+                if embeddings:
+                    head = _head_of(last, logits) if len(found["logits"]) == 1 else head
+                    found["embeddings"].append(self._embeddings_of(module, batch, last, logits))
+        require(found["logits"], "The loader is empty.")
+        joined = {name: torch.cat(parts) for name, parts in found.items() if parts}
+        return ModuleOutputs(**joined, head=None if self._own_embeddings(module) else head)
+
+    def logits_of(self, module: Any, batch: Any) -> Tensor:
+        """(n, classes) float64 on the CPU, from a batch that the hooks have prepared."""
+        with full_precision(), exact_convolutions(module.device):
+            output = self.logits(module, batch) if self.logits else self.call(module, module.forward, batch)
+        return as_logits(output)
+
+    def labels_of(self, batch: Any) -> Tensor:
+        if self.labels:
+            return self.labels(batch).flatten().cpu()
+        key = self._label_key(batch)
+        require(key is not None, "The batch has no labels that cpal can find. Pass labels=lambda batch: ...")
+        labels = torch.as_tensor(batch[key]).cpu()
+        is_one_hot = labels.ndim == 2 and labels.shape[1] > 1
+        return labels.argmax(1) if is_one_hot else labels.flatten()
+
+    def call(self, function: Any, method: Any, batch: Any) -> Any:
+        """Call a function with what the signature of a method asks for: the inputs, or a dict's entries by name."""
+        parameters = inspect.signature(method).parameters
+        if isinstance(batch, Mapping):
+            return self._call_with_dict(function, parameters, batch)
+        if not isinstance(batch, tuple | list):
+            return function(batch)
+        first = self.fields.input_key if isinstance(self.fields.input_key, int) else 0
+        required = [name for name, each in parameters.items() if _is_required(each)]
+        if isinstance(batch[first], Mapping) and len(required) != 1:  # a tokeniser's output, say
+            return function(**batch[first])
+        count = max(1, len(required), min(len(parameters), int(self._label_key(batch) or 0) - first))
+        return function(*batch[first : first + count])
+
+    def _call_with_dict(self, function: Any, parameters: Mapping[str, inspect.Parameter], batch: Any) -> Any:
+        label_key = self._label_key(batch)
+        entries = {key: value for key, value in batch.items() if key != label_key}
+        required = [name for name, each in parameters.items() if _is_required(each)]
+        if required == ["batch"]:
+            return function(batch)
+        named = {key: value for key, value in entries.items() if key in parameters}
+        if named and named.keys() >= set(required):
+            return function(**named)
+        if not required and any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            return function(**entries)
+        require(
+            len(required) <= 1,
+            f"forward takes {', '.join(required)}, but the batch has the keys {list(batch)}. "
+            "Pass logits=lambda module, batch: ...",
+        )
+        input_key = self.fields.input_key if self.fields.input_key in batch else None
+        return function(Fields(input_key, label_key).input_of(entries))
+
+    def _label_key(self, batch: Any) -> Key | None:
+        """A collate function may have made a batch of another form than the items'."""
+        given = self.fields.label_key
+        if isinstance(batch, Mapping):
+            try:
+                return given if given in batch else Fields().label_key_in(batch)
+            except InputError:
+                return None
+        if not isinstance(batch, tuple | list) or len(batch) < 2:
+            return None
+        if isinstance(given, int):
+            return given
+        columns = [position for position in range(1, len(batch)) if _is_column(batch[position])]
+        return columns[0] if columns else 1
+
+    def _own_embeddings(self, module: Any) -> bool:
+        return self.embeddings is not None or inspect.ismethod(getattr(module, "embed", None))
+
+    def _embeddings_of(self, module: Any, batch: Any, last: dict[str, Any], logits: Tensor) -> Tensor:
+        if self._own_embeddings(module):
+            with full_precision(), exact_convolutions(module.device):
+                own = self.embeddings(module, batch) if self.embeddings else self.call(module.embed, module.embed, batch)
+            return own.flatten(1).float().cpu()
+        if not last or len(last["input"]) != len(logits):  # no linear layer sees the items
+            return logits.float()
+        values = last["input"].float()
+        return values.reshape(len(values), -1, values.shape[-1]).mean(1).cpu()  # over tokens, if it has any
+
+
+def as_logits(output: Any) -> Tensor:
+    """(n, classes) float64 on the CPU, from what a forward pass returns."""
+    logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+    require(
+        isinstance(logits, Tensor) and logits.ndim in (1, 2),
+        f"Expected (items, classes) logits, got {getattr(logits, 'shape', type(output).__name__)}. "
+        "Pass logits=lambda module, batch: ... to get them.",
+    )
+    logits = logits.detach().cpu().double()
+    if logits.numel() == len(logits):  # a single logit is the second class's, against 0 for the first
+        return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
+    return logits
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_variadic
+
+
+def _is_column(values: Any) -> bool:
+    return isinstance(values, Tensor) and values.ndim > 0 and values.numel() == len(values)
+
+
+@contextmanager
+def _last_linear(module: nn.Module, enabled: bool) -> Iterator[dict[str, Any]]:
+    """Keeps the linear layer that ran last, with its input and output. The order of definition cannot tell."""
+    last: dict[str, Any] = {}
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if inputs:
+            last.update(layer=layer, input=inputs[0], output=output)
+
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)] if enabled else []
+    hooks = [layer.register_forward_hook(record) for layer in layers]
+    try:
+        yield last
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _head_of(last: dict[str, Any], logits: Tensor) -> Head | None:
+    if not last or last["output"].shape != logits.shape or not torch.equal(last["output"].cpu().double(), logits):
+        return None
+    weight = last["layer"].weight.detach().float().cpu()
+    bias = last["layer"].bias
+    return Head(weight, weight.new_zeros(len(weight)) if bias is None else bias.detach().float().cpu())

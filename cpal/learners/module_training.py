@@ -1,0 +1,218 @@
+"""One `Trainer.fit` of one LightningModule on one fit's items."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from cpal.dataset_items.data_modules import overrides
+from cpal.errors import InputError, require
+from cpal.items import Items
+from cpal.learners.base import Fit
+from cpal.learners.callback import ConformalCallback
+from cpal.learners.fit_callbacks import FinalWeights, Resumable, WarmStart
+from cpal.learners.lightning_process import AnyCallback, fit_in_this_process
+from cpal.learners.loaders import Loaders
+from cpal.learners.module_outputs import BatchReader
+from cpal.learners.set_logging import SET_METRICS, monitored_names
+from cpal.numerics.modes import callers_precision
+
+SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
+CHOSEN_BY_CALIBRATION = "chosen_by_calibration"
+"""A key of `callback_metrics`, which are all that comes back from spawned processes beside the weights."""
+EXPECTED_WARNINGS = ("but have no `val_dataloader`", "exists and is not empty", "Total length of `list`")
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    conformal: ConformalCallback
+    """The user's own, or else one with the fit's settings. It scores the module."""
+    chosen_by_calibration: bool
+    """Whether a checkpoint, early stopping or a scheduler went by the fit's calibration items."""
+
+
+@contextmanager
+def seeded_as_lightning(seed: int, device_type: str) -> Iterator[None]:
+    """`seed_everything`, after which the caller's generators and variables are as they were."""
+    variables = {name: os.environ.get(name) for name in SEED_VARIABLES}
+    try:
+        with isolate_rng(include_cuda=device_type == "cuda"):
+            lightning.seed_everything(seed % 2**32, verbose=False)
+            yield
+    finally:
+        for name, value in variables.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+def train_module(
+    module: Any, trainer: Any, items: Items, fit: Fit, loaders: Loaders, reader: BatchReader, folder: Path | None
+) -> Trained:
+    """Train the module in place. Nothing here draws a random number, so the weights are those of a plain fit.
+
+    Args:
+        module: a fresh one.
+        trainer: a fresh one.
+        items: all of the data set.
+        fit: its rows and labels.
+        loaders: makes batches of them.
+        reader: gets logits from those.
+        folder: for what a killed fit goes on from, or None.
+    """
+    _require_fresh(trainer)
+    validation = loaders.held_out(items, fit.validation, module)
+    calibration = loaders.held_out(items, fit.calibration, module)
+    data = _data_arguments(loaders.training(items, fit, module, trainer.world_size), validation, fit, loaders)
+    datamodule = data.get("datamodule")
+    has_own_validation = fit.validation is None and any(overrides(x, "val_dataloader") for x in (module, datamodule))
+    _require_validation(trainer, validation is not None or has_own_validation)
+    conformal = _attach_conformal(trainer, calibration, fit, reader, datamodule, logs=validation is not None)
+
+    trainer.callbacks += [FinalWeights(), _ReportCaveat()]
+    checkpoint = _attach_resuming(trainer, folder) if folder else None
+    if fit.last_weights and not checkpoint:
+        trainer.callbacks.append(WarmStart(fit.last_weights()))
+    needs_step = validation is not None and not overrides(module, "validation_step")
+    with callers_precision(), _validation_step(module, conformal.reader, needs_step), warnings.catch_warnings():
+        for message in EXPECTED_WARNINGS:
+            warnings.filterwarnings("ignore", f".*{message}")
+        fit_in_this_process(trainer, module, **data, ckpt_path=checkpoint, weights_only=True)
+    if folder and trainer.is_global_zero:
+        _resume_file(folder).unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
+    is_chosen = trainer.callback_metrics.pop(CHOSEN_BY_CALIBRATION, None) is not None
+    return Trained(conformal, is_chosen and calibration is not None)
+
+
+class _ReportCaveat(AnyCallback):
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        if any(isinstance(each, ConformalCallback) and each.caveat for each in trainer.callbacks):
+            trainer.callback_metrics[CHOSEN_BY_CALIBRATION] = torch.ones(())
+
+
+def _require_fresh(trainer: Any) -> None:
+    """What an earlier fit left in a callback would stop this one early, or bring back the earlier one's weights."""
+    require(hasattr(trainer, "fit_loop"), f"The trainer's factory must give a Trainer, not a {type(trainer).__name__}.")
+    advice = "Make the Trainer and its callbacks inside the factory, so that each fit has its own."
+    require(trainer.lightning_module is None, f"This Trainer has been used. {advice}")
+    for callback in trainer.callbacks:
+        has_stopped_before = hasattr(callback, "wait_count") and bool(callback.best_score.isfinite())
+        has_kept_before = getattr(callback, "monitor", None) and getattr(callback, "best_model_path", "")
+        require(not (has_stopped_before or has_kept_before), f"This {type(callback).__name__} has been used. {advice}")
+
+
+def _require_validation(trainer: Any, has_validation: bool) -> None:
+    for name in monitored_names(trainer):
+        require(
+            has_validation or not name.lower().startswith("val"),
+            f"A callback monitors {name}, but there are no validation items. Set split.validation in a job, or teach "
+            "an ActiveLearner's validation_sample.",
+        )
+
+
+def _data_arguments(training: DataLoader, validation: DataLoader | None, fit: Fit, loaders: Loaders) -> dict[str, Any]:
+    """For `Trainer.fit`. A data module is copied with these loaders in place of its own, and keeps its hooks."""
+    may_use_own = fit.validation is None
+    val_loaders = validation or (None if may_use_own else [])
+    if loaders.loading.datamodule is None:
+        return {"train_dataloaders": training, "val_dataloaders": val_loaders}
+    datamodule = copy(loaders.loading.datamodule)
+    replaced = {"train_dataloader": training, "prepare_data": None, "setup": None, "teardown": None}
+    if val_loaders is not None:
+        replaced["val_dataloader"] = val_loaders  # type: ignore[assignment]
+    vars(datamodule).update({name: partial(_constant, value) for name, value in replaced.items()})
+    if not may_use_own:
+        datamodule.calibration_dataloader = None
+    return {"datamodule": datamodule}
+
+
+def _constant(value: Any, stage: str | None = None) -> Any:
+    return value
+
+
+def _attach_conformal(
+    trainer: Any, calibration: DataLoader | None, fit: Fit, reader: BatchReader, datamodule: Any, logs: bool
+) -> ConformalCallback:
+    """Give the Trainer's own callbacks the calibration items, or add one if anything would read its metrics."""
+    has_items = calibration is not None or callable(getattr(datamodule, "calibration_dataloader", None))
+    monitored = [name for name in monitored_names(trainer) if name.startswith(SET_METRICS)]
+    callbacks = [copy(each) if isinstance(each, ConformalCallback) else each for each in trainer.callbacks]
+    own = [each for each in callbacks if isinstance(each, ConformalCallback)]
+    if not own:
+        own = [_default_conformal(fit)]
+        if logs and has_items and (trainer.loggers or monitored):
+            callbacks += own
+    for callback in own:
+        callback.reader = reader.overridden_by(callback.reader)
+        callback.loader = calibration if callback.loader is None else callback.loader
+        callback.datamodule = callback.datamodule or datamodule
+    unusable = [each for each in own if each.loader is None and not has_items]
+    if monitored and unusable:
+        raise InputError(
+            f"A callback monitors {monitored[0]}, but this fit has no calibration items. In a job, do without folds "
+            "and random_all, and set conformal.size. With an ActiveLearner, teach its calibration_sample."
+        )
+    trainer.callbacks = [each for each in callbacks if each not in unusable]
+    return own[0]
+
+
+def _default_conformal(fit: Fit) -> ConformalCallback:
+    settings = fit.calibrator
+    if settings is None:
+        return ConformalCallback()
+    return ConformalCallback(
+        gamma=settings.score.gamma,
+        score=settings.score.name,
+        epsilon=settings.epsilon,
+        class_conditional=settings.class_conditional,
+    )
+
+
+def _attach_resuming(trainer: Any, folder: Path) -> Path | None:
+    """Returns the checkpoint to go on from, if there is one."""
+    for callback in trainer.checkpoint_callbacks:
+        # Lightning forgets the best checkpoint if its folder has changed, as a logger's version does at each start.
+        if getattr(callback, "monitor", None) and callback.dirpath is None:
+            callback.dirpath = str(folder.resolve())
+    resumable = Resumable(_resume_file(folder))
+    trainer.callbacks.append(resumable)
+    return resumable.usable_checkpoint()
+
+
+def _resume_file(folder: Path) -> Path:
+    return folder / "resume.ckpt"
+
+
+@contextmanager
+def _validation_step(module: Any, reader: BatchReader, is_needed: bool) -> Iterator[None]:
+    """Lend a module that has none a step that logs `val_loss` and `val_acc`."""
+    if not is_needed:
+        yield
+        return
+    step: Callable[..., None] = partial(_log_validation, module, reader)
+    vars(module)["validation_step"] = step
+    try:
+        yield
+    finally:
+        del vars(module)["validation_step"]
+
+
+def _log_validation(module: Any, reader: BatchReader, batch: Any, batch_idx: int) -> None:
+    logits = reader.logits_of(module, batch)
+    labels = reader.labels_of(batch).long()
+    loss = functional.cross_entropy(logits, labels)
+    accuracy = (logits.argmax(1) == labels).double().mean()
+    module.log_dict({"val_loss": float(loss), "val_acc": float(accuracy)}, batch_size=len(labels), sync_dist=True)
