@@ -95,7 +95,7 @@ def stock_fit(plan: Plan, learner: Cnn, seed: int, picks: list[str]) -> tuple[fl
     """Seconds and test accuracy."""
     data = plan.data
     recipe = learner.recipe
-    split = draw_split(plan.data, plan.sizes, seed)
+    split = draw_split(plan.data, plan.settings.split, plan.sizes, seed)
     rows = torch.cat([split.initial, torch.tensor([data.ids.index(item) for item in picks])])
     started = time.perf_counter()
     torch.manual_seed(seed)

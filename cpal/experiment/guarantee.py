@@ -12,6 +12,11 @@ LARGEST_SHIFT = 0.001
 
 def coverage_basis(manifest: Manifest) -> str:
     """Completes "Coverage is ...", for the sets on the job's test items."""
+    split = manifest["settings"]["split"]
+    if split["label_noise"]:
+        return "only measured, since some calibration labels are wrong and the test labels are not"
+    if split["imbalance"] > 1:
+        return "only measured, since the calibration items were thinned to a long tail and the test items were not"
     if manifest["own_test_split"]:
         return "only measured, since the test split was drawn apart from the calibration items"
     if manifest["own_test_split"] is None:
@@ -25,13 +30,20 @@ def coverage_basis(manifest: Manifest) -> str:
 
 def model_caveat(plan: Plan, split: Split) -> str | None:
     """Why a saved model's error rate may not hold for new items that are like its data set's; None if it holds."""
+    settings = plan.settings
+    if settings.split.label_noise:
+        return caveats.NOISY_LABELS
+    if settings.split.imbalance > 1:
+        return caveats.LONG_TAIL
     if plan.data.is_test is not None:
         return caveats.OWN_TEST_SPLIT
     if not plan.sets_calibrator(split).guarantees_coverage:
         return caveats.NO_HOLDOUT
     if plan.extractor and getattr(FEATURES.get(plan.extractor["kind"]), "learns_from_items", False):
         return caveats.FITTED_FEATURES
-    if not plan.settings.conformal.class_conditional and _class_shift(plan, split) > LARGEST_SHIFT:
+    # A uniform initial set leaves a uniform rest, whatever one draw's class mix happens to be.
+    mix_matters = settings.split.stratified and not settings.conformal.class_conditional
+    if mix_matters and _class_shift(plan, split) > LARGEST_SHIFT:
         return caveats.OTHER_CLASS_MIX
     return None
 

@@ -88,7 +88,7 @@ def _save_model(plan: Plan, split: Split, result: ModelResult, path: Path) -> No
         learner=type(plan.learner),
         classes=data.classes,
         input_format=InputFormat.of(data.items, image_format=image_format),
-        calibration=plan.sets_calibrator(split).for_saved_model(result.table.lookup, data.labels),
+        calibration=plan.sets_calibrator(split).for_saved_model(result.table.lookup, split.labels),
         caveat=model_caveat(plan, split),
         reads_lazily=plan.fitter.reads_lazily,
         features=plan.extractor,

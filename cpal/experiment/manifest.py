@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from cpal.errors import InputError, require
-from cpal.experiment.settings import OPERATIONAL, ConformalSettings, TargetConfig
+from cpal.experiment.settings import OPERATIONAL, PLAIN_SPLIT, ConformalSettings, SplitSettings, TargetConfig
 from cpal.experiment.splits import LARGEST_AUTO_POOL, Sizes
 from cpal.store import digest
 
@@ -31,7 +31,7 @@ class StoredSettings(BaseModel):
     budgets: list[int] | str
     trials: int
     seed: int
-    split: dict[str, Any]
+    split: SplitSettings
     conformal: ConformalSettings
 
 
@@ -78,6 +78,15 @@ def same_job(first: Manifest, second: Manifest) -> bool:
     return digest(_identifying_settings(first["settings"])) == digest(_identifying_settings(second["settings"]))
 
 
+def split_settings(manifest: Manifest) -> SplitSettings:
+    return SplitSettings(**manifest["settings"]["split"])
+
+
+def title_of(manifest: Manifest) -> str:
+    """The job's data and learner, and how its split departs from the plain one."""
+    return split_settings(manifest).titled(f"{manifest['data']}, {manifest['learner']}")
+
+
 def shares_test_items(manifest: Manifest) -> bool:
     """Whether all seeds are tested on the same items; in doubt, they are."""
     if manifest["own_test_split"] is not None:
@@ -97,10 +106,11 @@ def _identifying_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:
+    settings = manifest["settings"]
     return manifest | {
         "format": FORMAT,
-        "settings": manifest["settings"] | {"device": "auto"},
-        "own_test_split": _had_own_test_split(manifest["settings"]),
+        "settings": settings | {"device": "auto", "split": settings["split"] | PLAIN_SPLIT},
+        "own_test_split": _had_own_test_split(settings),
         "arms": None,
         "budgets": None,
         "last_lines": {},

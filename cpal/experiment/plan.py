@@ -44,7 +44,7 @@ class Plan:
 
     @property
     def title(self) -> str:
-        return f"{self.data.name}, {self.learner_name}"
+        return self.settings.split.titled(f"{self.data.name}, {self.learner_name}")
 
     @property
     def learner(self) -> Learner:
@@ -60,7 +60,7 @@ class Plan:
         """Equal for jobs whose results may be paired and averaged."""
         conformal = self.settings.conformal.model_dump(exclude={"size", "holdout", "gammas", "epsilons"})
         path = self.budgets if self.settings.protocol == "rounds" else None  # earlier rounds shape later ones
-        return digest(self.learner_key, asdict(self.sizes), conformal, path)
+        return digest(self.learner_key, asdict(self.sizes) | self.settings.split.departures, conformal, path)
 
     def steering_calibrator(self, split: Split) -> Calibrator:
         """Of the calibration items, which strategies see, as in the paper."""

@@ -41,7 +41,7 @@ def run_protocol(plan: Plan, models: TrainedModels) -> Iterator[tuple[list[Curve
     `protocol=once` chooses every budget from the initial model. `protocol=rounds` retrains after each budget.
     """
     settings = plan.settings
-    splits = [draw_split(plan.data, plan.sizes, settings.seed + trial) for trial in range(settings.trials)]
+    splits = [draw_split(plan.data, settings.split, plan.sizes, settings.seed + i) for i in range(settings.trials)]
     points = [CurvePoint(arm, split) for split in splits for arm in plan.arms]
     rounds = [plan.budgets] if settings.protocol == "once" else [[budget] for budget in plan.budgets]
     for budgets in [*rounds, []]:  # the last models are only tested
@@ -78,7 +78,7 @@ def _acquire(
     """The points that follow some which share one model, and so one pool."""
     first = points[0]
     split = first.split
-    labels = plan.data.labels
+    labels = split.labels
     calibrator = _calibrator(plan, first)
     pool = build_pool(
         unlabelled=table.subset(split.pool[~torch.isin(split.pool, first.picks)]),

@@ -72,12 +72,12 @@ def _result_row(plan: Plan, point: CurvePoint, measures: Measures) -> dict[str, 
 
 
 def _picks(plan: Plan, points: list[CurvePoint]) -> pd.DataFrame:
-    """Everything acquired up to each point, in the order of acquisition."""
+    """Everything acquired up to each point, in the order of acquisition, with the labels that were given."""
     data = plan.data
     rows = []
     for point in points:
         keys = _keys(plan, point).values()
-        picked = zip(point.picks.tolist(), data.labels[point.picks].tolist(), strict=True)
+        picked = zip(point.picks.tolist(), point.split.labels[point.picks].tolist(), strict=True)
         rows += [(*keys, rank, data.ids[row], data.classes[label]) for rank, (row, label) in enumerate(picked, 1)]
     return pd.DataFrame(rows, columns=[*_keys(plan, points[0]), "rank", "id", "label"])
 
@@ -88,5 +88,5 @@ def _plane(plan: Plan, split: Split) -> pd.DataFrame:
     return pd.DataFrame(plan.fitter.items[split.pool].numpy(), columns=["x", "y"]).assign(
         seed=split.seed,
         id=[data.ids[row] for row in split.pool.tolist()],
-        label=[data.classes[label] for label in data.labels[split.pool].tolist()],
+        label=[data.classes[label] for label in split.labels[split.pool].tolist()],
     )

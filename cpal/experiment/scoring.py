@@ -52,7 +52,7 @@ def _mean_recall(is_right: Tensor, labels: Tensor) -> float:
 
 def _validation_accuracy(plan: Plan, split: Split, table: PredictionTable) -> float:
     """On the validation items, or else on the calibration items."""
-    labels = plan.data.labels
+    labels = split.labels
     if len(split.validation):
         return _mean(table.lookup(split.validation).outputs.argmax(1) == labels[split.validation])
     if not len(split.calibration):
@@ -66,7 +66,7 @@ def _set_quality(plan: Plan, split: Split, table: PredictionTable) -> list[Row]:
     calibrator = plan.sets_calibrator(split)
     if not len(calibrator.ids):
         return []
-    sample = calibrator.sample_outputs(table.lookup, plan.data.labels)
+    sample = calibrator.sample_outputs(table.lookup, split.labels)
     test_outputs = [table.lookup(split.test, fold).outputs for fold in calibrator.calibrated_models]
     test_labels = plan.data.labels[split.test]
     rows = []

@@ -36,12 +36,42 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
+PLAIN_SPLIT = {"stratified": True, "imbalance": 1.0, "label_noise": 0.0}
+"""The settings that change a split beyond its sizes, at the values of the paper's protocol."""
+
+
 class SplitSettings(Section):
     initial_per_class: NonNegativeInt
     initial: NonNegativeInt | None
-    pool: Count
+    stratified: bool
+    pool: Count | Literal["all"]
     test: Count
     validation: NonNegativeInt
+    imbalance: Annotated[float, Field(strict=True)]  # strict, or `true` would pass for 1
+    label_noise: Annotated[float, Field(strict=True)]
+
+    @property
+    def departures(self) -> dict[str, Any]:
+        """Those of its settings that differ from `PLAIN_SPLIT`."""
+        return {key: getattr(self, key) for key, plain in PLAIN_SPLIT.items() if getattr(self, key) != plain}
+
+    def titled(self, title: str) -> str:
+        """The title with the departures after it, such as "digits, cnn, imbalance=10"."""
+        named = [f"{key}={value}".lower().removesuffix(".0") for key, value in self.departures.items()]
+        return ", ".join([title, *named])
+
+    def check(self) -> None:
+        """Refuse values out of range. Other tools give these as 0.01 for 100, or in percent, so say what is meant."""
+        require(
+            self.imbalance >= 1,
+            f"split.imbalance must be at least 1, got {self.imbalance:g}. "
+            "Give the largest class's size over the smallest's, such as 100.",
+        )
+        require(
+            0 <= self.label_noise < 1,
+            f"split.label_noise must be at least 0 and below 1, got {self.label_noise:g}. "
+            "Give the share of wrong labels, such as 0.2.",
+        )
 
 
 class ConformalSettings(Section):
@@ -102,6 +132,7 @@ def parse_settings(config: Any) -> Settings:
         raise _first_problem(error) from None
     if settings.budgets != "auto":
         require(len(set(settings.budgets)) == len(settings.budgets), "budgets repeats a value.")
+    settings.split.check()
     conformal = settings.conformal
     if conformal.holdout or conformal.folds:
         require(conformal.size != 0, "conformal.size=0 leaves nothing to calibrate.")

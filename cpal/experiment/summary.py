@@ -7,7 +7,7 @@ import pandas as pd
 from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.intervals import Intervals
-from cpal.experiment.manifest import Manifest
+from cpal.experiment.manifest import Manifest, title_of
 from cpal.experiment.statistics import estimate
 
 SET_METRIC_TITLES = {"val_e": "ValE", "sin_p": "SinP", "avg_c": "AvgC", "empty": "empty"}
@@ -19,9 +19,8 @@ def closing_table(results: pd.DataFrame, manifest: Manifest) -> str:
     has_sets = results["val_e"].notna().any()
     lines = _table_lines(results, Intervals.of(manifest), has_sets)
     table = pd.DataFrame(lines).sort_values("acquired", kind="stable").to_string(index=False)
-    first = results.iloc[0]
     units = "percent (set size in classes)" if has_sets else "percent"
-    heading = f"{first['data']}, {first['learner']}: {units}, mean of {results['seed'].nunique()} seed(s)"
+    heading = f"{title_of(manifest)}: {units}, mean of {results['seed'].nunique()} seed(s)"
     return "\n".join([heading, table, *_notes(results, manifest, has_sets)])
 
 

@@ -95,7 +95,8 @@ class TrainedModels:
 
     def _key(self, request: ModelRequest) -> str:
         split = request.split
-        return digest(self._job_key, split.seed, *split.parts, request.labelled.sort().values, request.calibrator.folds)
+        labelled = request.labelled.sort().values
+        return digest(self._job_key, split.seed, *split.parts, split.labels, labelled, request.calibrator.folds)
 
     def _fits(self, request: ModelRequest) -> list[Fit]:
         """The main model's, and then each fold's."""
@@ -106,7 +107,7 @@ class TrainedModels:
         calibrator = request.calibrator
         ids = calibrator.training_ids(torch.cat([request.labelled, calibrator.ids]), fold)
         pool = torch.cat([split.initial, split.pool]).sort().values
-        return self.plan.fitter.make_fit(ids, self.plan.data.labels, split.seed, pool)
+        return self.plan.fitter.make_fit(ids, split.labels, split.seed, pool)
 
     def _train_again(self, request: ModelRequest, stored_outputs: Tensor) -> Model:
         """For a strategy that asks for a model of which only the outputs were stored. Its seed gives it again."""

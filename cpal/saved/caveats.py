@@ -12,7 +12,15 @@ OWN_TEST_SPLIT = (
 FITTED_FEATURES = "It rests on calibration items that the features were fitted on, which new items were not."
 OTHER_CLASS_MIX = (
     "It rests on calibration items in which the small classes are rarer than in the data, since the initial set took "
-    "as many of each class. Train with conformal.class_conditional=true, or split.initial_per_class=0."
+    "as many of each class. Train with conformal.class_conditional=true, or split.stratified=false."
+)
+LONG_TAIL = (
+    "It rests on calibration items that split.imbalance thinned to a long tail. Items with the data's own class mix "
+    "can be missed far more often; val_e in the run's results.csv measures that."
+)
+NOISY_LABELS = (
+    "It rests on calibration labels of which split.label_noise made some wrong; val_e in the run's results.csv "
+    "measures it on true labels."
 )
 UNRECORDED = (
     "It rests on a holdout, but this file does not record whether that was drawn like the data's other items. "

@@ -7,6 +7,7 @@ import cpal
 from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import tables_of
+from cpal.experiment.settings import PLAIN_SPLIT
 from cpal.saved import caveats
 from cpal.store import load_record, save_record
 from tests.released.format_1 import downgrade_model
@@ -46,7 +47,7 @@ def test_a_guarantee_is_named_only_where_it_holds(run, tmp_path, capsys, counts,
 
 @pytest.mark.parametrize("own_test_split, folds, holdout", [(None, 0, 199), (False, 5, 0)])
 def test_no_guarantee_is_offered_for_an_unknown_test_split_or_for_folds(own_test_split, folds, holdout):
-    settings = {"conformal": {"folds": folds}}
+    settings = {"conformal": {"folds": folds}, "split": PLAIN_SPLIT}
     manifest = {"own_test_split": own_test_split, "settings": settings, "sizes": {"holdout": holdout}}
     assert "guarantee" not in coverage_basis(manifest)
 

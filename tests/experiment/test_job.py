@@ -31,18 +31,21 @@ def untimed(results):
 
 def test_splits_are_disjoint_and_the_holdout_moves_nothing_else(plan, small):
     plain, held = plan(*small), plan(*small, "conformal.holdout=true", "split.validation=30")
-    first, second = draw_split(plain.data, plain.sizes, 0), draw_split(held.data, held.sizes, 0)
+    first, second = (
+        draw_split(plain.data, plain.settings.split, plain.sizes, 0),
+        draw_split(held.data, held.settings.split, held.sizes, 0),
+    )
     assert len(second.ids.unique()) == 20 + 199 + 120 + 199 + 30 + 200
     assert plain.data.labels[first.initial].bincount().tolist() == [5] * 4
     assert all(torch.equal(getattr(first, part), getattr(second, part)) for part in ("initial", "calibration", "pool"))
-    assert not torch.equal(first.pool, draw_split(plain.data, plain.sizes, 1).pool)
+    assert not torch.equal(first.pool, draw_split(plain.data, plain.settings.split, plain.sizes, 1).pool)
 
 
 def test_a_data_sets_own_test_split_is_kept(plan, photos):
     for part in ("train", "test"):
         shutil.copytree(photos, photos.parent / "split" / part)
     job = plan("data=folder", f"data.root={photos.parent / 'split'}")
-    split = draw_split(job.data, job.sizes, 0)
+    split = draw_split(job.data, job.settings.split, job.sizes, 0)
     assert len(split.test) == 120 and job.data.is_test[split.test].all() and len(split.ids) == 240
 
 
@@ -59,7 +62,7 @@ def test_results_count_every_label(run, small, tmp_path):
 def test_strategies_share_all_but_their_picks(run, plan, small, fits, tmp_path):
     results = run(*small, "baselines=[random,random_all]", "trials=1", "budgets=[8]")
     job, picks = plan(*small), read_csv(tmp_path / "run" / "picks.csv")
-    split = draw_split(job.data, job.sizes, 0)
+    split = draw_split(job.data, job.settings.split, job.sizes, 0)
     ids = {name: {int(item) for item in rows["id"]} for name, rows in picks.groupby("strategy")}
     initial, spare = set(split.initial.tolist()), set(split.calibration.tolist())
     assert ids["random"] == ids["random_all"] and ids["cpal_lr"] | ids["random"] <= set(split.pool.tolist())
@@ -72,7 +75,7 @@ def test_strategies_share_all_but_their_picks(run, plan, small, fits, tmp_path):
 def test_the_figures_are_those_of_the_saved_model(run, plan, small, tmp_path):
     settings = [*small, "conformal.holdout=true", "split.validation=40", "trials=1", "budgets=[16]"]
     results, job, model = run(*settings), plan(*settings), cpal.load_model(tmp_path / "run" / "model.pt")
-    row, split, labels = results.iloc[1], draw_split(job.data, job.sizes, 0), job.data.labels
+    row, split, labels = results.iloc[1], draw_split(job.data, job.settings.split, job.sizes, 0), job.data.labels
     held, test, validation = (
         model.outputs(job.data.inputs[rows]) for rows in (split.holdout, split.test, split.validation)
     )
@@ -153,7 +156,7 @@ def test_a_saved_model_reads_image_files(run, plan, photos, tmp_path, choice):
     settings = ["data=folder", f"data.root={photos}", "trials=1", "budgets=[9]", "baselines=[]", *choice]
     accuracy, job = run(*settings)["accuracy"].iloc[-1], plan(*settings)
     model = cpal.load_model(tmp_path / "run" / "model.pt")
-    split = draw_split(job.data, job.sizes, 0)
+    split = draw_split(job.data, job.settings.split, job.sizes, 0)
     files, held = ([photos / job.data.ids[row] for row in rows] for rows in (split.test, split.calibration))
     scores = calibrate(model.outputs(held), job.data.labels[split.calibration]).scores
     torch.testing.assert_close(scores, model.calibration.scores, atol=1e-4, rtol=0)

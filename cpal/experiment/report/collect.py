@@ -10,7 +10,7 @@ import pandas as pd
 from cpal.errors import InputError, require
 from cpal.experiment.folder import SUPERSEDED
 from cpal.experiment.intervals import Intervals
-from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest
+from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest, title_of
 from cpal.experiment.run_files import RunFiles, read_run
 from cpal.experiment.settings import FAILURE_FILE
 from cpal.experiment.tables import RUN_KEYS
@@ -115,8 +115,8 @@ def _merge_tables(folders: dict[Path, RunFiles], name: str, keys: list[str]) -> 
 
 
 def _titles(manifests: list[Manifest]) -> list[str]:
-    """For each study its data and learner, and whatever tells apart the studies that share those."""
-    names = [f"{manifest['data']}, {manifest['learner']}" for manifest in manifests]
+    """For each study its data, learner and kind of split, and whatever tells apart the studies that share those."""
+    names = [title_of(manifest) for manifest in manifests]
     settings = [_distinguishing_settings(manifest) for manifest in manifests]
     titles = []
     times_used: Counter[str] = Counter()

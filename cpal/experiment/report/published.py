@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from cpal.experiment.manifest import split_settings
 from cpal.experiment.report.collect import Study
 
 
@@ -35,10 +36,12 @@ TABLE_5 = [Experiment(data, learner) for data in ("yaleb", "ar", "caltech") for 
 
 
 def experiment_of(study: Study) -> Experiment | None:
-    """The paper's experiment that a study repeats, with the same data, learner, protocol and split sizes."""
+    """The paper's experiment that a study repeats, with the same data, learner, protocol and split."""
     manifest = study.manifest
     data = manifest["data"]
     if data not in PROTOCOLS or manifest["settings"]["protocol"] != "once":
+        return None
+    if split_settings(manifest).departures:
         return None
     sizes = manifest["sizes"]
     if sizes["initial"] != PROTOCOLS[data].initial or sizes["pool"] != PROTOCOLS[data].pool:
