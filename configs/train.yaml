@@ -17,8 +17,8 @@ split:
   initial_per_class: 5  # 0 is a cold start
   initial: null      # a total instead
   stratified: true   # spread the initial items evenly over the classes; false: draw them uniformly
-  pool: auto         # all: what the test items leave; auto: the same, but at most 5000
-  test: auto         # auto: the data's own test split, or else a third, or all that a limited pool leaves
+  pool: auto         # all: everything that the other parts leave; auto: the same, but at most 5000
+  test: auto         # auto: the data's own test split, or a third, and any rest that the pool leaves
   validation: 0      # counted labels for a sweeper's objective; at 0 the calibration items serve
   imbalance: 1       # above 1: thin all but the test items to a long tail, with this ratio of largest to smallest class
   label_noise: 0.0   # the chance that a given label is another class; test labels stay true

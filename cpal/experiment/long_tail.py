@@ -1,5 +1,6 @@
 """The class sizes of a long-tailed data set, as in CIFAR-10-LT."""
 
+import torch
 from torch import Tensor
 
 ROUNDING_SLACK = 1e-9
@@ -34,7 +35,7 @@ def proportional_counts(counts: Tensor, total: int) -> Tensor:
     >>> proportional_counts(torch.tensor([50, 25, 25]), 10).tolist()
     [5, 3, 2]
     """
-    shares = counts * total // counts.sum()
+    shares = torch.div(counts * total, counts.sum(), rounding_mode="floor")
     remainders = counts * total % counts.sum()
     rounded_up = remainders.argsort(descending=True, stable=True)[: total - int(shares.sum())]
     shares[rounded_up] += 1

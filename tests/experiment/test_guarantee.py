@@ -26,6 +26,8 @@ HOLDOUT = "conformal.holdout=true"
         (LONG_TAIL, True, [], "drawn apart", caveats.OWN_TEST_SPLIT),
         (LONG_TAIL, False, [HOLDOUT], "guaranteed by the holdout", caveats.OTHER_CLASS_MIX),
         (LONG_TAIL, False, [HOLDOUT, "conformal.class_conditional=true"], "guaranteed by the holdout", None),
+        (LONG_TAIL, False, [HOLDOUT, "split.stratified=false"], "guaranteed by the holdout", None),
+        (BALANCED, False, [HOLDOUT, "split.imbalance=4"], "thinned to a long tail", caveats.LONG_TAIL),
     ],
 )
 def test_a_guarantee_is_named_only_where_it_holds(run, tmp_path, capsys, counts, test_split, settings, said, caveat):

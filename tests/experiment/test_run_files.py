@@ -214,7 +214,8 @@ def test_format_1_is_migrated_in_memory_and_is_the_same_job(run, small, folder):
     ],
 )
 def test_what_format_1_tells_of_a_test_split(folder, data, test, own, shared):
-    to_format_1(folder, data=data, split={"test": "auto", "pool": "auto"})
+    split = {"initial_per_class": 5, "initial": None, "pool": "auto", "test": "auto", "validation": 0}
+    to_format_1(folder, data=data, split=split)
     manifest = read_manifest(folder)
     manifest["sizes"]["test"] = test
     assert manifest["own_test_split"] is own and shares_test_items(manifest) is shared
