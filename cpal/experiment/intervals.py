@@ -1,5 +1,6 @@
 """Confidence intervals over seeds that also count the sampling noise of a finite test set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,19 +69,49 @@ class Intervals:
             return estimate([])
         if first["correct"].isna().any() or second["correct"].isna().any():
             return self._difference_of_accuracies(first["accuracy"].to_numpy(), second["accuracy"].to_numpy())
-        first_correct = np.stack(first["correct"].tolist()).astype(float)
-        second_correct = np.stack(second["correct"].tolist())
-        return self._difference_by_item(first_correct - second_correct)
+        return self._difference_by_item(_item_differences(first, second))
+
+    def balanced_accuracy(self, rows: pd.DataFrame) -> Estimate:
+        """Estimate the mean recall over classes, from each seed's `balanced_accuracy`, `correct` and `test_labels`."""
+        if rows.empty:
+            return estimate([])
+        values = rows["balanced_accuracy"].to_numpy()
+        if rows["correct"].isna().any():
+            return self._as_if_all_classes_were_smallest(rows).proportion(values)
+        variance = _balanced_variance(rows["correct"].tolist(), rows["test_labels"].tolist())
+        return estimate(values, min_variance=variance, extra_variance=variance if self.shared_items else 0)
+
+    def balanced_difference(self, first: pd.DataFrame, second: pd.DataFrame) -> Estimate:
+        """Estimate the first balanced accuracy minus the second, paired by seed, by which both tables are indexed."""
+        first = first.dropna(subset="balanced_accuracy")
+        second = second.dropna(subset="balanced_accuracy")
+        first, second = first.align(second, join="inner", axis=0)
+        if not len(first):
+            return estimate([])
+        first_values = first["balanced_accuracy"].to_numpy()
+        second_values = second["balanced_accuracy"].to_numpy()
+        if first["correct"].isna().any() or second["correct"].isna().any():
+            return self._as_if_all_classes_were_smallest(first)._difference_of_accuracies(first_values, second_values)
+        differences = _item_differences(first, second)
+        labels = first["test_labels"].tolist()
+        variance = _balanced_variance(list(differences), labels)
+        common = 0.0
+        if self.shared_items:
+            variance_of_mean = _balanced_variance([differences.mean(0)], labels[:1])
+            common = _common_variance(variance, variance_of_mean, len(differences))
+        return estimate(first_values - second_values, min_variance=variance, extra_variance=common)
+
+    def _as_if_all_classes_were_smallest(self, rows: pd.DataFrame) -> "Intervals":
+        """For a test set on which plain accuracy varies at least as much as balanced accuracy does on the real one."""
+        class_sizes = [np.unique(labels, return_counts=True)[1] for labels in rows["test_labels"]]
+        return replace(self, test_size=min(len(sizes) * int(sizes.min()) for sizes in class_sizes))
 
     def _difference_by_item(self, differences: NDArray) -> Estimate:
-        """`differences` is (seeds, items), and 0 where both models are right or both wrong."""
-        seeds = len(differences)
         variance = self._sampling_variance(differences.var(1))
         common = 0.0
-        if self.shared_items and seeds > 1:
-            # Solves variance_of_mean = common + (variance - common) / seeds.
+        if self.shared_items:
             variance_of_mean = self._sampling_variance(differences.mean(0).var())
-            common = max(0, (seeds * variance_of_mean - variance) / (seeds - 1))
+            common = _common_variance(variance, variance_of_mean, len(differences))
         return estimate(differences.mean(1), min_variance=variance, extra_variance=common)
 
     def _difference_of_accuracies(self, first: NDArray, second: NDArray) -> Estimate:
@@ -101,3 +132,40 @@ class Intervals:
         It counts one more item of each outcome, since seeing none in a test set does not rule them out.
         """
         return (float(np.mean(np.asarray(item_variance))) + 2 / self.test_size) / self.test_size
+
+
+def shows_balanced_accuracy(results: pd.DataFrame) -> bool:
+    """Whether the rows have the test labels that its intervals need. A job keeps them if its classes are uneven."""
+    return bool(results["test_labels"].notna().all())
+
+
+def _item_differences(first: pd.DataFrame, second: pd.DataFrame) -> NDArray:
+    """(seeds, items): 1 where only the first model is right, -1 where only the second is, and otherwise 0."""
+    return np.stack(first["correct"].tolist()).astype(float) - np.stack(second["correct"].tolist())
+
+
+def _common_variance(variance: float, variance_of_mean: float, seeds: int) -> float:
+    """The part of one seed's variance that all share: `variance_of_mean = common + (variance - common) / seeds`."""
+    if seeds == 1:
+        return 0.0
+    return max(0, (seeds * variance_of_mean - variance) / (seeds - 1))
+
+
+def _balanced_variance(outcomes: Sequence[NDArray], labels: Sequence[NDArray]) -> float:
+    """The variance of one seed's mean over classes, averaged over each seed's (items,) outcomes and labels."""
+    return float(np.mean([_stratified_variance(*seed) for seed in zip(outcomes, labels, strict=True)]))
+
+
+def _stratified_variance(outcomes: NDArray, labels: NDArray) -> float:
+    """The sampling variance of the mean of the class means of (items,) outcomes.
+
+    Like `Intervals._sampling_variance`, it counts two more items. They go to the smallest class, where they weigh most.
+    """
+    _, class_of, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    means = np.bincount(class_of, outcomes) / sizes
+    # A class of one item has no spread of its own, so its distance from the other classes stands in.
+    centres = np.where(sizes > 1, means, means.mean())
+    variances = np.bincount(class_of, (outcomes - centres[class_of]) ** 2) / (sizes - 1).clip(min=1)
+    # The two items count towards its size too, or a tiny class would get more variance than a recall can have.
+    unseen = 2 / (sizes.min() + 2) ** 2
+    return float((variances / sizes).sum() + unseen) / len(sizes) ** 2

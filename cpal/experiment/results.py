@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cpal.errors import require
 from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import CurvePoint
 from cpal.experiment.run_files import write_correct
 from cpal.experiment.scoring import Measures
-from cpal.experiment.splits import Split
+from cpal.experiment.splits import Split, has_uneven_classes
 from cpal.experiment.tables import RESULT_COLUMNS, write_csv
 
 STRATEGY_COLUMNS = ("eta", "eta_scale", "lam", "unweighted", "residual")
@@ -18,7 +20,7 @@ STRATEGY_COLUMNS = ("eta", "eta_scale", "lam", "unweighted", "residual")
 
 
 def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: Path) -> pd.DataFrame:
-    """Returns the rows of `results.csv`."""
+    """Returns the rows of `results.csv`, with `correct` and `test_labels` as `read_run` gives them."""
     points = sorted(measured, key=lambda point: (plan.arms.index(point.arm), point.split.seed, len(point.picks)))
     rows = [_result_row(plan, point, measured[point]) for point in points]
     columns = dict.fromkeys([*RESULT_COLUMNS, *(name for row in rows for name in row)])
@@ -32,9 +34,12 @@ def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: Path
     write_csv(_picks(plan, points), folder / "picks.csv")
     if plan.fitter.items.shape[1:] == (2,):
         write_csv(_plane(plan, points[0].split), folder / "points.csv")
-    write_correct([measured[point].correct for point in points], folder)
+    packed = [measured[point].correct for point in points]
+    test_labels = _test_labels(plan, points)
+    write_correct(packed, test_labels, folder)
     write_csv(results, folder / "results.csv")
-    return results
+    correct = pd.Series([np.unpackbits(bits, count=plan.sizes.test).astype(bool) for bits in packed], dtype=object)
+    return results.assign(correct=correct, test_labels=results["seed"].map(test_labels.get))
 
 
 def check_diagnostic_names(point: CurvePoint) -> None:
@@ -69,6 +74,14 @@ def _result_row(plan: Plan, point: CurvePoint, measures: Measures) -> dict[str, 
     if measures.sets:
         row |= measures.sets[0]
     return row
+
+
+def _test_labels(plan: Plan, points: list[CurvePoint]) -> dict[int, NDArray]:
+    """By seed, for the intervals of balanced accuracy. Empty if the classes are even, since it is not shown then."""
+    if not has_uneven_classes(plan.data, plan.settings.split):
+        return {}
+    splits = dict.fromkeys(point.split for point in points)
+    return {split.seed: plan.data.labels[split.test].numpy() for split in splits}
 
 
 def _picks(plan: Plan, points: list[CurvePoint]) -> pd.DataFrame:

@@ -2,7 +2,8 @@
 
 import zipfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class RunFiles:
     Args:
         tables: each table by its file name, with its rows in the order in which the job wrote them. All but the
             points gain the column `arm`. The results gain `correct`: which test items the row's model got right, or
-            None if that is not known.
+            None if that is not known. They also gain `test_labels`: those items' classes, if the job kept them.
         problems: a sentence for each file that is missing, damaged or incomplete.
     """
 
@@ -44,7 +45,7 @@ def read_run(folder: Path, manifest: Manifest) -> RunFiles:
     Raises `InputError` only if `results.csv` is unreadable. If it lacks rows or has extra ones, it is still used.
     """
     results, written_as, problems = _read_results(folder, manifest)
-    run = RunFiles({"results.csv": results.assign(correct=None)}, problems)
+    run = RunFiles({"results.csv": results.assign(correct=None, test_labels=None)}, problems)
     for name, keys in _expected_keys_of_other_tables(folder, manifest, results[written_as >= 0]).items():
         try:
             table = _read_table(folder / name, manifest)
@@ -55,15 +56,17 @@ def read_run(folder: Path, manifest: Manifest) -> RunFiles:
         try:
             correct = _read_correct(folder / CORRECT_FILE, written_as, results, manifest["sizes"]["test"])
             run.tables["results.csv"]["correct"] = correct
+            run.tables["results.csv"]["test_labels"] = _read_test_labels(folder / CORRECT_FILE, results["seed"])
         except InputError as error:
             run.problems.append(str(error))
     return run
 
 
-def write_correct(packed: list[NDArray[np.uint8]], folder: Path) -> None:
-    """Save, for each row of the results, `numpy.packbits` of which test items its model got right."""
+def write_correct(packed: list[NDArray[np.uint8]], test_labels: dict[int, NDArray], folder: Path) -> None:
+    """Save which test items each row's model got right, as `numpy.packbits`, and any seeds' test labels."""
+    seeds = list(test_labels)
     with atomic(folder / CORRECT_FILE) as scratch:
-        np.savez_compressed(scratch, correct=np.stack(packed))
+        np.savez_compressed(scratch, correct=np.stack(packed), seeds=seeds, test_labels=list(test_labels.values()))
 
 
 def last_lines(folder: Path) -> dict[str, str]:
@@ -172,11 +175,25 @@ def _match_rows(table: pd.DataFrame, keys: pd.DataFrame, path: Path) -> NDArray[
 
 def _read_correct(path: Path, written_as: NDArray[np.intp], results: pd.DataFrame, test_size: int) -> pd.Series:
     """For each result, (test_size,) whether its model got each item right; None if its name or accuracy was edited."""
-    try:
-        with np.load(path, allow_pickle=False) as archive:  # NumPy verifies the archive's checksum
-            correct = np.unpackbits(archive["correct"][written_as], axis=1, count=test_size).astype(bool)
+    with _archive(path) as archive:
+        correct = np.unpackbits(archive["correct"][written_as], axis=1, count=test_size).astype(bool)
         same_accuracy = correct.sum(1) == (results["accuracy"] * test_size).round()
-    except (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        raise InputError(f"{path} is missing or damaged.") from None
     unedited = (written_as >= 0) & same_accuracy
     return pd.Series([row if usable else None for row, usable in zip(correct, unedited, strict=True)], dtype=object)
+
+
+def _read_test_labels(path: Path, seeds: pd.Series) -> pd.Series:
+    """For each result, its seed's (test_size,) test labels, or None."""
+    with _archive(path) as archive:
+        by_seed = dict(zip(archive["seeds"].tolist(), archive["test_labels"], strict=True))
+    return seeds.map(by_seed.get)
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[Mapping[str, NDArray]]:
+    """Open a `.npz` file, and name it in any error that comes of reading it."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:  # NumPy verifies the archive's checksum
+            yield archive
+    except (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path} is missing or damaged.") from None

@@ -6,7 +6,7 @@ import pandas as pd
 
 from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.guarantee import coverage_basis
-from cpal.experiment.intervals import Intervals
+from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
 from cpal.experiment.manifest import Manifest, title_of
 from cpal.experiment.statistics import estimate
 
@@ -28,6 +28,7 @@ def _table_lines(results: pd.DataFrame, intervals: Intervals, has_sets: bool) ->
     shown = results[~results["in_grid"]].set_index("seed")
     first_arm = shown["arm"].iloc[0]
     random = shown[shown["arm"] == "random"]
+    has_balanced = shows_balanced_accuracy(results)
     lines = []
     for (arm, acquired), rows in shown.groupby(["arm", "acquired"], sort=False):
         is_initial = acquired == 0 and arm != RANDOM_ALL
@@ -39,9 +40,14 @@ def _table_lines(results: pd.DataFrame, intervals: Intervals, has_sets: bool) ->
             "labels": rows["labels"].iloc[0],
             "accuracy": intervals.proportion(rows["accuracy"]).percent(),
         }
+        baseline = random[random["acquired"] == acquired]
+        is_compared = not is_initial and arm != "random"
         if len(random):
-            gain = intervals.difference(rows, random[random["acquired"] == acquired])
-            line["vs random"] = "" if is_initial or arm == "random" else gain.percent("+")
+            line["vs random"] = intervals.difference(rows, baseline).percent("+") if is_compared else ""
+        if has_balanced:
+            line["balanced"] = intervals.balanced_accuracy(rows).percent()
+        if has_balanced and len(random):
+            line["bal. vs random"] = intervals.balanced_difference(rows, baseline).percent("+") if is_compared else ""
         if has_sets:
             line |= _set_cells(rows)
         lines.append(line)
@@ -61,6 +67,8 @@ def _notes(results: pd.DataFrame, manifest: Manifest, has_sets: bool) -> list[st
         notes.append("Differences are paired by seed; ± is a 95% interval.")
     else:
         notes.append("One seed gives no intervals.")
+    if shows_balanced_accuracy(results):
+        notes.append("The classes are uneven; balanced accuracy is the mean of their recalls.")
     if has_sets:
         target = 1 - results["epsilon"].iloc[0]
         notes.append(f"Coverage (100 - ValE) has a target of {target:.1%}, and is {coverage_basis(manifest)}.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cpal.experiment.curves import count_range, seeds_text
 from cpal.experiment.guarantee import coverage_basis
-from cpal.experiment.intervals import Intervals
+from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
 from cpal.experiment.report.collect import Study
 from cpal.experiment.report.published import (
     PROTOCOLS,
@@ -34,6 +34,8 @@ PAPER_SCORES = {0.5: "margin", 1.0: "hinge"}
 def tables_of(study: Study) -> Iterator[Table]:
     """Each table that the study has the results for."""
     yield accuracy_table(study)
+    if shows_balanced_accuracy(study.results):
+        yield balanced_accuracy_table(study)
     arms = study.fixed["arm"].unique().tolist()
     if "random" in arms and len(arms) > 1:
         pairs = {arm: (arm, "random") for arm in arms if arm != "random"}
@@ -70,6 +72,17 @@ def accuracy_table(study: Study) -> Table:
     values = pd.DataFrame(records).sort_values("acquired", kind="stable")
     values["text"] += values["paper"].map(in_brackets)
     return _strategies_by_budget("accuracy", caption, values, rows["arm"].unique().tolist())
+
+
+def balanced_accuracy_table(study: Study) -> Table:
+    """Balanced test accuracy for each arm and budget."""
+    records = []
+    for (arm, acquired), by_seed in study.fixed.groupby(["arm", "acquired"], sort=False):
+        balanced = percent_columns(study.intervals.balanced_accuracy(by_seed))
+        records.append({"strategy": arm, "acquired": acquired, **balanced})
+    values = pd.DataFrame(records).sort_values("acquired", kind="stable")
+    caption = "Balanced test accuracy, the mean of the classes' recalls, in percent, with 95% intervals."
+    return _strategies_by_budget("balanced_accuracy", caption, values, study.fixed["arm"].unique().tolist())
 
 
 def difference_table(study: Study, name: str, heading: str, pairs: dict[str, tuple[str, str]]) -> Table:
