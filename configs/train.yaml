@@ -4,6 +4,10 @@ defaults:
   - features: none
   - learner: cnn
   - strategy: cpal_lr
+  - model: none
+  - trainer: default
+  - callbacks: none
+  - logger: none
   - override hydra/job_logging: cpal
 
 baselines: [random]  # run beside the strategy: any name that strategy= takes, or random_all
@@ -19,7 +23,7 @@ split:
   stratified: true   # spread the initial items evenly over the classes; false: draw them uniformly
   pool: auto         # all: everything that the other parts leave; auto: the same, but at most 5000
   test: auto         # auto: the data's own test split, or a third, and any rest that the pool leaves
-  validation: 0      # counted labels for a sweeper's objective; at 0 the calibration items serve
+  validation: 0      # counted labels, for early stopping and a sweeper's objective
   imbalance: 1       # above 1: thin all but the test items to a long tail, with this ratio of largest to smallest class
   label_noise: 0.0   # the chance that a given label is another class; test labels stay true
 

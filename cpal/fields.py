@@ -115,7 +115,9 @@ def _in_form_of(own: Any, label: int, classes: int) -> Any:
     if isinstance(own, Tensor):
         if own.numel() == 1:
             return torch.full_like(own, label)
-        require(own.shape == (classes,), f"The Dataset's labels have the shape {tuple(own.shape)}. Give each one class.")
+        require(
+            own.shape == (classes,), f"The Dataset's labels have the shape {tuple(own.shape)}. Give each one class."
+        )
         return torch.nn.functional.one_hot(torch.tensor(label), classes).to(own.dtype)
     number: Any = type(own) if isinstance(own, float | bool | np.number) else int
     return number(label)

@@ -44,6 +44,8 @@ PRESENTATION_CODE = (
     "experiment/statistics.py",
     "experiment/summary.py",
     "experiment/tracking.py",
+    "experiment/wandb_logger.py",
+    "experiment/wandb_runs.py",
 )
 """The parts of cpal that no result of a job passes through, so that editing them keeps the cache."""
 

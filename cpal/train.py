@@ -79,7 +79,7 @@ def _run(settings: Settings, folder: Path, sweeping: bool) -> float:
             return math.nan
 
         from cpal.experiment.job import objective, run_job
-        from cpal.experiment.tracking import check_wandb
+        from cpal.experiment.wandb_runs import check_wandb
 
         check_wandb(settings.wandb)
         sweep = f"sweep {Path(hydra_config.sweep.dir).name}" if sweeping else None

@@ -348,7 +348,7 @@ def test_a_cold_start_reads_lazy_images_only_if_needed_and_holds_them_small():
 
     pictures = Pictures()
     cpal.ActiveLearner(pictures, 3, learner=Lazy(), strategy="random").query(5)
-    assert set(pictures.read) == {0}
+    assert len(set(pictures.read)) == 4
     assert cpal.ActiveLearner(pictures, 3, learner=Lazy(), strategy=Widest()).query(2).tolist() == [199, 198]
 
 

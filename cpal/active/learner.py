@@ -305,7 +305,8 @@ class ActiveLearner:
                 unless that is registered and has plain settings.
             strategy: likewise.
             device: as in the constructor.
-            features: the same `Dataset`, data module or folder again, if the learner read it lazily: the file does not hold it.
+            features: the same `Dataset`, data module or folder again, if the learner read it lazily: the file does
+                not hold it.
         """
         saved = SavedActiveLearner.read(path)
         if saved.features is not None:

@@ -77,5 +77,3 @@ def named_data(
     labels = torch.tensor([index[label] for label in class_names])
     test = torch.tensor(is_test) if any(is_test) else None
     return Data(name, inputs, labels, ids, [str(label) for label in index], test, image_format)
-
-

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from cpal.errors import require
-from cpal.experiment.tracking import import_wandb, require_login
+from cpal.experiment.wandb_runs import import_wandb, require_login
 
 
 def build_workspace(entity: str, project: str) -> Any:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 SUPERSEDED = "superseded"
 """The sub-folder to which a job moves earlier results before it runs again."""
+LOGS = "logs"
 OUTPUTS = (*COLUMNS, CORRECT_FILE, "learning_curve.png", "model.pt")
 
 
@@ -85,7 +86,7 @@ class RunFolder:
         if earlier["origin"] == self.manifest["origin"]:
             self.manifest = earlier
         elif earlier["finished"]:
-            self._set_aside([*OUTPUTS, "wandb"])
+            self._set_aside([*OUTPUTS, "wandb", LOGS])
 
     def _set_aside(self, names: Iterable[str]) -> Path:
         """Move those files to a new folder `superseded/N`, with a copy of the manifest, and return that folder."""

@@ -9,7 +9,7 @@ import pandas as pd
 from cpal.errors import InputError
 from cpal.experiment.curves import learning_curves
 from cpal.experiment.drawing import save_figure
-from cpal.experiment.folder import RunFolder
+from cpal.experiment.folder import LOGS, RunFolder
 from cpal.experiment.guarantee import model_caveat
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.plan import Plan
@@ -57,7 +57,7 @@ def objective(results: pd.DataFrame) -> float:
 
 
 def _compute(plan: Plan, folder: RunFolder) -> None:
-    models = TrainedModels(plan, folder.fits, user_cache())
+    models = TrainedModels(plan, folder.fits, user_cache(), folder.path / LOGS)
     measured: dict[CurvePoint, Measures] = {}
     total = plan.settings.trials * len(plan.arms) * (1 + len(plan.budgets))
     with progress(None, "Training", delay=0, total=total, unit=" results", smoothing=0) as bar:

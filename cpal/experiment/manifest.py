@@ -7,7 +7,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from cpal.errors import InputError, require
-from cpal.experiment.settings import OPERATIONAL, PLAIN_SPLIT, ConformalSettings, SplitSettings, TargetConfig
+from cpal.experiment.settings import (
+    LIGHTNING_GROUPS,
+    OPERATIONAL,
+    PLAIN_SPLIT,
+    ConformalSettings,
+    SplitSettings,
+    TargetConfig,
+)
 from cpal.experiment.splits import LARGEST_AUTO_POOL, Sizes
 from cpal.store import digest
 
@@ -101,6 +108,8 @@ def shares_test_items(manifest: Manifest) -> bool:
 
 def _identifying_settings(settings: dict[str, Any]) -> dict[str, Any]:
     identifying = {key: value for key, value in settings.items() if key not in OPERATIONAL}
+    identifying |= {group: settings.get(group, {}) for group in LIGHTNING_GROUPS}
+    identifying["data"] = {key: value for key, value in settings["data"].items() if value is not None}
     identifying["learner"] = {key: value for key, value in settings["learner"].items() if key != "cuda_graphs"}
     return identifying
 

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import torch
 
@@ -10,8 +11,12 @@ from cpal.conformal.calibrator import Calibrator
 from cpal.conformal.scores import Score
 from cpal.data.dataset import Data
 from cpal.data.features import FEATURES
+from cpal.data.torch_data import from_dataset
+from cpal.dataset_items.data_modules import is_data_module
+from cpal.dataset_items.randomness import fixed_randomness
 from cpal.errors import require
 from cpal.experiment.arms import Arm, arms_of
+from cpal.experiment.lightning_groups import LightningGroups
 from cpal.experiment.settings import Settings, TargetConfig
 from cpal.experiment.sources import source_digest
 from cpal.experiment.splits import Sizes, Split, plan_budgets, plan_sizes
@@ -67,7 +72,12 @@ class Plan:
         conformal = self.settings.conformal
         score = Score(conformal.score, conformal.gamma)
         return Calibrator(
-            split.calibration, conformal.folds, steers=True, score=score, class_conditional=conformal.class_conditional
+            split.calibration,
+            conformal.folds,
+            steers=True,
+            score=score,
+            class_conditional=conformal.class_conditional,
+            epsilon=conformal.epsilon,
         )
 
     def sets_calibrator(self, split: Split) -> Calibrator:
@@ -83,26 +93,41 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     data_node = checked_config(settings.data, "data")
     learner_node = checked_config(settings.learner, "learner")
     features_node = checked_config(settings.features, "features") if settings.features else {}
+    groups = LightningGroups.of(settings)
+    factories = groups.arguments_of(learner_node)
 
-    data = build(data_node, "data")
-    require(isinstance(data, Data), "data must build a cpal.data.Data. For a torch Dataset, use data=dataset.")
+    data = _data(data_node)
     sizes = plan_sizes(data, settings)
     budgets = plan_budgets(settings, len(data.classes), sizes.pool)
     batch_sizes = budgets if settings.protocol == "once" else [end - start for start, end in pairwise([0, *budgets])]
     for arm in arms:
         with_defaults(arm.strategy, Strategy).check(max(batch_sizes))
 
-    learner = _learner(learner_node, settings.device)
+    learner = _learner(learner_node, factories, settings.device)
     items, extractor = _extract(features_node, data, settings.device) if features_node else (data.items, None)
     fitter = Fitter(learner, items, len(data.classes))
-    key = digest(data.fingerprint, features_node, learner_node, source_digest(features_node, learner_node))
+    nodes = [features_node, learner_node, *groups.training_nodes]
+    if items.is_augmented or items.loading.datamodule is not None:  # the items' content does not show these
+        nodes.append(data_node)
+    if fitter.uses_held_out:  # a callback may monitor the sets
+        nodes.append(settings.conformal.model_dump(include={"score", "gamma", "epsilon", "class_conditional"}))
+    key = digest(data.fingerprint, *nodes, source_digest(*nodes))
     return Plan(settings, data, extractor, fitter, learner_name, arms, sizes, budgets, key)
 
 
-def _learner(node: TargetConfig, device: str) -> Learner:
+def _data(node: TargetConfig) -> Data:
+    with fixed_randomness():  # a Dataset that draws its items, or a split, is the same in every job
+        data = build(node, "data")
+    if is_data_module(data):
+        return from_dataset(data, name=type(data).__name__)
+    require(isinstance(data, Data), "data must build a cpal.data.Data. For a torch Dataset, use data=dataset.")
+    return data
+
+
+def _learner(node: TargetConfig, arguments: dict[str, Any], device: str) -> Learner:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # whatever the config draws is the same in every job
-        learner = build(node, "learner")
+        learner = build(node, "learner", arguments)
     require(
         hasattr(learner, "fit"), f"learner: {node['_target_']} has no method fit. A network goes in learner.network."
     )

@@ -1,5 +1,6 @@
 """Take all arms and trials of a job through their rounds together."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,10 +12,13 @@ from cpal.experiment.arms import Arm
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split, draw_split
 from cpal.experiment.trained_models import ModelRequest, ModelResult, TrainedModels
-from cpal.loop import Batch, PredictionTable, build_pool, choose
+from cpal.interfaces import with_defaults
+from cpal.loop import Batch, build_pool, choose
 from cpal.numerics.devices import float64_device
+from cpal.strategies.pool import Strategy
 
 NO_ROWS = torch.empty(0, dtype=torch.long)
+MAX_NAME = 80
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,8 @@ class CurvePoint:
     picks: Tensor = NO_ROWS
     """All rows acquired so far, in order."""
     last_batch: Batch | None = None
+    last_model: str | None = None
+    """The key of the model that chose that batch."""
 
     @property
     def labelled(self) -> Tensor:
@@ -51,7 +57,7 @@ def run_protocol(plan: Plan, models: TrainedModels) -> Iterator[tuple[list[Curve
             sharing = [points[position] for position in result.request_positions]
             yield sharing, result
             if budgets:
-                next_points += _acquire(plan, sharing, result.table, budgets)
+                next_points += _acquire(plan, sharing, result, budgets)
         points = next_points
 
 
@@ -66,16 +72,35 @@ def _calibrator(plan: Plan, point: CurvePoint) -> Calibrator:
 
 
 def _request(plan: Plan, point: CurvePoint, will_choose: bool) -> ModelRequest:
-    calibrator = _calibrator(plan, point)
+    labelled = point.labelled
+    if plan.fitter.uses_held_out:  # even an arm that trains on all labels needs these to stop by
+        labelled = labelled[~torch.isin(labelled, point.split.validation)]
+    warm_start = plan.fitter.warm_start
     return ModelRequest(
-        point.split, point.labelled, calibrator, wants_embeddings=will_choose, wants_state=is_final(plan, point)
+        name=_name(point),
+        split=point.split,
+        labelled=labelled,
+        calibrator=_calibrator(plan, point),
+        starts_from=point.last_model if warm_start else None,
+        wants_embeddings=will_choose,
+        wants_weights=will_choose and (warm_start or with_defaults(point.arm.strategy, Strategy).reads_model),
+        wants_state=is_final(plan, point),
     )
 
 
+def _name(point: CurvePoint) -> str:
+    """For its logs, and so fit for a path. A model that several arms share goes by the first."""
+    is_initial = not len(point.picks) and not point.arm.trains_on_all_labels
+    arm = "initial" if is_initial else f"{point.arm.name} {point.arm.setting}".strip()
+    folder = re.sub(r"[^\w=+.-]+", "_", arm).lstrip(".")[:MAX_NAME]
+    return f"{folder}/seed-{point.split.seed}/acquired-{len(point.picks)}"
+
+
 def _acquire(
-    plan: Plan, points: Sequence[CurvePoint], table: PredictionTable, budgets: Sequence[int]
+    plan: Plan, points: Sequence[CurvePoint], result: ModelResult, budgets: Sequence[int]
 ) -> Iterator[CurvePoint]:
     """The points that follow some which share one model, and so one pool."""
+    table = result.table
     first = points[0]
     split = first.split
     labels = split.labels
@@ -92,4 +117,4 @@ def _acquire(
     batches = choose(pool, [point.arm.strategy for point in points], sizes, split.seed)
     for same_budget in zip(*batches, strict=True):
         for point, batch in zip(points, same_budget, strict=True):
-            yield replace(point, picks=torch.cat([point.picks, batch.ids]), last_batch=batch)
+            yield replace(point, picks=torch.cat([point.picks, batch.ids]), last_batch=batch, last_model=result.key)

@@ -6,6 +6,7 @@ It is pydantic's, since Hydra's structured configs accept any `+key=value`, and 
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -24,6 +25,14 @@ Count = PositiveInt | Literal["auto"]
 Gamma = Annotated[float, Field(ge=0, le=1)]
 Epsilon = Annotated[float, Field(gt=0, lt=1)]
 
+
+def _without_nulls(group: dict[str, Any]) -> dict[str, Any]:
+    """A key is listed as null only so that it can be set without a plus. A model's own null is an argument."""
+    return group if group.get("_target_") else {key: value for key, value in group.items() if value is not None}
+
+
+LightningGroup = Annotated[dict[str, Any], AfterValidator(_without_nulls)]
+LIGHTNING_GROUPS = ("model", "trainer", "callbacks", "logger")
 OPERATIONAL = {"wandb", "cache", "cache_gb", "threads", "prepare"}
 """Settings that say how a job is carried out, not which job it is."""
 FAILURE_FILE = "cpal-error.txt"
@@ -108,6 +117,10 @@ class Settings(Section):
     features: TargetConfig
     learner: TargetConfig
     strategy: TargetConfig
+    model: LightningGroup
+    trainer: LightningGroup
+    callbacks: LightningGroup
+    logger: LightningGroup
     baselines: list[str | TargetConfig]
     grid: GridSettings
     protocol: Literal["once", "rounds"]

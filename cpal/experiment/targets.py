@@ -42,14 +42,17 @@ def checked_config(node: TargetConfig, where: str) -> TargetConfig:
     return result
 
 
-def build(node: TargetConfig, where: str) -> Any:
+def build(node: TargetConfig, where: str, arguments: dict[str, Any] | None = None) -> Any:
     """Call a config's target with Hydra's `instantiate`, and raise the target's own error if it fails.
 
     Args:
         node: a config with a `_target_`, whose interpolations are resolved.
         where: its dotted key, which is put before the message of an `InputError`.
+        arguments: further ones, which reach the target as they are.
     """
     try:
+        if arguments:
+            return build(node | {"_partial_": True}, where)(**arguments)
         return instantiate(_escape_interpolations(node), _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__ or error

@@ -4,6 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,7 +15,8 @@ from cpal.conformal.calibrator import Calibrator
 from cpal.errors import InputError, require
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
-from cpal.learners.base import Fit, Model, saved_state
+from cpal.interfaces import with_defaults
+from cpal.learners.base import Fit, Model, Weights, saved_state
 from cpal.learners.prediction import Prediction
 from cpal.loop import PredictionTable
 from cpal.numerics.devices import CPU, hardware_name, move_to_device
@@ -27,11 +31,15 @@ SAME_MODEL_TOLERANCE = 0.01
 class ModelRequest:
     """A model that a job needs. Its outputs are always stored, and the rest only if it is wanted."""
 
+    name: str
     split: Split
     labelled: Tensor
     """The rows that it trains on, apart from what its calibrator adds."""
     calibrator: Calibrator
+    starts_from: str | None
+    """For a warm start, the key of the last round's model."""
     wants_embeddings: bool
+    wants_weights: bool
     wants_state: bool
 
 
@@ -52,6 +60,7 @@ class StateOnlyModel(Model):
 class ModelResult:
     """One distinct model."""
 
+    key: str
     request_positions: list[int]
     """Which of the requests asked for it."""
     table: PredictionTable
@@ -62,13 +71,17 @@ class ModelResult:
 class TrainedModels:
     """Gets models' predictions from the job's folder or the user's cache if it can, and trains the rest together."""
 
-    def __init__(self, plan: Plan, own: Store, shared: Store) -> None:
+    def __init__(self, plan: Plan, own: Store, shared: Store, logs: Path) -> None:
         self.plan = plan
         self.own = own
         self.shared = shared
+        self.logs = logs
         self.origins: Counter[str] = Counter(trained=0)
         features = plan.fitter.items.fingerprint if plan.extractor else None  # a backbone's depend on its device
-        self._job_key = digest(plan.learner_key, code_digest(), hardware_name(plan.device), features)
+        # A model that was trained without this job's loggers would leave them empty.
+        self._job_key = digest(
+            plan.learner_key, code_digest(), hardware_name(plan.device), features, plan.settings.logger
+        )
 
     def get(self, requests: Sequence[ModelRequest]) -> Iterator[ModelResult]:
         """Each model as it is ready, the stored ones first."""
@@ -80,39 +93,63 @@ class TrainedModels:
         for key, positions in groups.items():
             request = _merged([requests[position] for position in positions])
             if record := self._stored(key, request):
-                yield self._result(positions, request, record, partial(self._train_again, request, record["outputs"]))
+                yield self._result(key, positions, request, record, partial(self._stored_model, key, request, record))
             else:
                 to_train[key] = request
 
-        models = self.plan.fitter.train([fit for request in to_train.values() for fit in self._fits(request)])
+        models = self.plan.fitter.train([fit for key, request in to_train.items() for fit in self._fits(key, request)])
         for key, request in to_train.items():
             model = next(models)  # its folds' models come next, and `_record` takes them
             record = self._record(request, model, fold_models=models)
             self.own.put(key, record)
             self.shared.put(key, record)
             self.origins["trained"] += 1
-            yield self._result(groups[key], request, record, lambda model=model: model)  # type: ignore[misc]
+            yield self._result(key, groups[key], request, record, lambda model=model: model)  # type: ignore[misc]
 
     def _key(self, request: ModelRequest) -> str:
         split = request.split
         labelled = request.labelled.sort().values
-        return digest(self._job_key, split.seed, *split.parts, split.labels, labelled, request.calibrator.folds)
+        training = [labelled, request.calibrator.folds, len(request.calibrator.ids), request.starts_from]
+        return digest(self._job_key, split.seed, *split.parts, split.labels, *training)
 
-    def _fits(self, request: ModelRequest) -> list[Fit]:
+    def _fits(self, key: str, request: ModelRequest) -> list[Fit]:
         """The main model's, and then each fold's."""
-        return [self._fit(request, fold) for fold in [None, *range(request.calibrator.folds)]]
+        return [self._fit(key, request, fold) for fold in [None, *range(request.calibrator.folds)]]
 
-    def _fit(self, request: ModelRequest, fold: int | None = None) -> Fit:
+    def _fit(self, key: str, request: ModelRequest, fold: int | None = None) -> Fit:
         split = request.split
         calibrator = request.calibrator
         ids = calibrator.training_ids(torch.cat([request.labelled, calibrator.ids]), fold)
         pool = torch.cat([split.initial, split.pool]).sort().values
-        return self.plan.fitter.make_fit(ids, split.labels, split.seed, pool)
+        fit = self.plan.fitter.make_fit(ids, split.labels, split.seed, pool, split.validation, calibrator)
+        suffix = "" if fold is None else f"-fold-{fold}"
+        last = self._last_weights(request.starts_from, fold)
+        return replace(
+            fit,
+            last_weights=last,
+            name=request.name + suffix,
+            log_folder=self.logs / (request.name + suffix),
+            checkpoint_folder=self.own.folder / (key + suffix) if self.own.folder else None,
+        )
 
-    def _train_again(self, request: ModelRequest, stored_outputs: Tensor) -> Model:
-        """For a strategy that asks for a model of which only the outputs were stored. Its seed gives it again."""
+    def _last_weights(self, key: str | None, fold: int | None) -> Callable[[], Weights] | None:
+        """They are read when the fit begins, since a round has many."""
+
+        def read() -> Weights:
+            record = self.own.get(str(key))
+            require(record, f"The last round's weights are gone from {self.own.folder}. Run the same command again.")
+            return cast(Record, record)["weights"][0 if fold is None else 1 + fold]
+
+        return read if key else None
+
+    def _stored_model(self, key: str, request: ModelRequest, record: Record) -> Model:
+        """For a strategy that asks for it: from its weights, or else trained again from its seed."""
         fitter = self.plan.fitter
-        model = next(fitter.train([self._fit(request)]))
+        weights = record.get("weights", [None])[0]
+        if weights is not None:
+            return fitter.with_weights(weights)
+        stored_outputs = record["outputs"]
+        model = next(fitter.train([self._fit(key, request)]))
         self.origins["trained again for a strategy"] += 1
         outputs = fitter.predict(model, request.split.ids).outputs.cpu()
         require(
@@ -126,8 +163,12 @@ class TrainedModels:
         def suffices(record: Record | None) -> bool:
             if record is None:
                 return False
-            has_embeddings = "embeddings" in record or not request.wants_embeddings
-            return has_embeddings and ("model" in record or not request.wants_state)
+            wanted = {
+                "embeddings": request.wants_embeddings,
+                "weights": request.wants_weights,
+                "model": request.wants_state,
+            }
+            return all(part in record for part, is_wanted in wanted.items() if is_wanted)
 
         if suffices(record := self.own.get(key)):
             self.origins["resumed from this folder"] += 1
@@ -143,11 +184,15 @@ class TrainedModels:
         fitter = self.plan.fitter
         ids = request.split.ids
         prediction = fitter.predict(model, ids)
-        folds = [fitter.predict(next(fold_models), ids).outputs for _ in range(request.calibrator.folds)]
+        models = [model, *islice(fold_models, request.calibrator.folds)]
+        folds = [fitter.predict(each, ids).outputs for each in models[1:]]
         record: Record = {"outputs": prediction.outputs, "kind": prediction.kind, "folds": folds}
+        if request.wants_weights:
+            record["weights"] = [with_defaults(each, Model).weights() for each in models]
         if request.wants_embeddings:
             record["embeddings"] = prediction.embeddings
             record["passes"] = prediction.passes
+            record["has_dropout"] = prediction.has_dropout
             if prediction.head:
                 record["head"] = (prediction.head.weight.detach(), prediction.head.bias.detach())
         if request.wants_state:
@@ -158,16 +203,17 @@ class TrainedModels:
         return move_to_device(record, CPU)
 
     def _result(
-        self, positions: list[int], request: ModelRequest, record: Record, get_model: Callable[[], Model]
+        self, key: str, positions: list[int], request: ModelRequest, record: Record, get_model: Callable[[], Model]
     ) -> ModelResult:
         """From the record alone, so that a stored model and a fresh one give the same picks."""
         head = Head(*record["head"]) if "head" in record else None
         prediction = Prediction(record["outputs"], record.get("embeddings"), record["kind"], head, record.get("passes"))
-        classes_seen = len(self._fit(request).labels.unique())
+        prediction = replace(prediction, has_dropout=record.get("has_dropout", False))
+        classes_seen = len(self._fit(key, request).labels.unique())
         table = PredictionTable(
             request.split.ids, prediction, classes_seen, record["folds"], self.plan.fitter, get_model
         )
-        return ModelResult(positions, table, StateOnlyModel(record["model"]) if "model" in record else None)
+        return ModelResult(key, positions, table, StateOnlyModel(record["model"]) if "model" in record else None)
 
 
 def _merged(requests: Sequence[ModelRequest]) -> ModelRequest:
@@ -175,5 +221,6 @@ def _merged(requests: Sequence[ModelRequest]) -> ModelRequest:
     return replace(
         requests[0],
         wants_embeddings=any(request.wants_embeddings for request in requests),
+        wants_weights=any(request.wants_weights for request in requests),
         wants_state=any(request.wants_state for request in requests),
     )

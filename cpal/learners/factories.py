@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cpal.errors import require
+from cpal.errors import InputError
 
 CLASS_COUNTS = ("classes", "num_classes", "n_classes")
+PARTIAL = "Give it one, as with functools.partial."
 
 
 def required_parameters(factory: Callable[..., Any]) -> list[str]:
@@ -15,11 +16,12 @@ def required_parameters(factory: Callable[..., Any]) -> list[str]:
     return [each.name for each in parameters if each.default is each.empty and each.kind not in variadic]
 
 
-def call_asking(factory: Callable[..., Any], offered: Mapping[str, Any], role: str) -> Any:
-    """Each of its parameters that has no default must be one of those offered."""
+def call_asking(factory: Callable[..., Any], offered: Mapping[str, Any], role: str, remedy: str = PARTIAL) -> Any:
+    """Each of its parameters that has no default must be one of those offered. `remedy` may name one that is not."""
     required = required_parameters(factory)
     missing = [name for name in required if name not in offered]
-    require(not missing, f"The {role} needs a value for {', '.join(missing)}. Give it one, as with functools.partial.")
+    if missing:
+        raise InputError(f"{role} needs a value for {', '.join(missing)}. {remedy.format(missing[0])}")
     return factory(**{name: offered[name] for name in required})
 
 

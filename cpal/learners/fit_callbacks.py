@@ -9,13 +9,12 @@ from typing import Any
 
 import lightning
 import numpy as np
-import pytorch_lightning
 import torch
 
 from cpal.errors import require
 from cpal.learners.base import Weights
 from cpal.learners.checkpoints import read_checkpoint
-from cpal.learners.lightning_process import AnyCallback
+from cpal.learners.lightning_process import AnyCallback, AnyCheckpoint
 from cpal.writing import atomic
 
 log = logging.getLogger(__name__)
@@ -55,13 +54,13 @@ class FinalWeights(AnyCallback):
                 Path(each.best_model_path).unlink()
 
 
-class BestWeights(lightning.pytorch.callbacks.ModelCheckpoint, pytorch_lightning.callbacks.Checkpoint):  # type: ignore[misc]
+class BestWeights(lightning.pytorch.callbacks.ModelCheckpoint, AnyCheckpoint):
     """A `ModelCheckpoint` whose file is deleted once its weights are back in the module: a job has many fits."""
 
     is_temporary = True
 
 
-class Resumable(lightning.pytorch.callbacks.Checkpoint, pytorch_lightning.callbacks.Checkpoint):  # type: ignore[misc]
+class Resumable(AnyCheckpoint):
     """Saves all that a killed fit needs, at the end of an epoch. As a `Checkpoint` it runs after the other callbacks.
 
     Its state is that of the random generators, so that the fit goes on as if it had not been stopped.

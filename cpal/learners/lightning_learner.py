@@ -135,7 +135,13 @@ class LightningLearner(Learner):
         loading = Loading() if context.datamodule is None else parts_of(context.datamodule).loading
         transform = learner.eval_transform or (learner.train_transform and Unaugmented(learner.train_transform))
         loaders = Loaders(
-            context.classes, loading, ItemForm(**state["form"]), None, transform, learner.batch_size, learner.num_workers
+            context.classes,
+            loading,
+            ItemForm(**state["form"]),
+            None,
+            transform,
+            learner.batch_size,
+            learner.num_workers,
         )
         with fixed_randomness():
             return learner._without_trainer(context.input_shape, loaders, Fields(**state["fields"]), state["weights"])
@@ -150,7 +156,7 @@ class LightningLearner(Learner):
             module = make_module()
             if fit.cache.remember("shares weights", partial(_shares_weights, module, make_module)):
                 module = deepcopy(module)
-            trainer = call_asking(self.trainer, {"fit": fit, "module": module, "device": device}, "trainer's factory")
+            trainer = call_asking(self.trainer, {"fit": fit, "module": module, "device": device}, "trainer")
             folder = fit.checkpoint_folder or self._own_checkpoint_folder(items, fit, module, trainer)
             trained = train_module(module, trainer, items, fit, loaders, self._reader(items.fields), folder)
         return LightningModel(
@@ -185,9 +191,11 @@ class LightningLearner(Learner):
         if isinstance(self.module, nn.Module):
             module = deepcopy(self.module).train()
         else:
-            module = call_asking(self.module, module_arguments(shape, classes), "module's factory")
+            module = call_asking(self.module, module_arguments(shape, classes), "module")
         name = type(module).__name__
-        require(hasattr(module, "training_step"), f"{name} is no LightningModule. For an nn.Module, use learner=module.")
+        require(
+            hasattr(module, "training_step"), f"{name} is no LightningModule. For an nn.Module, use learner=module."
+        )
         for method in ("training_step", "configure_optimizers"):
             require(overrides(module, method), f"{name} needs a method {method}.")
         return module
@@ -219,7 +227,9 @@ class LightningLearner(Learner):
         some_inputs = items.subset(fit.ids[:4]).fingerprint
         limits = [trainer.max_epochs, trainer.max_steps, trainer.precision, self.batch_size]
         described = [type(module).__qualname__, content_digest([dict(start), dict(module.hparams), settings])]
-        return Path(self.checkpoint_dir).expanduser() / digest(fit.ids, fit.labels, fit.seed, some_inputs, limits, described)
+        return Path(self.checkpoint_dir).expanduser() / digest(
+            fit.ids, fit.labels, fit.seed, some_inputs, limits, described
+        )
 
 
 def _no_trainer() -> None:
@@ -234,7 +244,9 @@ def _shares_weights(module: nn.Module, make_another: Callable[[], nn.Module]) ->
 
 
 def _load_weights(module: Any, weights: Weights) -> None:
-    dtypes = {value.dtype for value in weights.values() if isinstance(value, torch.Tensor) and value.is_floating_point()}
+    dtypes = {
+        value.dtype for value in weights.values() if isinstance(value, torch.Tensor) and value.is_floating_point()
+    }
     if len(dtypes) == 1:  # as a Trainer with precision="64-true" has left it
         module.to(*dtypes)
     try:

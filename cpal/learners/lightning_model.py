@@ -92,7 +92,8 @@ class LightningModel(Model):
 
         reader = self.conformal.reader
         needs = {
-            "transform": self.loaders.eval_transform is not None and getattr(self.loaders.eval_transform, "steps", True),
+            "transform": self.loaders.eval_transform is not None
+            and getattr(self.loaders.eval_transform, "steps", True),
             "logits": reader.logits is not None,
             "datamodule": overridden_hooks(self.conformal.datamodule) or "collate_fn" in self.loaders.loading.scoring,
         }

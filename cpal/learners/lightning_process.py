@@ -23,12 +23,21 @@ IRRELEVANT_WARNINGS = (
     "capturable=True",
     "available but not used",
     "`srun` command",
+    "smaller than the logging interval",
 )
 """Parts of warnings that would come in every fit, about choices that are cpal's."""
 
 
-class AnyCallback(lightning.Callback, pytorch_lightning.Callback):  # type: ignore[misc]
+OtherCallback: Any = pytorch_lightning.Callback
+OtherCheckpoint: Any = pytorch_lightning.callbacks.Checkpoint
+
+
+class AnyCallback(lightning.Callback, OtherCallback):
     """Lightning comes under two package names, and each Trainer takes only its own package's callbacks."""
+
+
+class AnyCheckpoint(lightning.pytorch.callbacks.Checkpoint, OtherCheckpoint):
+    """A callback that either package's Trainer runs after the others."""
 
 
 class KeepSigterm(AnyCallback):

@@ -140,7 +140,9 @@ class BatchReader:
     def _embeddings_of(self, module: Any, batch: Any, last: dict[str, Any], logits: Tensor) -> Tensor:
         if self._own_embeddings(module):
             with full_precision(), exact_convolutions(module.device):
-                own = self.embeddings(module, batch) if self.embeddings else self.call(module.embed, module.embed, batch)
+                own = (
+                    self.embeddings(module, batch) if self.embeddings else self.call(module.embed, module.embed, batch)
+                )
             return own.flatten(1).float().cpu()
         if not last or len(last["input"]) != len(logits):  # no linear layer sees the items
             return logits.float()

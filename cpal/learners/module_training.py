@@ -88,7 +88,12 @@ def train_module(
     with callers_precision(), _validation_step(module, conformal.reader, needs_step), warnings.catch_warnings():
         for message in EXPECTED_WARNINGS:
             warnings.filterwarnings("ignore", f".*{message}")
-        fit_in_this_process(trainer, module, **data, ckpt_path=checkpoint, weights_only=True)
+        try:
+            fit_in_this_process(trainer, module, **data, ckpt_path=checkpoint, weights_only=True)
+        except Exception as error:
+            if type(error).__name__ == "MisconfigurationException" or str(error).startswith("Early stopping cond"):
+                raise InputError(str(error)) from error  # Lightning's own words name the cause and the remedy
+            raise
     if folder and trainer.is_global_zero:
         _resume_file(folder).unlink(missing_ok=True)
         with suppress(OSError):
@@ -126,13 +131,13 @@ def _require_validation(trainer: Any, has_validation: bool) -> None:
 def _data_arguments(training: DataLoader, validation: DataLoader | None, fit: Fit, loaders: Loaders) -> dict[str, Any]:
     """For `Trainer.fit`. A data module is copied with these loaders in place of its own, and keeps its hooks."""
     may_use_own = fit.validation is None
-    val_loaders = validation or (None if may_use_own else [])
+    val_loaders: Any = validation or (None if may_use_own else [])
     if loaders.loading.datamodule is None:
         return {"train_dataloaders": training, "val_dataloaders": val_loaders}
     datamodule = copy(loaders.loading.datamodule)
     replaced = {"train_dataloader": training, "prepare_data": None, "setup": None, "teardown": None}
     if val_loaders is not None:
-        replaced["val_dataloader"] = val_loaders  # type: ignore[assignment]
+        replaced["val_dataloader"] = val_loaders
     vars(datamodule).update({name: partial(_constant, value) for name, value in replaced.items()})
     if not may_use_own:
         datamodule.calibration_dataloader = None

@@ -15,7 +15,14 @@ from cpal.registry import C, Registry
 
 LEARNERS: Registry[Learner] = Registry(
     "learner",
-    {"cnn": Cnn, "graph": GraphLearner, "lightning": LightningLearner, "logistic": Logistic, "rlsdla": LcRlsdla, "sklearn": Scikit},
+    {
+        "cnn": Cnn,
+        "graph": GraphLearner,
+        "lightning": LightningLearner,
+        "logistic": Logistic,
+        "rlsdla": LcRlsdla,
+        "sklearn": Scikit,
+    },
     nested=CNN_SETTINGS,
 )
 

@@ -56,7 +56,9 @@ def _tried(transform: Transform, example: Any, name: str) -> list[Any]:
 
 
 def _looks_like(plain: Tensor, augmented: list[Any]) -> bool:
-    if not all(isinstance(each, Tensor) and (each.shape, each.dtype) == (plain.shape, plain.dtype) for each in augmented):
+    if not all(
+        isinstance(each, Tensor) and (each.shape, each.dtype) == (plain.shape, plain.dtype) for each in augmented
+    ):
         return False
     is_image = plain.ndim == 3 and plain.is_floating_point() and plain.min() >= 0 and plain.max() <= 1
     is_bytes = plain.dtype == torch.uint8

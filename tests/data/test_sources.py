@@ -140,19 +140,31 @@ def test_a_dataset_of_tensors_with_its_test_split():
     found = data.from_dataset(TensorDataset(images[:4], torch.tensor([10, 2, 2, 10])), [(images[4].numpy(), 2)])
     assert found.classes == ["2", "10"] and found.labels.tolist() == [1, 0, 0, 1, 0]
     assert found.is_test.tolist() == [False] * 4 + [True] and found.ids[-1] == "test/0"
-    assert torch.equal(found.inputs, images[:5].permute(0, 3, 1, 2))
+    assert torch.equal(found.items[:], images[:5].permute(0, 3, 1, 2))
 
 
 def test_a_dataset_of_pillow_images_reads_like_its_folder(photos):
     found = data.from_dataset(torchvision.datasets.ImageFolder(photos))
-    assert found.fingerprint == data.image_folder(str(photos)).fingerprint
+    folder = data.image_folder(str(photos))
+    assert torch.equal(found.items[:], folder.inputs) and torch.equal(found.labels, folder.labels)
+    assert found.classes == folder.classes and found.image_format.height == 32
+
+
+def test_a_large_dataset_is_not_held_and_reads_the_same(photos, monkeypatch):
+    dataset = torchvision.datasets.ImageFolder(photos)
+    held = data.from_dataset(dataset, size=70)
+    monkeypatch.setattr("cpal.numerics.memory.ALWAYS_HELD_BYTES", 0)
+    lazy = data.from_dataset(dataset, size=70)
+    assert lazy.items.in_memory is None and torch.equal(lazy.items[:], held.items.in_memory)
+    assert lazy.fingerprint == held.fingerprint
 
 
 @pytest.mark.parametrize(
     "items, message",
     [
         ([], "empty"),
-        ([{"x": 1}], "pair"),
+        ([{"x": 1}], "label_key"),
+        ([torch.zeros(2)], "pair"),
         ([(torch.zeros(2), 0), (torch.zeros(3), 1)], "Item 1"),
         ([(torch.zeros(2), torch.zeros(2))], "one class"),
         ([(torch.zeros(2), 0), (torch.zeros(2), 0)], "at least two"),
@@ -161,4 +173,4 @@ def test_a_dataset_of_pillow_images_reads_like_its_folder(photos):
 )
 def test_a_bad_dataset_is_named(items, message):
     with pytest.raises(InputError, match=message):
-        data.from_dataset(items)
+        data.from_dataset(items).items.read_all()

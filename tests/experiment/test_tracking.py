@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from cpal.errors import InputError
-from cpal.experiment import tracking
+from cpal.experiment import tracking, wandb_runs
 from cpal.experiment.dashboard import build_workspace, save_workspace
 
 
@@ -14,7 +14,7 @@ from cpal.experiment.dashboard import build_workspace, save_workspace
 def fresh_wandb():
     """W&B reads the environment once for each process."""
     yield
-    tracking.import_wandb().teardown()
+    wandb_runs.import_wandb().teardown()
 
 
 def offline_runs(folder):
@@ -105,34 +105,34 @@ def test_online_without_a_login_stops_before_training(command, small, tmp_path):
 )
 def test_the_variable_only_ever_lowers_the_mode(plan, small, monkeypatch, asked, variable, mode):
     monkeypatch.setenv("WANDB_MODE", variable)
-    monkeypatch.setattr(tracking.import_wandb(), "login", pytest.fail)
+    monkeypatch.setattr(wandb_runs.import_wandb(), "login", pytest.fail)
     settings = plan(*small, f"wandb.mode={asked}").settings.wandb
-    tracking.check_wandb(settings)
-    assert tracking.effective_mode(settings) == mode
+    wandb_runs.check_wandb(settings)
+    assert wandb_runs.effective_mode(settings) == mode
 
 
 def test_a_job_that_is_kept_offline_starts_offline_runs(run, small, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     init = Mock(side_effect=ZeroDivisionError)
-    monkeypatch.setattr(tracking.import_wandb(), "init", init)
+    monkeypatch.setattr(wandb_runs.import_wandb(), "init", init)
     with pytest.raises(ZeroDivisionError):
         run(*small, "trials=1", "wandb.mode=online")
     assert init.call_args.kwargs["mode"] == "offline"
     with pytest.raises(InputError, match="WANDB_MODE=offline"):
-        tracking.require_login()
+        wandb_runs.require_login()
 
 
 @pytest.mark.parametrize("setting", ["project=a/b", "project=''", "entity=team/project", f"group={'g' * 129}"])
 def test_a_name_that_would_fail_is_refused_at_once(plan, small, setting):
     with pytest.raises(InputError, match=f"wandb.{setting.partition('=')[0]}"):
-        tracking.check_wandb(plan(*small, "wandb.mode=offline", f"wandb.{setting}").settings.wandb)
+        wandb_runs.check_wandb(plan(*small, "wandb.mode=offline", f"wandb.{setting}").settings.wandb)
 
 
 @pytest.mark.parametrize("name, value", [("WANDB_MODE", "of"), ("WANDB_TAGS", "t" * 99), ("WANDB_PROJECT", "a/b")])
 def test_a_variable_that_would_fail_is_refused_at_once(plan, small, monkeypatch, name, value):
     with monkeypatch.context() as patch, pytest.raises(InputError, match=name):
         patch.setenv(name, value)
-        tracking.check_wandb(plan(*small, "wandb.mode=offline").settings.wandb)
+        wandb_runs.check_wandb(plan(*small, "wandb.mode=offline").settings.wandb)
 
 
 def test_every_panel_shows_what_is_logged(run, small, tmp_path):

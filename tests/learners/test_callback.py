@@ -236,7 +236,7 @@ def test_damaged_scores_are_refused(tmp_path):
             cpal.ConformalCallback().load_checkpoint(path)
 
 
-@pytest.mark.parametrize("loader, message", [(None, "calibration loader"), ([], "empty"), ([{"x": RAW}], "logits=")])
+@pytest.mark.parametrize("loader, message", [(None, "calibration loader"), ([], "empty"), ([{"x": RAW}], "labels=")])
 def test_a_callback_that_cannot_work_fails_before_the_first_step(tmp_path, loader, message):
     module = Plain()
     with pytest.raises(InputError, match=message):
@@ -279,3 +279,86 @@ def test_unchanged_weights_stay_on_the_gpu():
         pretend.state.operations.clear()
         conformal.prediction_sets(module, batch)
     assert 0 < pretend.state.operations[device, "bytes moved"] < module.unused.weight.nbytes / 100
+
+
+class Evaluated(Plain):
+    def validation_step(self, batch):
+        self.log("val_loss", torch.nn.functional.cross_entropy(self(batch[0]), batch[1]))
+
+    def test_step(self, batch):
+        pass
+
+
+NOISY = TensorDataset(
+    RAW / 20 - 5, (RAW + 8 * torch.randn(120, 3, generator=torch.Generator().manual_seed(1))).argmax(1)
+)
+HELD, OTHERS = (DataLoader(torch.utils.data.Subset(NOISY, rows), 25) for rows in (range(50), range(50, 120)))
+
+
+@pytest.mark.parametrize("class_conditional", [False, True])
+def test_it_logs_the_coverage_and_size_of_its_sets(class_conditional):
+    conformal = cpal.ConformalCallback(HELD, epsilon=0.2, class_conditional=class_conditional)
+    other = cpal.ConformalCallback(HELD, score="lac", name="lac")
+    trainer = lightning.Trainer(callbacks=[conformal, other], enable_checkpointing=False, **stranger.QUIET)
+    module = Evaluated()
+    inputs, labels = NOISY.tensors
+    p = module(inputs).double().softmax(1).detach()
+    sets = cpal.prediction_sets(p[:50], labels[:50], p[50:], 0.2, plain=True, class_conditional=class_conditional)
+    expected = cpal.set_metrics(sets, labels[50:])
+    assert 0.6 < expected["coverage"] < 1 and expected["set_size"] != 1
+    for stage, run in {"val": trainer.validate, "test": trainer.test}.items():
+        [logged] = run(module, OTHERS, verbose=False)
+        assert logged[f"{stage}_coverage"] == pytest.approx(expected["coverage"])
+        assert logged[f"{stage}_set_size"] == pytest.approx(expected["set_size"])
+        assert f"{stage}_coverage_lac" in logged and not module._forward_hooks
+
+
+def test_a_test_set_without_labels_is_still_tested():
+    trainer = lightning.Trainer(callbacks=[cpal.ConformalCallback(HELD)], enable_checkpointing=False, **stranger.QUIET)
+    with pytest.warns(UserWarning, match="logs no coverage"):
+        assert trainer.test(Evaluated(), DataLoader([(x, "a.png") for x in RAW], 60), verbose=False) == [{}]
+
+
+@pytest.mark.parametrize(
+    "monitor, validation, is_guaranteed",
+    [("val_loss", OTHERS, True), ("val_set_size", OTHERS, False), ("val_loss", HELD, False)],
+    ids=["apart", "its metric", "its items"],
+)
+def test_coverage_is_measured_if_its_items_have_chosen_the_model(tmp_path, monitor, validation, is_guaranteed):
+    conformal = cpal.ConformalCallback(HELD)
+    best = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, monitor=monitor)
+    module = Evaluated()
+    lightning.Trainer(max_epochs=1, callbacks=[conformal, best], **stranger.QUIET).fit(module, OTHERS, validation)
+    loaded = cpal.ConformalCallback().load_checkpoint(best.best_model_path)
+    assert conformal.guaranteed == loaded.guaranteed == is_guaranteed
+    if not is_guaranteed:
+        with pytest.warns(UserWarning, match=f"measured.*{monitor}"):
+            loaded.prediction_sets(module, RAW)
+
+
+def test_it_takes_a_data_modules_calibration_loader(tmp_path):
+    class WithCalibration(Normalising):
+        def calibration_dataloader(self):
+            return PAIRS
+
+    conformal = cpal.ConformalCallback()
+    module = fit([conformal], tmp_path, data=WithCalibration())[1]
+    expected = cpal.ConformalCallback(PAIRS, datamodule=Normalising()).calibration(module)
+    assert torch.equal(conformal.calibration(module).scores, expected.scores)
+
+
+def test_it_feeds_select(tmp_path):
+    conformal = cpal.ConformalCallback(HELD, score="aps")
+    module = Plain()
+    inputs, labels = NOISY.tensors
+    p = module(inputs).double().softmax(1).detach()
+    expected = cpal.select(
+        "cpal_lr", 9, outputs=p[50:], embeddings=inputs[50:], calibration=(p[:50], labels[:50]), score="aps"
+    )
+    arguments = conformal.select_arguments(module, OTHERS, labelled=HELD)
+    assert torch.equal(cpal.select("cpal_lr", 9, **arguments), expected)
+    assert torch.equal(arguments["labelled_labels"], labels[:50]) and conformal.guaranteed
+    fit([conformal], tmp_path)
+    assert "steered" in conformal.caveat
+    with pytest.raises(InputError, match="shuffle=False"):
+        conformal.select_arguments(module, DataLoader(NOISY, shuffle=True))

@@ -1,0 +1,3 @@
+# It needs a logger.
+lr_monitor:
+  _target_: lightning.pytorch.callbacks.LearningRateMonitor

@@ -1,0 +1,5 @@
+# Keeps each fit's checkpoint beside its logs: the last, or with a monitor the best, whose weights the model then gets.
+model_checkpoint:
+  _target_: lightning.pytorch.callbacks.ModelCheckpoint
+  monitor: null
+  mode: min

@@ -1,0 +1,1 @@
+# Add your own with +callbacks.NAME._target_=CLASS.

@@ -1,0 +1,1 @@
+# Add your own with +logger.NAME._target_=CLASS.

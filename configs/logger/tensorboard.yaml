@@ -1,0 +1,5 @@
+# It needs cpal's extra tensorboard.
+tensorboard:
+  _target_: lightning.pytorch.loggers.TensorBoardLogger
+  name: tensorboard
+  default_hp_metric: false

@@ -1,0 +1,221 @@
+"""A module gets its own Dataset's items, with the taught labels, and is scored without augmentation."""
+
+from collections import namedtuple
+
+import lightning
+import numpy as np
+import pytest
+import torch
+import torchvision
+from torch import nn
+from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset
+from torchvision.transforms import v2
+
+import cpal
+from cpal.data import DatasetItems
+from cpal.errors import InputError
+from cpal.fields import Fields
+from tests.learners.projects import AUGMENT, IMAGES, LABELS, NORMALISE, POINTS, Dicts, PhotoData, Photos, trainer
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+        self.trained_on = []
+        self.scored = []
+
+    def forward(self, x):
+        self.scored.append(x)
+        return self.layer(x.float().flatten(1)[:, :3])
+
+    def training_step(self, batch):
+        self.trained_on.append(batch)
+        return self.layer.weight.sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.0)
+
+
+def recorded(items, epochs=1, module=Recorder, **settings):
+    """After training on row 5 with the label 2, and scoring all items."""
+    learner = cpal.LightningLearner(module, trainer(epochs), batch_size=999, **settings)
+    active = cpal.ActiveLearner(items, 3, learner=learner, strategy="margin")
+    active.teach([5], [2])
+    active.query(1)
+    return active.model().module
+
+
+def are_all_different(tensors):
+    return len({tuple(each.flatten().tolist()) for each in tensors}) > len(tensors) / 2
+
+
+@pytest.mark.parametrize(
+    "items, settings",
+    [
+        (IMAGES, {"train_transform": AUGMENT}),
+        (IMAGES, {"train_transform": AUGMENT, "eval_transform": NORMALISE}),
+        (TensorDataset(IMAGES, LABELS), {"train_transform": AUGMENT}),
+        (Subset(Photos(range(160), AUGMENT), range(160)), {}),
+        (DatasetItems(Photos(range(160), lambda x: AUGMENT(x)), unaugmented=Photos(range(160), NORMALISE)), {}),
+    ],
+    ids=["derived", "given", "dataset", "the dataset's own", "unaugmented"],
+)
+def test_random_transforms_are_drawn_in_each_epoch_and_never_for_scoring(items, settings):
+    module = recorded(items, epochs=6, **settings)
+    assert are_all_different([Fields().input_of(batch) for batch in module.trained_on])
+    assert torch.equal(module.scored[-1], NORMALISE(IMAGES))
+
+
+def test_a_function_that_only_augments_is_left_out_for_scoring():
+    crop_and_flip = v2.Compose([v2.RandomCrop(8, padding=1), v2.RandomHorizontalFlip()])
+    pixels = (255 * IMAGES).byte()
+    assert torch.equal(recorded(pixels, train_transform=lambda x: crop_and_flip(x)).scored[-1], pixels / 255)
+
+
+def test_pillow_images_reach_the_transform_and_a_random_crop_becomes_the_central_one(photos):
+    steps = [torchvision.transforms.RandomResizedCrop(10), torchvision.transforms.ToTensor()]
+    expected = torchvision.datasets.ImageFolder(photos, v2.Compose([v2.Resize(10), v2.CenterCrop(10), steps[1]]))
+    expected = torch.stack([image for image, _ in expected])
+    transform = torchvision.transforms.Compose(steps)
+    assert torch.equal(recorded(torchvision.datasets.ImageFolder(photos, transform)).scored[-1], expected)
+    assert torch.equal(
+        recorded(torchvision.datasets.ImageFolder(photos), train_transform=transform).scored[-1], expected
+    )
+
+
+@pytest.mark.parametrize(
+    "items, settings, message",
+    [
+        (Photos(range(9), lambda x: AUGMENT(x)), {}, "unaugmented="),
+        (IMAGES, {"train_transform": lambda x: AUGMENT(x)}, "Give an eval_transform"),
+        (IMAGES, {"eval_transform": AUGMENT}, "eval_transform draws random numbers"),
+        (IMAGES, {"train_transform": torchvision.transforms.ToTensor()}, "one item's input, which is a torch.float32"),
+        ([{"image": image, "species": 0} for image in IMAGES], {}, "label_key"),
+        ([{"image": image, "label": 0, "target": 0} for image in IMAGES], {}, "label_key"),
+    ],
+)
+def test_what_would_be_silently_wrong_is_refused(items, settings, message):
+    with pytest.raises(InputError, match=message):
+        recorded(items, **settings)
+
+
+Sample = namedtuple("Sample", "x y")
+
+
+@pytest.mark.parametrize(
+    "item, expected",
+    [
+        ("x", ("x", 2)),
+        (("x",), ("x", 2)),
+        (("x", -1, 17), ("x", 2, 17)),
+        (("x", "cat.png", 0), ("x", "cat.png", 2)),
+        (("x", "cat"), ("x", 2)),
+        (Sample("x", 0.0), Sample("x", 2.0)),
+        (("x", np.zeros(1, np.float32)), ("x", np.full(1, 2, np.float32))),
+        (("x", torch.eye(3)[0]), ("x", torch.eye(3)[2])),
+        (("x", torch.ones(5), torch.tensor(0)), ("x", torch.ones(5), torch.tensor(2))),
+        ({"id": 4, "Image": "x", "Target": None}, {"id": 4, "Image": "x", "Target": 2}),
+    ],
+)
+def test_a_taught_label_takes_the_place_and_the_form_of_the_datasets_own(item, expected):
+    before = repr(item)
+    assert repr(Fields().with_values(item, "x", 2, classes=3)) == repr(expected) and repr(item) == before
+
+
+def test_the_datasets_own_labels_reach_no_step():
+    class Peeking(Recorder):
+        def forward(self, batch):
+            self.scored.append(batch["species"])
+            return self.layer(batch["x"][:, :3])
+
+    module = recorded(DatasetItems([{"x": x, "species": 1} for x in POINTS], label_key="species"), module=Peeking)
+    assert module.trained_on[0]["species"].tolist() == [2] and not module.scored[-1].any()
+
+
+def test_a_data_module_keeps_its_batches_workers_and_hooks(tmp_path):
+    data = PhotoData(num_workers=1)
+    learner = cpal.LightningLearner(Dicts, trainer(3))
+    active = cpal.ActiveLearner(data, 3, learner=learner, strategy="badge")
+    rows = torch.tensor(list(data.train.rows))
+    assert active.items.dataset is data.train
+    for _ in range(2):
+        ids = active.query(16)
+        active.teach(ids, LABELS[rows[ids]])
+    module = active.model().module
+    loader = module.trainer.train_dataloader
+    assert (loader.batch_size, loader.num_workers, len(loader.dataset)) == (8, 1, 32)
+    expected = module(-NORMALISE(IMAGES)).softmax(1).double().detach()
+    torch.testing.assert_close(torch.tensor(active.predict_proba()), expected[rows])
+    for new in (data.test, NORMALISE(IMAGES[120:])):
+        torch.testing.assert_close(torch.tensor(active.predict_proba(new)), expected[120:])
+    assert (expected.argmax(1) == LABELS).double().mean() > 0.9
+
+    active.predictor().save(tmp_path / "model.pt")
+    with pytest.raises(InputError, match="datamodule="):
+        cpal.load_model(tmp_path / "model.pt", network=Dicts)
+    loaded = cpal.load_model(tmp_path / "model.pt", network=Dicts, datamodule=PhotoData())
+    torch.testing.assert_close(loaded.outputs(data.test), expected[120:])
+
+
+def test_a_data_modules_pool_is_what_its_sampler_draws_and_a_split_that_it_has_stays():
+    class Sampled(lightning.LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader(TensorDataset(POINTS, LABELS), sampler=SubsetRandomSampler([7, 3, 9]))
+
+    assert torch.equal(DatasetItems(Sampled())[:], POINTS[[7, 3, 9]])
+    data = PhotoData()
+    data.setup("fit")
+    train = data.train
+    assert DatasetItems(data).dataset is train
+
+
+def test_texts_of_any_length_go_through_a_data_modules_collate_function(tmp_path):
+    def collate(items):
+        codes = [torch.tensor([ord(letter) for letter in text]) for text, _ in items]
+        tokens = nn.utils.rnn.pad_sequence(codes, batch_first=True)
+        return {"tokens": tokens, "mask": tokens > 0, "labels": torch.tensor([label for _, label in items])}
+
+    class Texts(lightning.LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader([("abc"[i % 3] * (1 + i % 5), -1) for i in range(30)], 4, collate_fn=collate)
+
+    class Bag(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.embed = nn.Embedding(128, 8)
+            self.head = nn.Linear(8, 3)
+
+        def forward(self, tokens, mask=None):
+            return {"logits": self.head((self.embed(tokens) * mask[..., None]).sum(1))}
+
+        def training_step(self, batch):
+            return nn.functional.cross_entropy(self(batch["tokens"], batch["mask"])["logits"], batch["labels"])
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), 0.1)
+
+    learner = cpal.LightningLearner(Bag, trainer(3))
+    active = cpal.ActiveLearner(Texts(), 3, learner=learner, strategy="cpal_lr")
+    for _ in range(2):
+        ids = active.query(6)
+        active.teach(ids, ids % 3)
+    assert active.predict().tolist() == [0, 1, 2] * 10
+    active.save(tmp_path / "active.pt")
+    assert cpal.ActiveLearner.load(tmp_path / "active.pt", learner, features=Texts()).labels == active.labels
+    with pytest.raises(InputError, match="holds a str"):
+        cpal.ActiveLearner(Texts(), 3)
+
+
+@pytest.mark.parametrize(
+    "own", [(255 * IMAGES).byte().permute(0, 2, 3, 1), (9 * IMAGES).long()[:, 0]], ids=["hwc", "int"]
+)
+def test_a_tensor_to_predict_reaches_the_module_as_its_dataset_would_give_it(own):
+    active = cpal.ActiveLearner(TensorDataset(own), 3, learner=cpal.LightningLearner(Recorder, trainer(1)))
+    active.teach([0], [1])
+    active.predict(own[:9].float() if own.dtype == torch.long else own[:9])
+    module = active.model().module
+    torch.testing.assert_close(module.scored[-1], own[:9])
+    torch.testing.assert_close(module.trained_on[0][0], own[:1])
