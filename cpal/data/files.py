@@ -9,19 +9,20 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, TypeVar
 
 import torch
 from torch import Tensor
 
-from cpal.data.images import SUFFIXES, ImageFormat, decode, extremes_of, stack_images
-from cpal.data.ranges import range_warnings
+from cpal.data.images import SUFFIXES, ImageFormat, decode, extremes_of, stack_images, with_ranges
+from cpal.data.ranges import Extremes, range_warnings
 from cpal.errors import InputError, require
 from cpal.progress import progress
 from cpal.store import Record, code_digest, digest, user_cache
@@ -37,6 +38,8 @@ ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, lzma.LZMAError
 
 Files = Iterator[tuple[str, bytes]]
 """Each file's path below the root, and its content."""
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,13 @@ def read_images(root: str | Path, image_format: ImageFormat, pattern: str = ".*"
     """
     path = Path(root).expanduser()
     require(path.exists(), f"data.root: {path} does not exist. Give the folder of the images, or its archive.")
-    matches = re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch
 
     def keep(name: str) -> bool:
-        return _is_image(name) and bool(matches(name))
+        return _is_image(name) and _matches(pattern, name)
 
     def files() -> Files:
         if path.is_dir():
-            return ((name, (path / name).read_bytes()) for name in image_paths(path) if matches(name))
+            return ((name, read_file(path / name)) for name in matching_paths(path, pattern))
         return _archive_files(path, keep)
 
     if path.is_dir():
@@ -73,28 +75,74 @@ def read_images(root: str | Path, image_format: ImageFormat, pattern: str = ".*"
             checksum = hashlib.file_digest(file, "sha256").hexdigest()
     key = digest("images", checksum, asdict(image_format), pattern, code_digest())
     record = user_cache().remember(key, lambda: _decode_all(files(), image_format, path), "the decoded images")
-    for line in record["warnings"]:
-        log.warning(line)
+    log_warnings(record)
     paths = [PurePosixPath(name) for name in record["names"]]
     return Images(paths, record["pixels"], ImageFormat(**record["format"]))
 
 
 def _decode_all(files: Files, image_format: ImageFormat, root: Path) -> Record:
-    def decode_one(name: str, content: bytes) -> Tensor:
-        return decode(content, f"{root}/{name}", image_format)
+    def decode_one(file: tuple[str, bytes]) -> tuple[str, Tensor]:
+        name, content = file
+        return name, decode(content, f"{root}/{name}", image_format)
 
-    decoded: dict[str, Tensor] = {}
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as workers, progress(None, "Reading", unit=" images") as bar:
-        while chunk := dict(islice(files, FILES_PER_THREAD * threads)):
-            images = workers.map(decode_one, chunk.keys(), chunk.values())
-            decoded.update(zip(chunk, images, strict=True))
-            bar.update(len(chunk))
+    with progress(in_threads(decode_one, files), "Reading", unit=" images") as images:
+        decoded = dict(images)
     require(decoded, f"data.root: {root} holds no images of this data set. Check the path.")
     names = sorted(decoded)
-    pixels, fitted_format = stack_images([decoded[name] for name in names], image_format)
-    warnings = range_warnings({name: extremes_of(decoded[name]) for name in names}, fitted_format)
-    return {"names": names, "pixels": pixels, "format": asdict(fitted_format), "warnings": warnings}
+    fitted = fit_format({name: extremes_of(decoded[name]) for name in names}, image_format)
+    pixels, _ = stack_images([decoded[name] for name in names], ImageFormat(**fitted["format"]))
+    return {"names": names, "pixels": pixels, **fitted}
+
+
+def fit_format(extremes: Mapping[str, Extremes | None], image_format: ImageFormat) -> Record:
+    """The fields of the format with the ranges of these files, and the warnings on files that those suit badly."""
+    fitted = with_ranges(image_format, extremes.values())
+    return {"format": asdict(fitted), "warnings": range_warnings(extremes, fitted)}
+
+
+def log_warnings(record: Record) -> None:
+    """Give the warnings of `fit_format`. They are kept in its record, so that a cached one warns too."""
+    for line in record["warnings"]:
+        log.warning(line)
+
+
+def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+    """`map` in as many threads as torch has, which reads only a few tasks ahead.
+
+    Unlike `parallel_map`, it leaves torch's thread count alone, since a network may be training meanwhile.
+    """
+    is_loader_worker = torch.utils.data.get_worker_info() is not None  # its siblings have the other cores
+    threads = 1 if is_loader_worker else torch.get_num_threads()
+    if threads == 1:
+        yield from map(work, tasks)
+        return
+    remaining = iter(tasks)
+    with ThreadPoolExecutor(threads) as workers:
+        while chunk := list(islice(remaining, FILES_PER_THREAD * threads)):
+            yield from workers.map(work, chunk)
+
+
+@contextmanager
+def naming_failures(file: Path) -> Iterator[None]:
+    """Raise a failure to read the file as an `InputError` that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{file} cannot be opened ({error.strerror}). Restore it, or start without it.") from None
+
+
+def read_file(file: Path) -> bytes:
+    with naming_failures(file):
+        return file.read_bytes()
+
+
+def matching_paths(root: Path, pattern: str) -> list[str]:
+    """The `image_paths` that match the pattern, sorted."""
+    return sorted(name for name in image_paths(root) if _matches(pattern, name))
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return bool(re.fullmatch(pattern, name, re.IGNORECASE | re.DOTALL))
 
 
 def _is_visible(name: str) -> bool:
