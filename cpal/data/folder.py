@@ -2,14 +2,25 @@
 
 from pathlib import Path, PurePosixPath
 
+import torch
+
 from cpal.data.dataset import Data, named_data
-from cpal.data.files import read_images
+from cpal.data.files import matching_paths, read_images
+from cpal.data.folder_items import FolderItems, pixels_shape
 from cpal.data.images import ImageFormat, Size
 from cpal.errors import require
+from cpal.items import Items, TensorItems
+from cpal.numerics.devices import CPU
+from cpal.numerics.memory import USABLE_SHARE, free_memory
 
 TRAIN_FOLDERS = {"train", "training"}
 VALIDATION_FOLDERS = {"val", "valid", "validation"}
 TEST_FOLDERS = {"test", "testing"}
+IN_A_SUBFOLDER = ".*/.*"
+ALWAYS_HELD_BYTES = 256 * 10**6
+"""Decoded images up to this size stay in memory."""
+SMALL_SIDE = 64
+"""So do images up to this side, if they fit. Learning from them is so quick that decoding would dominate a round."""
 
 
 def image_folder(root: str | None, size: Size = 32, grey: bool = False) -> Data:
@@ -17,6 +28,9 @@ def image_folder(root: str | None, size: Size = 32, grey: bool = False) -> Data:
 
     A validation folder is the test split if there is no other, and joins the training items otherwise.
     Images that lie beside the class folders have no class and are left out.
+
+    The inputs are a tensor if that takes at most 256 MB, if the images have at most 64 pixels a side and fit in half
+    of the free memory, or if they lie in an archive. Otherwise they are `FolderItems`, with the same pixels.
 
     Args:
         root: the folder, or a zip or tar archive of it.
@@ -39,8 +53,8 @@ def image_folder(root: str | None, size: Size = 32, grey: bool = False) -> Data:
         (['blue', 'red'], ['blue/1.png', 'red/1.png'], torch.Size([2, 3, 8, 8]))
     """
     require(root, "data.root is not set. Give the folder with one sub-folder for each class, or its archive.")
-    images = read_images(str(root), ImageFormat.of(size, grey), pattern=".*/.*")
-    paths = _without_outer_folders(dict(enumerate(images.paths)))
+    items, files, image_format = _open(Path(str(root)).expanduser(), size, grey)
+    paths = _without_outer_folders(dict(enumerate(files)))
     nested_paths = {row: path for row, path in paths.items() if len(path.parts) > 2}
     top_folders = {path.parts[0].lower() for path in paths.values()}
     tops_with_subfolders = {path.parts[0].lower() for path in nested_paths.values()}
@@ -59,7 +73,28 @@ def image_folder(root: str | None, size: Size = 32, grey: bool = False) -> Data:
         class_names = [path.parts[0] for path in paths.values()]
     ids = [str(path) for path in paths.values()]
     name = Path(str(root)).expanduser().resolve().name
-    return named_data(name, images.pixels[list(paths)], class_names, ids, is_test, images.image_format)
+    kept = items.subset(torch.tensor(list(paths), dtype=torch.long))
+    inputs = kept if kept.in_memory is None else kept.in_memory
+    return named_data(name, inputs, class_names, ids, is_test, image_format)  # type: ignore[arg-type]
+
+
+def _open(root: Path, size: Size, grey: bool) -> tuple[Items, list[PurePosixPath], ImageFormat]:
+    """The images in the root's sub-folders, their paths below it, and the format with their ranges."""
+    wanted = ImageFormat.of(size, grey)
+    if root.is_dir() and not _is_worth_holding(len(matching_paths(root, IN_A_SUBFOLDER)), wanted):
+        items = FolderItems(root, size, grey, pattern=IN_A_SUBFOLDER)
+        files = [PurePosixPath(path.relative_to(items.root).as_posix()) for path in items.paths]
+        return items, files, items.image_format
+    images = read_images(root, wanted, IN_A_SUBFOLDER)
+    return TensorItems(images.pixels), images.paths, images.image_format
+
+
+def _is_worth_holding(count: int, image_format: ImageFormat) -> bool:
+    decoded_bytes = pixels_shape(count, image_format).numel()
+    if decoded_bytes <= ALWAYS_HELD_BYTES:
+        return True
+    are_small = max(image_format.height, image_format.width) <= SMALL_SIDE
+    return are_small and decoded_bytes <= USABLE_SHARE * free_memory(CPU)
 
 
 def _without_outer_folders(paths: dict[int, PurePosixPath]) -> dict[int, PurePosixPath]:
