@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -14,9 +15,11 @@ from torch.nn import functional
 from cpal.data.embedding import embed_in_chunks
 from cpal.data.input_size import adapt_to_size
 from cpal.errors import InputError, require
+from cpal.items import ROWS_AT_ONCE, Items
 from cpal.numerics.devices import CPU, autocast, check_device, fast_dtype, image_layout, resolve_device
 from cpal.numerics.memory import inference_batch_size
 from cpal.numerics.modes import default_modes, exact_convolutions
+from cpal.progress import progress
 from cpal.store import Record, digest, user_cache
 
 log = logging.getLogger(__name__)
@@ -148,11 +151,11 @@ class Backbone:
         return ((pixels - mean) / std).contiguous(memory_format=image_layout(self._device))
 
     @default_modes
-    def fit(self, images: Tensor) -> tuple[Tensor, Record]:
+    def fit(self, images: Tensor | Items) -> tuple[Tensor, Record]:
         """Embed a data set. Features are cached by image, so an interrupted or extended one costs only what is new.
 
         Args:
-            images: (n, 1 or 3, height, width) uint8, or floats in [0, 1].
+            images: (n, 1 or 3, height, width) uint8, or floats in [0, 1]. `FolderItems` are never held whole.
 
         Returns:
             The (n, d) float32 features, and an empty dictionary, since a frozen network learns nothing.
@@ -160,7 +163,7 @@ class Backbone:
         _check_images(images)
         cache = user_cache()
         cache_prefix = digest(self.fingerprint, self.size, fast_dtype(self._device), version("timm"))
-        keys = [digest(image) for image in images]
+        keys = _digests(images)
         row_of_key = {key: row for row, key in enumerate(keys)}  # copies of an image are embedded once
 
         features_of_key: dict[str, Tensor] = {}
@@ -198,8 +201,19 @@ class Backbone:
         return torch.stack(features)
 
 
-def _check_images(images: Tensor) -> None:
+def _blocks(images: Tensor | Items) -> Iterator[Tensor]:
+    for start in range(0, len(images), ROWS_AT_ONCE):
+        yield images[start : start + ROWS_AT_ONCE]
+
+
+def _digests(images: Tensor | Items) -> list[str]:
+    """A hash of each image's pixels, so that files and tensors of the same images share their cached features."""
+    digests = (digest(image) for block in _blocks(images) for image in block)
+    return list(progress(digests, "Reading", total=len(images), unit=" images"))
+
+
+def _check_images(images: Tensor | Items) -> None:
     shape = tuple(images.shape[1:])
     require(len(shape) == 3 and shape[0] in (1, 3), f"A backbone needs grey or RGB images, not the shape {shape}.")
-    in_range = images.dtype == torch.uint8 or (images.min() >= 0 and images.max() <= 1)
+    in_range = images.dtype == torch.uint8 or all(block.min() >= 0 and block.max() <= 1 for block in _blocks(images))
     require(in_range, "A backbone needs uint8 pixels or floats from 0 to 1. Leave Normalize out of the transform.")

@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from cpal.data.backbone import Backbone
+from cpal.data.folder_items import FolderItems
 from cpal.data.sift import PATCH, dense_sift, pyramid_codes
 from cpal.errors import require, require_positive
+from cpal.items import Items
 from cpal.numerics.feature_maps import principal_axes
 from cpal.numerics.kmeans import kmeans
 from cpal.numerics.tensors import generator
@@ -176,6 +178,14 @@ class SiftPyramid:
 FEATURES: Registry[Features] = Registry(
     "features", {"randomfaces": RandomFaces, "sift": SiftPyramid, "backbone": Backbone}
 )
+
+
+def fit_features(extractor: Features, items: Items) -> tuple[Tensor, Record]:
+    """`extractor.fit` of all items. It gets a tensor, unless it is cpal's backbone and they are files."""
+    # A subclass may have a `fit` of its own. A Dataset may be random, or unsafe to read twice and from threads.
+    if type(extractor) is Backbone and isinstance(items, FolderItems):
+        return extractor.fit(items)
+    return extractor.fit(items.read_all())
 
 
 def _grey(images: Tensor) -> Tensor:

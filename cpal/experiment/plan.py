@@ -9,7 +9,7 @@ import torch
 from cpal.conformal.calibrator import Calibrator
 from cpal.conformal.scores import Score
 from cpal.data.dataset import Data
-from cpal.data.features import FEATURES
+from cpal.data.features import FEATURES, fit_features
 from cpal.errors import require
 from cpal.experiment.arms import Arm, arms_of
 from cpal.experiment.settings import Settings, TargetConfig
@@ -119,7 +119,7 @@ def _extract(node: TargetConfig, data: Data, device: str) -> tuple[Items, Record
     extractor = on_device(build(node, "features"), device)
 
     def compute() -> Record:
-        features, fitted = extractor.fit(data.items.read_all())
+        features, fitted = fit_features(extractor, data.items)
         return {"features": features, "fitted": fitted}
 
     precision = fast_dtype(resolve_device(device_setting(extractor)))
