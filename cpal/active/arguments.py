@@ -1,6 +1,7 @@
 """Read the items, ids and labels that a user gives to an `ActiveLearner`."""
 
 from collections.abc import Mapping, Set
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ from cpal.saved.input_format import lazy_items
 
 def read_items(features: Any, device: Device) -> Items:
     """Arrays are copied, so that later changes to them do no harm, unless they are memory-mapped."""
+    if isinstance(features, str | Path):
+        from cpal.data.folder_items import FolderItems  # here, so that other items do not wait for the image libraries
+
+        return FolderItems(features)
     lazy = lazy_items(features)
     if lazy is not None:
         return lazy
