@@ -139,7 +139,8 @@ class Backbone:
     def _forward(self, images: Tensor, dtype: torch.dtype) -> Tensor:
         pixels = self._preprocess(images)
         with torch.no_grad(), autocast(self._device, dtype):
-            return self.network(pixels).float().cpu()
+            # A transformer's features are a view of all its tokens, which a copy lets go.
+            return self.network(pixels).float().cpu().clone()
 
     def _preprocess(self, images: Tensor) -> Tensor:
         """The images resized and normalised, on the network's device."""

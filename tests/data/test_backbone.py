@@ -32,6 +32,11 @@ def test_only_new_images_are_embedded(backbone, monkeypatch):
     assert embedded == [6, 3, 2] and torch.equal(extended.flip(0)[:6], first)
 
 
+def test_features_do_not_keep_the_networks_other_tokens(backbone):
+    features = Backbone(backbone, 32).embed(IMAGES[:2])
+    assert features.untyped_storage().nbytes() == features.nbytes
+
+
 def test_what_a_backbone_cannot_take(backbone):
     with pytest.raises(InputError, match="could not be loaded"):
         Backbone("no_such_model").fit(IMAGES)
