@@ -12,7 +12,7 @@ from cpal.registry import Description
 from cpal.store import Record, load_record, save_record
 
 FORMAT = 2
-LACKING_IN_FORMAT_1 = {
+LACKING_IN_FORMAT_1: Record = {
     "columns": None,
     "steer": False,
     "probe": None,

@@ -230,8 +230,9 @@ def is_dataset(given: Any) -> bool:
         return True
     if isinstance(given, list) and given:  # of dicts, or of (input, label) pairs
         first = given[0]
-        is_pair = isinstance(first, tuple) and bool(first) and (getattr(first[0], "ndim", 0) or is_picture(first[0]))
-        return bool(is_pair) or isinstance(first, Mapping)
+        if isinstance(first, tuple) and first:
+            return getattr(first[0], "ndim", 0) > 0 or is_picture(first[0]) or isinstance(first[0], str)
+        return isinstance(first, Mapping)
     is_array = hasattr(given, "__array__") or hasattr(given, "toarray") or isinstance(given, Sequence | Mapping)
     return is_map_style(given) and not is_array
 

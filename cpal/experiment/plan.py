@@ -10,7 +10,7 @@ import torch
 from cpal.conformal.calibrator import Calibrator
 from cpal.conformal.scores import Score
 from cpal.data.dataset import Data
-from cpal.data.features import FEATURES
+from cpal.data.features import FEATURES, fit_features
 from cpal.data.torch_data import from_dataset
 from cpal.dataset_items.data_modules import is_data_module
 from cpal.dataset_items.randomness import fixed_randomness
@@ -144,7 +144,7 @@ def _extract(node: TargetConfig, data: Data, device: str) -> tuple[Items, Record
     extractor = on_device(build(node, "features"), device)
 
     def compute() -> Record:
-        features, fitted = extractor.fit(data.items.read_all())
+        features, fitted = fit_features(extractor, data.items)
         return {"features": features, "fitted": fitted}
 
     precision = fast_dtype(resolve_device(device_setting(extractor)))

@@ -152,7 +152,7 @@ class BatchReader:
 
 def as_logits(output: Any) -> Tensor:
     """(n, classes) float64 on the CPU, from what a forward pass returns."""
-    logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+    logits: Any = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
     require(
         isinstance(logits, Tensor) and logits.ndim in (1, 2),
         f"Expected (items, classes) logits, got {getattr(logits, 'shape', type(output).__name__)}. "
