@@ -4,16 +4,22 @@ import re
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from torch.utils.data import TensorDataset
+from torchvision.transforms import v2
 
+import cpal
 from cpal.cli import report
 from cpal.experiment.tables import read_csv
+from tests.learners.projects import Pairs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_FILES = [ROOT / "docs" / "extending.md", ROOT / "docs" / "lightning.md"]
 
 
 def blocks(page, language):
@@ -27,7 +33,9 @@ def commands(page):
 
 
 @pytest.mark.parametrize(
-    "arguments", [each for page in PAGES if page.stem != "extending" for each in commands(page)], ids=" ".join
+    "arguments",
+    [each for page in PAGES if page not in WITH_FILES for each in commands(page)] + commands(WITH_FILES[1])[2:],
+    ids=" ".join,
 )
 def test_a_command_runs_in_small(run, photos, backbone, arguments):
     """A sweep's first job stands for the sweep, and digits for data that the tests do not have."""
@@ -40,12 +48,16 @@ def test_a_command_runs_in_small(run, photos, backbone, arguments):
             overrides.append(f"data.root={photos / 'features.npz'}")
         elif argument == "features=dinov2":
             overrides += [argument, f"features.name='{backbone}'", "features.size=32"]
+        elif argument == "data.download=true":
+            overrides += ["data=digits", "split.initial=20", "split.validation=20"]
         elif argument.startswith("data.root="):
             overrides += ["data=digits", "data.size=32"]
         elif not argument.startswith(("-m", "+launcher=")):
             overrides.append(argument.split(",")[0] if "-m" in arguments else argument)
     if "+experiment=caltech_svm" in overrides:
         overrides.append("features.words=16")
+    elif "+experiment=cifar10_resnet" in overrides:
+        overrides += ["model.width=2", "trainer.max_epochs=1"]
     elif "+experiment=cold_start" in overrides:
         overrides.append("split.pool=60")
     elif not any("svm" in each or "logistic" in each for each in overrides):
@@ -58,9 +70,15 @@ def test_the_library_examples(run, photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [arguments] = commands(ROOT / "docs" / "library.md")
     run(*arguments, "trials=1", "learner.recipe.steps=20", into="outputs/photos")
-    names = {}
+    digits = cpal.data.digits()
+    names = {
+        "MyModule": partial(Pairs, num_classes=10, inputs=14 * 14),
+        "dataset": TensorDataset(digits.inputs[:600] / 255, digits.labels[:600]),
+        "crop_and_flip": v2.Compose([v2.RandomCrop(14, padding=1), v2.RandomHorizontalFlip()]),
+    }
     for block in blocks(PAGES[0], "python") + blocks(ROOT / "docs" / "library.md", "python"):
-        exec(block, names)
+        exec(block.replace("max_epochs=20", "max_epochs=1"), names)
+    assert isinstance(names["module"], Pairs) and len(names["module"].trainer.train_dataloader.dataset) == 500
     assert names["model"].predict("photos/red/00.png") == ["red"]
 
 
@@ -77,6 +95,23 @@ def test_the_example_of_ones_own_parts(command, tmp_path):
     assert set(results["strategy"]) == {"LargestSets", "random"} and set(results["data"]) == {"stripes"}
     report(tmp_path / "outputs")
     assert any((tmp_path / "outputs" / "report").rglob("*.pdf"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_lightning_project(run, tmp_path, monkeypatch):
+    page = ROOT / "docs" / "lightning.md"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    project, loop, sets = blocks(page, "python")
+    (tmp_path / "project.py").write_text(project)
+    names = {}
+    exec(loop, names)
+    assert (names["active"].predict(names["data"].test) == names["data"].test.tensors[1].numpy()).mean() > 0.75
+    exec(sets, names)
+    assert len(names["positions"]) == 20 and names["sets"].any(1).all()
+    results = run(*commands(page)[0], "trainer.max_epochs=2", "trials=1")
+    assert set(results["strategy"]) == {"cpal_lr", "margin", "bald", "random"}
+    del sys.modules["project"]
 
 
 USE_EACH_NAME = """

@@ -91,6 +91,7 @@ class LightningGroups:
     def make_trainer(self, fit: Fit, module: Any, device: torch.device) -> Any:
         package = _package_of(module)
         lightning = import_module(package)
+        environments = import_module(f"{package}.plugins.environments")
         callbacks = [self._make_callback(name, fit, package) for name in self.callbacks]
         arguments = {
             **QUIET,
@@ -100,7 +101,7 @@ class LightningGroups:
             "default_root_dir": fit.log_folder,
             "logger": self.make_loggers(fit, package) or False,
             "callbacks": callbacks,
-            "plugins": [lightning.plugins.environments.LightningEnvironment()],  # a job is one task, also in Slurm
+            "plugins": [environments.LightningEnvironment()],  # a job is one task, also in Slurm
             **self._module_defaults(module),
         }
         arguments |= build({"_target_": "builtins.dict"} | _in_package(self.trainer, package), "trainer")

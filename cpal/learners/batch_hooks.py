@@ -22,19 +22,21 @@ def overridden_hooks(datamodule: Any) -> list[str]:
     return [name for name in BATCH_HOOKS if overrides(datamodule, name)]
 
 
-def prepare_batch(batch: Any, module: Any, datamodule: Any) -> Any:
-    """A copy of the batch at the module's precision, after the three hooks, which move it to the module's device."""
+def prepare_batch(batch: Any, module: Any, datamodule: Any, copy: bool = True) -> Any:
+    """The batch at the module's precision, after the three hooks, which move it to the module's device.
 
-    def copy(values: Tensor) -> Tensor:
-        """A hook may work in place, and the batch may be read again."""
+    A hook may work in place, so a batch that will be read again needs `copy`.
+    """
+
+    def converted(values: Tensor) -> Tensor:
         needs_conversion = values.is_floating_point() and module.dtype != torch.float32
-        return values.to(module.dtype if needs_conversion else values.dtype, copy=True)
+        return values.to(module.dtype if needs_conversion else values.dtype, copy=copy)
 
     # As in Lightning, a data module's hook takes the place of the module's.
     overridden = overridden_hooks(datamodule)
     before, transfer, after = (getattr(datamodule if name in overridden else module, name) for name in BATCH_HOOKS)
     dataloader_index = 0
-    batch = apply_to_collection(batch, Tensor, copy, allow_frozen=True)
+    batch = apply_to_collection(batch, Tensor, converted, allow_frozen=True)
     with full_precision():
         batch = before(batch, dataloader_index)
         batch = transfer(batch, module.device, dataloader_index)

@@ -225,7 +225,8 @@ class ConformalCallback(AnyCallback):
         """
         is_shuffled = isinstance(getattr(unlabelled, "sampler", None), torch.utils.data.RandomSampler)
         require(not is_shuffled, "select returns positions in the unlabelled loader, so it must have shuffle=False.")
-        pool = self.outputs(module, map(self._as_in_the_loader, unlabelled))
+        with eval_mode(module):
+            pool = self.outputs(module, map(self._as_in_the_loader, unlabelled))
         arguments = {"outputs": pool.probabilities, "kind": "probabilities", "embeddings": pool.embeddings}
         if pool.head:
             arguments["head"] = _as_layer(pool.head.weight, pool.head.bias)
@@ -287,9 +288,10 @@ class ConformalCallback(AnyCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Try one batch, so that a loader that cannot be scored fails now and not after an epoch."""
-        with validating(trainer):
-            self._calibrate(pl_module, islice(self._loader(), 1))
-        monitored = monitored_of_calibration(trainer, self._loader())
+        with validating(trainer), eval_mode(pl_module):  # which also undoes what starting a loader draws
+            loader = self._loader()
+            self._calibrate(pl_module, islice(loader, 1))
+        monitored = monitored_of_calibration(trainer, loader)
         if monitored:
             self.caveat = CHOSE_THE_MODEL.format(monitored[0])
 

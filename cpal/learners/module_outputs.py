@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from cpal.errors import InputError, require
 from cpal.fields import Fields, Key
 from cpal.learners.batch_hooks import prepare_batch, with_a_trainer
+from cpal.numerics.memory import GrowingRows
 from cpal.numerics.modes import exact_convolutions, full_precision
 from cpal.strategies.head import Head
 
@@ -54,21 +56,22 @@ class BatchReader:
         self, module: Any, batches: Iterable[Any], datamodule: Any, labels: bool = False, embeddings: bool = False
     ) -> ModuleOutputs:
         """The caller chooses the module's mode. Batches pass through the transfer hooks first."""
-        found: dict[str, list[Tensor]] = {"logits": [], "labels": [], "embeddings": []}
+        found = {name: GrowingRows() for name in ("logits", "labels", "embeddings")}
         head = None
+        are_fresh = isinstance(batches, DataLoader) and batches.batch_sampler is not None
         with with_a_trainer(module, datamodule), _last_linear(module, enabled=embeddings) as last:
-            for batch in batches:
-                batch = prepare_batch(batch, module, datamodule)
+            for number, batch in enumerate(batches):
+                batch = prepare_batch(batch, module, datamodule, copy=not are_fresh)
                 last.clear()
                 logits = self.logits_of(module, batch)
                 found["logits"].append(logits)
                 if labels:
                     found["labels"].append(self.labels_of(batch))
                 if embeddings:
-                    head = _head_of(last, logits) if len(found["logits"]) == 1 else head
+                    head = head if number else _head_of(last, logits)
                     found["embeddings"].append(self._embeddings_of(module, batch, last, logits))
         require(found["logits"], "The loader is empty.")
-        joined = {name: torch.cat(parts) for name, parts in found.items() if parts}
+        joined = {name: rows.joined() for name, rows in found.items() if rows}
         return ModuleOutputs(**joined, head=None if self._own_embeddings(module) else head)
 
     def logits_of(self, module: Any, batch: Any) -> Tensor:

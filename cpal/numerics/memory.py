@@ -16,6 +16,33 @@ ALWAYS_HELD_BYTES = 256 * 10**6
 SMALL_ITEM_VALUES = 3 * 64 * 64
 
 
+class GrowingRows:
+    """Collects batches of rows in one tensor that doubles as it fills.
+
+    In a list, each small batch would keep the allocator from reusing the large block of images next to it.
+    """
+
+    def __init__(self) -> None:
+        self._rows = torch.empty(0)
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def append(self, batch: Tensor) -> None:
+        end = self._count + len(batch)
+        if end > len(self._rows):
+            grown = batch.new_empty(2 * end, *batch.shape[1:])
+            if self._count:
+                grown[: self._count] = self._rows[: self._count]
+            self._rows = grown
+        self._rows[self._count : end] = batch
+        self._count = end
+
+    def joined(self) -> Tensor:
+        return self._rows[: self._count].clone()
+
+
 def free_memory(device: torch.device) -> int:
     """The bytes that are free on a device. Apple's GPUs share the machine's memory."""
     if device.type != "cuda":

@@ -11,12 +11,13 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from cpal import ActiveLearner
-from cpal.data import FolderItems, files, folder, folder_items, image_folder
+from cpal.data import FolderItems, files, folder_items, image_folder
 from cpal.data.backbone import Backbone
 from cpal.data.features import fit_features
 from cpal.data.headers import may_be_deep
 from cpal.data.images import ImageFormat
 from cpal.errors import InputError
+from cpal.numerics import memory
 from cpal.store import cache_folder
 from tests.data.test_deep import PIXELS, WRITERS, png
 from tests.test_own_parts import Lazy
@@ -156,7 +157,7 @@ def test_a_data_set_is_the_same_either_way(mixed, tmp_path, monkeypatch):
         shutil.copytree(mixed, root / "inner" / split)
     (root / "cover.png").write_bytes(png(PIXELS[..., :1] * 250))  # it must not widen the range
     held = image_folder(str(root), 65)
-    monkeypatch.setattr(folder, "ALWAYS_HELD_BYTES", 0)
+    monkeypatch.setattr(memory, "ALWAYS_HELD_BYTES", 0)
     lazy = image_folder(str(root), 65)
     assert isinstance(lazy.inputs, FolderItems) and torch.equal(lazy.inputs.read_all(), held.inputs)
     assert (lazy.ids, lazy.classes, lazy.image_format) == (held.ids, held.classes, held.image_format)
@@ -164,11 +165,11 @@ def test_a_data_set_is_the_same_either_way(mixed, tmp_path, monkeypatch):
 
 
 def test_archives_and_small_images_that_fit_stay_in_memory(mixed, tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "ALWAYS_HELD_BYTES", 0)
+    monkeypatch.setattr(memory, "ALWAYS_HELD_BYTES", 0)
     archive = shutil.make_archive(str(tmp_path / "packed"), "zip", mixed)
     assert isinstance(image_folder(archive, 65).inputs, torch.Tensor)
     assert isinstance(image_folder(str(mixed), 64).inputs, torch.Tensor)
-    monkeypatch.setattr(folder, "free_memory", lambda device: 2 * 6 * 3 * 64 * 64 - 1)
+    monkeypatch.setattr(memory, "free_memory", lambda device: 2 * 6 * 3 * 64 * 64 - 1)
     assert isinstance(image_folder(str(mixed), 64).inputs, FolderItems)
 
 

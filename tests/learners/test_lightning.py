@@ -95,12 +95,12 @@ def test_the_best_checkpoint_of_the_validation_sample_is_the_model():
         callbacks = [EarlyStopping("val_distance", patience=2), ModelCheckpoint(monitor="val_distance")]
         return trainer(9, callbacks=callbacks, enable_checkpointing=True)()
 
-    active = taught(cpal.LightningLearner(Validating, make_trainer, batch_size=8), validation=12)
-    validation = active.validation_sample(12).tolist()
+    active = taught(cpal.LightningLearner(Validating, make_trainer, batch_size=10), validation=10)
+    validation = active.validation_sample(10).tolist()
     module = active.model().module
     assert module.trainer.current_epoch == 4
     rows = set(TAUGHT) - set(validation)
-    assert_same_weights(module, plain_fit(Validating, trainer(2), points(), rows, validation, batch_size=8))
+    assert_same_weights(module, plain_fit(Validating, trainer(2), points(), rows, validation, batch_size=10))
     assert not set(active.query(200)) & set(validation)
 
 
