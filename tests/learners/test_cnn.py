@@ -36,7 +36,7 @@ def fit_of(scans, n, seed):
     ],
 )
 def test_networks_match_tables_2_to_4(name, side, kernel, pooled, hidden, classes, dropout):
-    network = instantiate(OmegaConf.load(CONFIGS / "learner" / f"cnn_{name}.yaml").network)((1, side, side), classes)
+    network = instantiate(OmegaConf.load(CONFIGS / "learner" / "network" / f"{name}.yaml"))((1, side, side), classes)
     x = torch.zeros(2, 1, side, side)
     assert [type(layer).__name__ for layer in network.body] == ["Conv2d", "ReLU", "AvgPool2d"] * 2 + [
         "Flatten",
@@ -108,7 +108,7 @@ def test_the_second_view_is_the_mirror_image():
 def test_local_contrast_removes_lighting():
     surface = 100 + 100 * torch.rand(1, 1, 32, 32, generator=seeded())
     images = torch.cat([surface, surface * torch.linspace(-1.5, 0, 32).exp()]).byte()
-    even, lit = normalise(images, Recipe(normalise="local_contrast"), channel_moments(images)).flatten(1)
+    even, lit = normalise(images, Recipe(normalise="local_contrast"), channel_moments([images])).flatten(1)
     assert torch.cosine_similarity(even, lit, dim=0) > 0.98
 
 
