@@ -3,7 +3,8 @@
     python scripts/benchmark_training.py --yaleb PATH
 
 cpal runs a whole job from an empty cache: yaleb_cnn, five trials, ten strategies. The stock loop then
-trains the five `random` models at N = 300, with the same network, items, recipe and steps.
+trains the five `random` models at N = 300, with the same module, items and steps: one at a time, from a DataLoader, and
+at Lightning's default precision.
 """
 
 import argparse
@@ -29,9 +30,8 @@ from cpal.experiment.settings import parse_settings
 from cpal.experiment.splits import draw_split
 from cpal.experiment.tables import read_csv
 from cpal.learners import Fit
-from cpal.learners.cnn import Cnn, CnnModel
-from cpal.learners.recipe import augment, channel_moments, normalise
-from cpal.learners.training_run import one_cycle
+from cpal.learners.cnn import Cnn
+from cpal.learners.cnn_model import CnnModel
 from cpal.strategies.registry import PAPER_STRATEGIES
 from cpal.train import CONFIGS
 
@@ -57,40 +57,6 @@ class Stopwatch:
             started = time.perf_counter()
 
 
-class Stock(lightning.LightningModule):
-    """The recipe as one would usually write it: one model, a DataLoader, and Lightning's default precision."""
-
-    def __init__(self, learner: Cnn, shape: tuple[int, ...], classes: int) -> None:
-        super().__init__()
-        self.automatic_optimization = False  # a recipe may have two optimisers
-        self.network = learner.network(shape, classes)
-        self.recipe = learner.recipe
-        weights = [weight for weight in self.network.parameters() if weight.ndim > 1]
-        self.inner = weights[1:-1] if self.recipe.muon_lr else []
-
-    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        self.matrices = [weight.detach().flatten(1) for weight in self.inner]
-        others = [each for each in self.parameters() if not any(each is weight for weight in self.inner)]
-        adamw = torch.optim.AdamW(others, self.recipe.lr, weight_decay=self.recipe.weight_decay)
-        if not self.inner:
-            return [adamw]
-        return [adamw, torch.optim.Muon(self.matrices, self.recipe.muon_lr, self.recipe.weight_decay, momentum=0.9)]
-
-    def training_step(self, batch: tuple[Tensor, Tensor], step: int) -> None:
-        images, labels = batch
-        draws = torch.rand(7, len(images)) * 2 - 1
-        logits = self.network(augment(images, self.recipe, draws))
-        loss = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
-        self.zero_grad()
-        self.manual_backward(loss)
-        for matrix, weight in zip(self.matrices, self.inner, strict=True):
-            matrix.grad = weight.grad.flatten(1)
-        optimisers = self.optimizers() if self.inner else [self.optimizers()]
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * one_cycle(step, self.recipe.steps)
-            optimiser.step()
-
-
 def stock_fit(plan: Plan, learner: Cnn, seed: int, picks: list[str]) -> tuple[float, float]:
     """Seconds and test accuracy."""
     data = plan.data
@@ -99,15 +65,14 @@ def stock_fit(plan: Plan, learner: Cnn, seed: int, picks: list[str]) -> tuple[fl
     rows = torch.cat([split.initial, torch.tensor([data.ids.index(item) for item in picks])])
     started = time.perf_counter()
     torch.manual_seed(seed)
-    moments = channel_moments(data.inputs[rows])
-    items = TensorDataset(normalise(data.inputs[rows], recipe, moments), data.labels[rows])
+    items = TensorDataset(data.inputs[rows], data.labels[rows])
     sampler = RandomSampler(items, num_samples=recipe.steps * recipe.batch_size)
-    module = Stock(learner, data.inputs.shape[1:], len(data.classes))
+    module = learner.module_for(data.inputs, len(data.classes), Fit(rows, data.labels[rows], seed))
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    trainer = lightning.Trainer(max_epochs=1, devices=1, **quiet)
+    trainer = lightning.Trainer(max_steps=recipe.steps, devices=1, **quiet)
     trainer.fit(module, DataLoader(items, recipe.batch_size, sampler=sampler))
     seconds = time.perf_counter() - started
-    outputs = CnnModel(module.network, learner.network, recipe, moments).predict(data.inputs[split.test]).outputs
+    outputs = learner.model_of(module, data.inputs, plan.device).predict(data.inputs[split.test]).outputs
     return seconds, (outputs.argmax(1) == data.labels[split.test]).double().mean().item()
 
 

@@ -1,9 +1,5 @@
 """Train several independent networks side by side under one Lightning Trainer. Each is a `TrainingRun`."""
 
-import logging
-import signal
-import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,19 +9,11 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 
+from cpal.learners.lightning_process import fit_in_this_process, quiet_lightning
 from cpal.learners.training_run import STEPS_AT_ONCE, TrainingRun
 from cpal.numerics.cores import one_thread_each
 from cpal.numerics.devices import as_current
 from cpal.numerics.modes import exact_convolutions
-
-IRRELEVANT_WARNINGS = (
-    "does not have many workers",
-    "LeafSpec",
-    "capturable=True",
-    "available but not used",
-    "`srun` command",
-)
-"""Parts of warnings that do not apply to one process with its data in memory."""
 
 
 class ParallelNetworks(lightning.LightningModule):
@@ -39,18 +27,11 @@ class ParallelNetworks(lightning.LightningModule):
         self.automatic_optimization = False
         self.runs = runs
         self.workers = workers
-        self.networks = nn.ModuleList(run.network for run in runs)
-        self.sigterm_handler = signal.getsignal(signal.SIGTERM)
+        self.networks = nn.ModuleList(run.module.network for run in runs)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        """Lightning needs some to be named. The runs step them themselves, and Muon too."""
-        return [run.adamw for run in self.runs]
-
-    def on_train_start(self) -> None:
-        # Lightning would end the fit on SIGTERM. That is for the process to decide: submitit waits to requeue it.
-        was_replaced = self.sigterm_handler != signal.getsignal(signal.SIGTERM)
-        if self.sigterm_handler is not None and was_replaced:
-            signal.signal(signal.SIGTERM, self.sigterm_handler)
+        """Lightning needs some to be named. The runs step them themselves."""
+        return [run.optimiser for run in self.runs]
 
     def training_step(self, batch: Sequence[int]) -> None:
         steps = range(*batch)
@@ -60,6 +41,8 @@ class ParallelNetworks(lightning.LightningModule):
             else:
                 for run in self.runs:
                     run.take_steps(steps)
+            for run in self.runs:
+                run.log(steps[-1])
         except BaseException:
             self._wait_for_steps()
             raise
@@ -82,7 +65,7 @@ def train_together(runs: Sequence[TrainingRun], steps: int) -> None:
     device = runs[0].images.device
     step_ranges = [(first, min(first + STEPS_AT_ONCE, steps)) for first in range(0, steps, STEPS_AT_ONCE)]
     try:
-        with _quiet_lightning(), _reproducible(device), ThreadPoolExecutor(len(runs)) as workers:
+        with quiet_lightning(), _reproducible(device), ThreadPoolExecutor(len(runs)) as workers:
             _fit(ParallelNetworks(runs, workers), step_ranges, device)
     finally:
         for run in runs:
@@ -100,34 +83,10 @@ def _fit(module: ParallelNetworks, step_ranges: list[tuple[int, int]], device: t
         enable_model_summary=False,
         plugins=[LightningEnvironment()],  # one process, even inside a Slurm allocation
     )
-    try:
-        trainer.fit(module, train_dataloaders=iter(step_ranges))
-    except SystemExit as stop:
-        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into an exit
-            raise KeyboardInterrupt from None
-        if trainer.received_sigterm:  # it came before `on_train_start`, and Lightning would exit with status 0
-            sys.exit(128 + signal.SIGTERM)
-        raise
+    fit_in_this_process(trainer, module, train_dataloaders=iter(step_ranges))
 
 
 @contextmanager
 def _reproducible(device: torch.device) -> Iterator[None]:
     with one_thread_each(), as_current(device), exact_convolutions(device), torch.random.fork_rng(devices=[]):
         yield
-
-
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Hide the banners and tips that each Trainer prints, and the irrelevant warnings."""
-    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
-        for message in IRRELEVANT_WARNINGS:
-            warnings.filterwarnings("ignore", f".*{message}")
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
-        try:
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)

@@ -1,5 +1,7 @@
 """How a network is trained, and how its images are prepared."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,14 +10,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from cpal.errors import require, require_positive
+from cpal.numerics.devices import CPU
+from cpal.numerics.tensors import row_blocks
 
 MAX_PATCH_SIDE = 0.75
 """Of a CutMix patch, as a share of the image's side."""
+WARM_UP_SHARE = 0.3
+"""The share of the steps during which the learning rate rises."""
+FIRST_RATE = 0.04
+"""The learning rate at the start, as a share of its peak."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How `Cnn` trains: by AdamW on a one-cycle schedule, and by default without augmentation.
+    """How `Cnn` and `RecipeModule` train: by AdamW on a one-cycle schedule, and by default without augmentation.
 
     Args:
         steps: the number of optimiser steps, however many labels there are.
@@ -25,7 +33,7 @@ class Recipe:
         weight_decay: decoupled, for both optimisers.
         label_smoothing: as in `torch.nn.functional.cross_entropy`.
         normalise: "global" standardises each channel by one mean and deviation for all images. "local_contrast"
-            removes each image's lighting, and needs uint8 images.
+            removes each image's lighting, and needs pixels: uint8, or for a `RecipeModule` also floats in [0, 1].
         contrast_offset: local contrast is taken of `log(pixel + offset)`: the smaller, the more shadows are lifted.
         flip: whether to mirror half of the images from left to right.
         invert: whether to swap light and dark in half of the images.
@@ -66,31 +74,58 @@ class Recipe:
             require(0 <= getattr(self, name) <= 1, f"{name} must lie between 0 and 1, got {getattr(self, name)}.")
 
 
-def channel_moments(images: Tensor) -> Tensor:
-    """(2, channels, 1, 1) the mean and standard deviation of each channel; a constant channel's deviation is 1."""
-    deviation, mean = torch.std_mean(images.float(), dim=(0, 2, 3), correction=0)
-    return torch.stack([mean, torch.where(deviation > 0, deviation, 1.0)])[..., None, None]
+def one_cycle(step: int, steps: int) -> float:
+    """The learning rate as a share of its peak: up for 30% of the steps, then down to 0, along cosines."""
+    progress = min(1, (step + 0.5) / steps)
+    if progress < WARM_UP_SHARE:
+        rising = progress / WARM_UP_SHARE
+        return FIRST_RATE + (1 - FIRST_RATE) * math.sin(rising * math.pi / 2) ** 2
+    falling = (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE)
+    return math.cos(falling * math.pi / 2) ** 2
+
+
+def white_level(dtype: torch.dtype) -> int:
+    """The value of a white pixel in images of this type."""
+    return 255 if dtype == torch.uint8 else 1
+
+
+def channel_moments(batches: Iterable[Tensor]) -> Tensor:
+    """(2, channels, 1, 1) each channel's mean and standard deviation, on the CPU; a constant one's deviation is 1."""
+    blocks = (batch[rows] for batch in batches for rows in row_blocks(len(batch), batch.shape[1:].numel()))
+    counts, variances, means = torch.stack([_count_variance_mean(block) for block in blocks], dim=1)
+    shares = counts / counts.sum(0)
+    mean = (shares * means).sum(0)
+    deviation = (shares * (variances + (means - mean) ** 2)).sum(0).sqrt()
+    is_constant = deviation <= 1e-12 * mean.abs()  # all that is left is the rounding of the mean
+    return torch.stack([mean, torch.where(is_constant, 1.0, deviation)]).float()[..., None, None]
+
+
+def _count_variance_mean(images: Tensor) -> Tensor:
+    """(3, channels) in double precision, so that the cut into blocks does not show in single precision."""
+    variance, mean = torch.var_mean(images.cpu().float().double(), dim=(0, 2, 3), correction=0)
+    return torch.stack([torch.full_like(mean, len(images)), variance, mean])
 
 
 def normalise(images: Tensor, recipe: Recipe, moments: Tensor) -> Tensor:
-    """Float images as the network takes them."""
+    """Float images as the network takes them. The moments are in the images' own units."""
     if recipe.normalise == "global":
         mean, deviation = moments
-        return (images.float() - mean) / deviation
+        return (images.float() - mean).div_(deviation)
+    pixels = images.float() if images.dtype == torch.uint8 else images.float() * 255
     # Lighting multiplies a surface, so in the logarithm it is a smooth term, which subtracting a blur removes.
-    logs = torch.log(images.float() + recipe.contrast_offset)
+    logs = torch.log(pixels + recipe.contrast_offset)
     detail = logs - functional.avg_pool2d(logs, 5, stride=1, padding=2, count_include_pad=False)
     deviation, mean = torch.std_mean(detail, dim=(1, 2, 3), keepdim=True)
     return 2 * torch.tanh((detail - mean) / (2 * deviation + 1e-4))  # standardised, and softly clipped to [-2, 2]
 
 
-def random_draws(count: int, rng: torch.Generator) -> Tensor:
+def random_draws(count: int, rng: torch.Generator | None, device: torch.device = CPU) -> Tensor:
     """(7, count) uniform numbers in [-1, 1] that decide one augmentation of each image.
 
     The rows are for mirroring and inverting, which a negative number turns on, and then for the shifts in x and y,
     the angle, the scale and the aspect ratio.
     """
-    return torch.rand(7, count, generator=rng, device=rng.device) * 2 - 1
+    return torch.rand(7, count, generator=rng, device=device) * 2 - 1
 
 
 def tta_draws(views: int) -> Tensor:
@@ -131,12 +166,12 @@ def augment(images: Tensor, recipe: Recipe, draws: Tensor) -> Tensor:
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def cutmix(images: Tensor, targets: Tensor, share: float, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+def cutmix(images: Tensor, targets: Tensor, share: float, rng: torch.Generator | None) -> tuple[Tensor, Tensor]:
     """Give a share of the images a patch of the image before them, and mix their (n, classes) targets by area."""
     if not share:
         return images, targets
     height, width = images.shape[2:]
-    choice, area, top, left = torch.rand(4, len(images), 1, generator=rng, device=rng.device)
+    choice, area, top, left = torch.rand(4, len(images), 1, generator=rng, device=images.device)
     side = torch.where(choice < share, MAX_PATCH_SIDE * area.sqrt(), 0)
     in_rows = _is_in_span(top, side, height)
     in_columns = _is_in_span(left, side, width)

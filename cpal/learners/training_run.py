@@ -1,137 +1,111 @@
-"""The training steps of one network, in plain PyTorch. `parallel_training` drives several of them with Lightning."""
+"""Take the steps of one `RecipeModule` without a Trainer's cost for each. `parallel_training` drives several."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from cpal.learners.recipe import Recipe, augment, cutmix, random_draws
-from cpal.numerics.devices import autocast, image_layout
+from cpal.numerics.devices import autocast
+from cpal.numerics.dropout import restore_dropout, seed_dropout
 from cpal.numerics.tensors import generator
 
+if TYPE_CHECKING:
+    from cpal.learners.recipe_module import RecipeModule
+
 STEPS_AT_ONCE = 20
-"""Batches are drawn and augmented for this many steps at a time, which Lightning sees as one."""
+"""Batches are drawn for this many steps at a time, which Lightning sees as one."""
+SMALL_IMAGE_VALUES = 3 * 64 * 64
+"""Up to this size, the images of all those steps are augmented together. Of larger ones, no more bytes than that."""
+MAX_NORMALISED_BYTES = 2**26
+"""Labelled images are normalised once if their floats fit in this. Otherwise they are kept as they came."""
 LOSS_SCALE = 2.0**10
 """Keeps float16 gradients from vanishing. From torch's higher default, a short recipe would lose its first steps."""
-WARM_UP_SHARE = 0.3
-"""The share of the steps during which the learning rate rises."""
-FIRST_RATE = 0.04
-"""The learning rate at the start, as a share of its peak."""
-
-
-class SeededDropout(nn.Module):
-    """Dropout with a generator of its own. With torch's global one, networks that train together would interfere."""
-
-    def __init__(self, p: float, rng: torch.Generator) -> None:
-        super().__init__()
-        self.p = p
-        self.rng = rng
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return x
-        is_kept = torch.rand(x.shape, generator=self.rng, device=x.device) >= self.p
-        return x * is_kept / (1 - self.p)
 
 
 class TrainingRun:
-    """One network in training, with its own data, optimisers and generators.
+    """One module in training, with its own data and generators.
 
-    Everything stays on the images' device, and a step never waits for that device.
+    The augmentation, the loss, the optimiser and the schedule are the module's. Everything stays on the images' device,
+    and a step never waits for that device.
 
     Args:
-        network: is trained in place.
-        images: (n, channels, height, width), already normalised.
-        targets: (n, classes) one-hot labels.
-        recipe: the optimisers' and augmentations' settings.
+        module: is trained in place. Its moments are set.
+        images: (n, channels, height, width) as the module takes them.
+        labels: (n,) class indices.
         seed: decides the batches, augmentations and dropout.
         dtype: the precision of the forward pass.
+        loggers: Lightning loggers, for `log`.
     """
 
     def __init__(
-        self, network: nn.Module, images: Tensor, targets: Tensor, recipe: Recipe, seed: int, dtype: torch.dtype
+        self,
+        module: "RecipeModule",
+        images: Tensor,
+        labels: Tensor,
+        seed: int,
+        dtype: torch.dtype,
+        loggers: Sequence[Any] = (),
     ) -> None:
-        self.network = network
-        self.images = images
-        self.targets = targets
-        self.recipe = recipe
+        self.module = module
+        self.is_normalised = _is_normalised_once(images.numel())
+        self.images = module.normalised(images) if self.is_normalised else images
+        self.labels = labels
         self.dtype = dtype
+        self.loggers = loggers
+        self.optimiser, self.scheduler = module.optimiser_and_scheduler(module.recipe.steps)
         self.scaler = torch.amp.GradScaler(images.device.type, LOSS_SCALE, enabled=dtype == torch.float16)
         self.rng = generator(seed, "batches", images.device)
         self.dropout_rng = generator(seed, "dropout", images.device)
-        _seed_dropout(network, self.dropout_rng)
-
-        # A CUDA graph freezes Python numbers, so the rates that change from step to step are views of one tensor.
-        self.schedule = _schedule(recipe).to(images.device)
-        self.rates = self.schedule[0].clone()
-        self.adamw_lr, self.muon_lr, self.muon_decay = self.rates
-
-        # Muon takes the weights of all layers but the first and the last, and AdamW takes the rest.
-        weights = [weight for weight in network.parameters() if weight.ndim > 1 and weight.requires_grad]
-        self.muon_weights = weights[1:-1] if recipe.muon_lr else []
-        muon_ids = {id(weight) for weight in self.muon_weights}
-        others = [parameter for parameter in network.parameters() if id(parameter) not in muon_ids]
-        self.adamw = torch.optim.AdamW(
-            others, self.adamw_lr, weight_decay=recipe.weight_decay, fused=True, capturable=images.is_cuda
-        )
-        # torch's Muon takes only matrices and a Python rate. So it steps zero matrices at the rate 1, which turns
-        # them into the updates, and `_step_muon` applies those.
-        self.muon_updates = [torch.zeros_like(_as_matrix(weight)) for weight in self.muon_weights]
-        self.muon = None
-        if self.muon_weights:
-            self.muon = torch.optim.Muon(self.muon_updates, lr=1.0, weight_decay=0.0, momentum=0.9)
+        seed_dropout(module.network, self.dropout_rng)
 
     def take_steps(self, steps: range) -> None:
-        """Train for some consecutive steps of the schedule."""
-        image_batches, target_batches = self._batches(len(steps))
-        for step, images, targets in zip(steps, image_batches, target_batches, strict=True):
-            self.rates.copy_(self.schedule[step])
+        """Train for the next steps of the schedule."""
+        for images, targets in self._batches(len(steps)):
+            self.last_lr = self.optimiser.param_groups[0]["lr"]
             self.step(images, targets)
+            self.scheduler.step()
 
     def step(self, images: Tensor, targets: Tensor) -> None:
-        self.network.zero_grad()
+        self.module.zero_grad()
         with autocast(images.device, self.dtype):
-            logits = self.network(images)
-        loss = functional.cross_entropy(logits.float(), targets, label_smoothing=self.recipe.label_smoothing)
+            loss = self.module.loss(images, targets)
         self.scaler.scale(loss).backward()
-        self.scaler.step(self.adamw)
-        if self.muon is not None:
-            self._step_muon(self.muon)
+        self.optimiser.step(scaler=self.scaler)
         self.scaler.update()
+        self.last_loss = loss.detach()
+
+    def log(self, step: int) -> None:
+        """Give the loggers the latest step's metrics."""
+        for logger in self.loggers:
+            logger.log_metrics(self.metrics(), step)
+
+    def metrics(self) -> dict[str, float]:
+        """Of the latest step. This waits for the device."""
+        return {"train_loss": self.last_loss.item(), "lr": self.last_lr}
 
     def release(self) -> None:
         """Free all but the weights, at once: a finished Trainer keeps its module until the garbage collector runs."""
-        self.network.zero_grad()
-        self.adamw.state.clear()
+        restore_dropout(self.module.network)
+        self.module.zero_grad()
+        self.optimiser.release()
         vars(self).clear()
 
-    def _step_muon(self, muon: torch.optim.Optimizer) -> None:
-        for update, weight in zip(self.muon_updates, self.muon_weights, strict=True):
-            update.zero_()
-            update.grad = None if weight.grad is None else _as_matrix(weight.grad)
-        if self.scaler.is_enabled():
-            # To skip a step that overflowed, the scaler would wait for the device. So those entries become 0 instead.
-            self.scaler.unscale_(muon)
-            for update in self.muon_updates:
-                if update.grad is not None:
-                    update.grad.nan_to_num_(0, 0, 0)
-        muon.step()
-        for update, weight in zip(self.muon_updates, self.muon_weights, strict=True):
-            _as_matrix(weight).mul_(self.muon_decay).addcmul_(update, self.muon_lr)
+    def _batches(self, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """The augmented images and the targets of each step."""
+        batch_size = self.module.batch_size
+        block_size = batch_size * _steps_augmented_together(self.images.shape[1:].numel())
+        for rows in self._shuffled_rows(steps * batch_size).split(block_size):
+            images = self.images[rows] if self.is_normalised else self.module.normalised(self.images[rows])
+            images, targets = self.module.augmented(images, self.labels[rows], self.rng)
+            yield from zip(images.split(batch_size), targets.split(batch_size), strict=True)
 
-    def _batches(self, steps: int) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        """The augmented images and the targets of each step, from as many shuffled epochs as that takes."""
-        batch_size = self.recipe.batch_size
-        needed = steps * batch_size
-        epochs = math.ceil(needed / len(self.images))
+    def _shuffled_rows(self, count: int) -> Tensor:
+        """From as many shuffled epochs as that takes."""
+        epochs = math.ceil(count / len(self.images))
         sort_keys = torch.rand(epochs, len(self.images), generator=self.rng, device=self.rng.device)
-        rows = sort_keys.argsort(1).flatten()[:needed]
-        images = augment(self.images[rows], self.recipe, random_draws(len(rows), self.rng))
-        images, targets = cutmix(images, self.targets[rows], self.recipe.cutmix, self.rng)
-        images = images.contiguous(memory_format=image_layout(images.device))
-        return images.split(batch_size), targets.split(batch_size)
+        return sort_keys.argsort(1).flatten()[:count]
 
 
 class CudaGraphTrainingRun(TrainingRun):
@@ -166,7 +140,12 @@ class CudaGraphTrainingRun(TrainingRun):
                 super().step(self.static_images, self.static_targets)
         self.static_images.copy_(images)
         self.static_targets.copy_(targets)
+        self.optimiser.send_rates()
         self.graph.replay()
+
+    def metrics(self) -> dict[str, float]:
+        with torch.cuda.stream(self.stream):  # no other stream would wait for the loss
+            return super().metrics()
 
     def release(self) -> None:
         """Left to the garbage collector, a graph could be destroyed during a later capture, and abort it."""
@@ -175,36 +154,18 @@ class CudaGraphTrainingRun(TrainingRun):
         super().release()
 
 
-def one_cycle(step: int, steps: int) -> float:
-    """The learning rate as a share of its peak: up for 30% of the steps, then down to 0, along cosines."""
-    progress = (step + 0.5) / steps
-    if progress < WARM_UP_SHARE:
-        rising = progress / WARM_UP_SHARE
-        return FIRST_RATE + (1 - FIRST_RATE) * math.sin(rising * math.pi / 2) ** 2
-    falling = (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE)
-    return math.cos(falling * math.pi / 2) ** 2
+def image_bytes_to_train(shape: Sequence[int], dtype: torch.dtype, labels: int, batch_size: int) -> int:
+    """About the most memory that a run's images take: the labelled ones, and a block of augmented steps."""
+    values = math.prod(shape)
+    kept_type = torch.float32 if _is_normalised_once(labels * values) else dtype
+    augmented = 4 * _steps_augmented_together(values) * batch_size  # augmenting makes copies
+    return values * (labels * kept_type.itemsize + augmented * torch.float32.itemsize)
 
 
-def _schedule(recipe: Recipe) -> Tensor:
-    """(steps, 3) AdamW's learning rate, Muon's, and the factor by which weight decay multiplies Muon's weights."""
-    shares = torch.tensor([one_cycle(step, recipe.steps) for step in range(recipe.steps)], dtype=torch.float64)
-    adamw_lr = recipe.lr * shares
-    muon_lr = recipe.muon_lr * shares
-    muon_decay = 1 - muon_lr * recipe.weight_decay
-    return torch.stack([adamw_lr, muon_lr, muon_decay], dim=1).float()
+def _is_normalised_once(values: int) -> bool:
+    return values * torch.float32.itemsize <= MAX_NORMALISED_BYTES
 
 
-def _seed_dropout(network: nn.Module, rng: torch.Generator) -> None:
-    """Replace each `nn.Dropout` by a `SeededDropout`."""
-    for parent in list(network.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, nn.Dropout):
-                setattr(parent, name, SeededDropout(child.p, rng))
-
-
-def _as_matrix(weight: Tensor) -> Tensor:
-    """A (outputs, rest) view of a layer's weight that shares its memory, also in the channels-last layout."""
-    values = weight.detach()
-    if not values.is_contiguous():
-        values = values.movedim(1, -1)
-    return values.view(len(weight), -1)
+def _steps_augmented_together(image_values: int) -> int:
+    steps = STEPS_AT_ONCE * SMALL_IMAGE_VALUES // image_values
+    return min(max(1, steps), STEPS_AT_ONCE)

@@ -1,14 +1,46 @@
-"""Run a network with its dropout on, and all else as in evaluation."""
+"""Dropout whose masks follow a seed: for Monte Carlo passes, and for networks that train side by side."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from cpal.numerics.modes import eval_mode
 
 DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
+
+
+class SeededDropout(nn.Module):
+    """Stands in for an `nn.Dropout`. With torch's global generator, networks that train together would interfere."""
+
+    def __init__(self, original: nn.Dropout, rng: torch.Generator) -> None:
+        super().__init__()
+        self.original = original
+        self.rng = rng
+
+    def forward(self, x: Tensor) -> Tensor:
+        p = self.original.p
+        if not self.training or p == 0:
+            return x
+        is_kept = torch.rand(x.shape, generator=self.rng, device=x.device) >= p
+        return x * is_kept / (1 - p)
+
+
+def seed_dropout(network: nn.Module, rng: torch.Generator) -> None:
+    """Replace each `nn.Dropout` by a `SeededDropout`."""
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Dropout):
+                setattr(parent, name, SeededDropout(child, rng))
+
+
+def restore_dropout(network: nn.Module) -> None:
+    """Undo `seed_dropout`."""
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, SeededDropout):
+                setattr(parent, name, child.original)
 
 
 def dropout_layers(network: nn.Module) -> list[nn.Module]:
@@ -18,8 +50,8 @@ def dropout_layers(network: nn.Module) -> list[nn.Module]:
 
 @contextmanager
 def dropout_on(network: nn.Module, seed: int, device: torch.device) -> Iterator[None]:
-    """The masks follow the seed, and torch's generators are left as they were."""
-    with eval_mode(network), seeded(seed, device):
+    """All else is as in evaluation. The masks follow the seed, and torch's generators are left as they were."""
+    with eval_mode(network), seeded(seed, device), _unfused_transformers():
         for layer in dropout_layers(network):
             layer.train()
         yield
@@ -28,7 +60,7 @@ def dropout_on(network: nn.Module, seed: int, device: torch.device) -> Iterator[
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's global generators for a while."""
-    gpus = [] if device.type == "cpu" else [device.index or 0]
+    gpus = [] if device.type == "cpu" else [_index(device)]
     with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cuda"):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
@@ -36,3 +68,20 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         elif device.type == "mps":
             torch.mps.manual_seed(seed)
         yield
+
+
+def _index(gpu: torch.device) -> int:
+    if gpu.index is not None:
+        return gpu.index
+    return torch.cuda.current_device() if gpu.type == "cuda" else 0
+
+
+@contextmanager
+def _unfused_transformers() -> Iterator[None]:
+    """In evaluation, torch's transformer layers run a fused kernel that never calls their dropout."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)

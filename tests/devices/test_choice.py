@@ -123,13 +123,13 @@ def test_networks_at_once_and_predicted_batches_follow_free_memory(monkeypatch):
     images, largest = torch.zeros(40, 3, 224, 224, dtype=torch.uint8), []
     fits = [Fit(torch.arange(2), torch.arange(2), seed) for seed in range(17)]
     with pretend.machine("cuda:0"):
-        for state.free_bytes in (80 * 2**30, 2**30, 2**26):
+        for state.free_bytes in (80 * 2**30, 2**27, 2**25):
             groups.clear()
             model, *_ = Cnn(module, Recipe(batch_size=4)).fit(images, 2, fits)
             batches.clear()
             model.predict(images)
             largest.append((max(groups), max(batches)))
-    assert largest == [(16, 40), (2, 32), (1, 2)]
+    assert largest == [(16, 40), (4, 4), (1, 2)]
 
 
 def test_neighbours_are_the_same_in_tiles_of_any_size():
