@@ -17,7 +17,7 @@ from cpal.learners.cnn_model import CnnModel, network_weights
 from cpal.learners.lenet import LeNet
 from cpal.learners.pretrained import as_network
 from cpal.learners.recipe import Recipe, channel_moments
-from cpal.learners.training_run import CudaGraphTrainingRun, TrainingRun, image_bytes_to_train
+from cpal.learners.training_run import CudaGraphTrainingRun, TrainingRun, image_bytes_to_train, read_labelled
 from cpal.numerics.devices import CPU, check_device, fast_dtype, image_layout, resolve_device
 from cpal.numerics.dropout import seeded
 from cpal.numerics.memory import how_many_fit, layer_output_bytes
@@ -174,7 +174,7 @@ class Cnn(Learner):
         self, items: Items, classes: int, fit: Fit, device: torch.device, loggers: Sequence[Logger]
     ) -> TrainingRun:
         module = self.module_for(items, classes, fit)
-        images = items.subset(fit.ids).read_all()  # unlike indexing, this draws a random transform from a fixed seed
+        images = read_labelled(items.subset(fit.ids))
         if not module.has_moments:
             module.set_moments(channel_moments([images]), images.dtype)
         module.to(device).network.to(memory_format=image_layout(device))

@@ -108,15 +108,17 @@ def _count_variance_mean(images: Tensor) -> Tensor:
 
 def normalise(images: Tensor, recipe: Recipe, moments: Tensor) -> Tensor:
     """Float images as the network takes them. The moments are in the images' own units."""
+    values = images.to(torch.float32, copy=True)  # to work on in place, since a batch of large images is large
     if recipe.normalise == "global":
         mean, deviation = moments
-        return (images.float() - mean).div_(deviation)
-    pixels = images.float() if images.dtype == torch.uint8 else images.float() * 255
+        return values.sub_(mean).div_(deviation)
+    if images.dtype != torch.uint8:
+        values.mul_(255)
     # Lighting multiplies a surface, so in the logarithm it is a smooth term, which subtracting a blur removes.
-    logs = torch.log(pixels + recipe.contrast_offset)
+    logs = values.add_(recipe.contrast_offset).log_()
     detail = logs - functional.avg_pool2d(logs, 5, stride=1, padding=2, count_include_pad=False)
     deviation, mean = torch.std_mean(detail, dim=(1, 2, 3), keepdim=True)
-    return 2 * torch.tanh((detail - mean) / (2 * deviation + 1e-4))  # standardised, and softly clipped to [-2, 2]
+    return 2 * (detail - mean).div_(2 * deviation + 1e-4).tanh_()  # standardised, and softly clipped to [-2, 2]
 
 
 def random_draws(count: int, rng: torch.Generator | None, device: torch.device = CPU) -> Tensor:

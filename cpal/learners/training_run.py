@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from cpal.items import Items
 from cpal.numerics.devices import autocast
 from cpal.numerics.dropout import restore_dropout, seed_dropout
-from cpal.numerics.tensors import generator
+from cpal.numerics.tensors import generator, row_blocks
 
 if TYPE_CHECKING:
     from cpal.learners.recipe_module import RecipeModule
@@ -20,6 +21,8 @@ SMALL_IMAGE_VALUES = 3 * 64 * 64
 """Up to this size, the images of all those steps are augmented together. Of larger ones, no more bytes than that."""
 MAX_NORMALISED_BYTES = 2**26
 """Labelled images are normalised once if their floats fit in this. Otherwise they are kept as they came."""
+ROUNDING = 1e-6
+"""A float pixel this near to one of the 256 levels is that level."""
 LOSS_SCALE = 2.0**10
 """Keeps float16 gradients from vanishing. From torch's higher default, a short recipe would lose its first steps."""
 
@@ -152,6 +155,25 @@ class CudaGraphTrainingRun(TrainingRun):
         torch.cuda.synchronize(self.images.device)
         self.graph = None
         super().release()
+
+
+def read_labelled(items: Items) -> Tensor:
+    """All the images. Many large floats become bytes if that loses nothing, as for those that `ToTensor` made.
+
+    Unlike indexing, `read_all` draws a random transform from a fixed seed.
+    """
+    image_values = items.shape[1:].numel()
+    is_large = image_values > SMALL_IMAGE_VALUES and not _is_normalised_once(items.shape.numel())
+    if not is_large or items.dtype == torch.uint8:
+        return items.read_all()
+    pixels = torch.empty(items.shape, dtype=torch.uint8)
+    for rows in row_blocks(len(items), image_values):
+        floats = items.subset(torch.arange(len(items))[rows]).read_all().cpu()
+        pixels[rows] = (floats * 255).round_().clamp_(0, 255)
+        if not torch.allclose(pixels[rows].to(floats.dtype) / 255, floats, rtol=0, atol=ROUNDING):
+            del pixels
+            return items.read_all()
+    return pixels
 
 
 def image_bytes_to_train(shape: Sequence[int], dtype: torch.dtype, labels: int, batch_size: int) -> int:

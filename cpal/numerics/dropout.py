@@ -17,14 +17,14 @@ class SeededDropout(nn.Module):
     def __init__(self, original: nn.Dropout, rng: torch.Generator) -> None:
         super().__init__()
         self.original = original
+        self.p = original.p  # attention layers read it
         self.rng = rng
 
     def forward(self, x: Tensor) -> Tensor:
-        p = self.original.p
-        if not self.training or p == 0:
+        if not self.training or self.p == 0:
             return x
-        is_kept = torch.rand(x.shape, generator=self.rng, device=x.device) >= p
-        return x * is_kept / (1 - p)
+        is_kept = torch.rand(x.shape, generator=self.rng, device=x.device) >= self.p
+        return x * is_kept / (1 - self.p)
 
 
 def seed_dropout(network: nn.Module, rng: torch.Generator) -> None:
