@@ -77,7 +77,7 @@ def test_each_seed_draws_its_own_first_weights(plan, network, is_fresh):
 
 @pytest.mark.parametrize("kind, method", [(OwnStep, "training_step"), (OwnOptimiser, "configure_optimizers")])
 def test_training_code_that_would_be_ignored_is_refused(plan, kind, method):
-    with pytest.raises(InputError, match=f"its own {method}"):
+    with pytest.raises(InputError, match=f"its own {method}.*learner=lightning"):
         plan("learner=module", f"learner.network._target_={HERE}.{kind.__name__}")
     for network in (kind(), lambda shape, classes: kind()):
         with pytest.raises(InputError, match=f"its own {method}"):
