@@ -8,7 +8,6 @@ at Lightning's default precision.
 """
 
 import argparse
-import logging
 import os
 import tempfile
 import time
@@ -32,6 +31,7 @@ from cpal.experiment.tables import read_csv
 from cpal.learners import Fit
 from cpal.learners.cnn import Cnn
 from cpal.learners.cnn_model import CnnModel
+from cpal.learners.lightning_process import quiet_lightning
 from cpal.strategies.registry import PAPER_STRATEGIES
 from cpal.train import CONFIGS
 
@@ -82,7 +82,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keep the job in this new folder")
     parser.add_argument("overrides", nargs="*", help="more settings for the job")
     arguments = parser.parse_args()
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     overrides = ["+experiment=yaleb_cnn", f"data.root='{arguments.yaleb}'", f"baselines=[{','.join(PAPER_STRATEGIES)}]"]
     with tempfile.TemporaryDirectory() as scratch, initialize_config_dir(str(CONFIGS), version_base="1.3"):
@@ -96,7 +95,8 @@ def main() -> None:
         results = run_job(plan, folder)
         whole = time.perf_counter() - started
         picks = read_csv(folder / "picks.csv").query(f"strategy == 'random' and acquired == {BUDGET}")
-    stock = [stock_fit(plan, watch.learner, seed, rows["id"].tolist()) for seed, rows in picks.groupby("seed")]
+    with quiet_lightning():
+        stock = [stock_fit(plan, watch.learner, seed, rows["id"].tolist()) for seed, rows in picks.groupby("seed")]
 
     ours = watch.seconds / watch.models
     theirs = mean(seconds for seconds, _ in stock)
