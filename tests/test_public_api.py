@@ -12,7 +12,7 @@ from cpal.train import CONFIGS
 
 PACKAGES = ["cpal", "cpal.data", "cpal.learners", "cpal.strategies"]
 EXPORTED = [f"{package}.{name}" for package in PACKAGES for name in get_object(package).__all__]
-GROUPS = ["data", "features", "learner", "strategy"]
+GROUPS = ["data", "features", "learner", "model", "strategy"]
 TARGETS = {
     target
     for group in GROUPS

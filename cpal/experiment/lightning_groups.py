@@ -15,13 +15,12 @@ from cpal.experiment.settings import Settings, TargetConfig, WandbSettings
 from cpal.experiment.targets import build, checked_config
 from cpal.learners.base import Fit
 from cpal.learners.factories import call_asking, module_arguments, required_parameters
-from cpal.numerics.devices import CPU, fast_dtype
+from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, fast_dtype
 
 TRAINER = "lightning.pytorch.Trainer"
 LIMITS = ("max_epochs", "max_steps", "max_time")
 DEFAULT_EPOCHS = 20
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "log_every_n_steps": 10}
-PRECISIONS = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed", torch.float32: "32-true"}
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,9 @@ class LightningGroups:
         }
         arguments |= build({"_target_": "builtins.dict"} | _in_package(self.trainer, package), "trainer")
         if arguments.get("precision") == "auto":
-            arguments["precision"] = PRECISIONS[fast_dtype(CPU if arguments["accelerator"] == "cpu" else device)]
+            arguments["precision"] = LIGHTNING_PRECISIONS[
+                fast_dtype(CPU if arguments["accelerator"] == "cpu" else device)
+            ]
         return _with_own_processes(lightning.Trainer, arguments)
 
     def _make_callback(self, name: str, fit: Fit, package: str) -> Any:

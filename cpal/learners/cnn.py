@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import Tensor
 
+from cpal.dataset_items.randomness import fixed_randomness
 from cpal.errors import require
-from cpal.items import Items, as_items
+from cpal.items import Items, Loading, as_items
 from cpal.learners.architectures import CNN_SETTINGS, Architecture, built_again, fresh_module, fresh_network
 from cpal.learners.base import Fit, Learner, LoadContext, Weights
 from cpal.learners.cnn_model import CnnModel, network_weights
+from cpal.learners.examples import ItemForm
+from cpal.learners.factories import call_asking
 from cpal.learners.lenet import LeNet
+from cpal.learners.loaders import Loaders
 from cpal.learners.pretrained import as_network
 from cpal.learners.recipe import Recipe, channel_moments
 from cpal.learners.training_run import CudaGraphTrainingRun, TrainingRun, image_bytes_to_train, read_labelled
-from cpal.numerics.devices import CPU, check_device, fast_dtype, image_layout, resolve_device
-from cpal.numerics.dropout import seeded
+from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, check_device, fast_dtype, image_layout, resolve_device
 from cpal.numerics.memory import how_many_fit, layer_output_bytes
 from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import derive_seed
@@ -40,7 +43,7 @@ MAX_GPU_NETWORKS = 16
 class Cnn(Learner):
     """Trains a `RecipeModule` on images for each fit, and several at a time.
 
-    It reads the labelled images once for each fit, so a random transform in a `Dataset` does not augment them.
+    With a `trainer`, or a `Dataset` that has random transforms, they train one at a time, each under its own Trainer.
 
     Args:
         network: `LeNet`, `Timm`, or any function from the images' (channels, height, width) and the number of classes
@@ -54,6 +57,7 @@ class Cnn(Learner):
         warm_start: whether a fit starts from the last round's weights and moments, with a fresh optimiser and
             schedule. By default it starts from fresh weights.
         logger: a function that makes the Lightning loggers of a fit. They get `train_loss` and `lr` every 20 steps.
+        trainer: a function that makes a `Trainer`, with its own loggers, as in `LightningLearner`.
 
     Example:
         >>> images = torch.stack([torch.zeros(1, 10, 10), torch.ones(1, 10, 10)])
@@ -71,15 +75,20 @@ class Cnn(Learner):
     cuda_graphs: bool = False
     warm_start: bool = False
     logger: Callable[[Fit], Sequence[Logger]] | None = None
+    trainer: Callable[..., Any] | None = None
     reads_lazily = True
     needs_float64 = False
 
     def __post_init__(self) -> None:
         check_device(self.device)
 
+    @property
+    def uses_held_out(self) -> bool:  # type: ignore[override]
+        return self.trainer is not None
+
     @default_modes
     def check(self, inputs: Tensor | Items) -> None:
-        shape = tuple(inputs.shape[1:])
+        shape = tuple(inputs[:1].shape[1:])  # reading one says why, if they are no arrays of one shape
         require(len(shape) == 3, f"A CNN needs images, but the items have the shape {shape}.")
         require(
             self.recipe.normalise == "global" or inputs.dtype == torch.uint8,
@@ -91,6 +100,9 @@ class Cnn(Learner):
     def fit(self, inputs: Tensor | Items, classes: int, fits: Sequence[Fit]) -> Iterator[CnnModel]:
         items = as_items(inputs)
         device = resolve_device(self.device, items.in_memory)
+        if self.trainer or items.is_augmented:
+            yield from (self._train_alone(items, classes, fit, device) for fit in fits)
+            return
         max_together = torch.get_num_threads() if device == CPU else MAX_GPU_NETWORKS
         max_labels = max((len(fit.ids) for fit in fits), default=0)
         bytes_each = self._bytes_to_train(items, classes, max_labels)
@@ -111,7 +123,7 @@ class Cnn(Learner):
         """
         from cpal.learners.recipe_module import RecipeModule
 
-        with seeded(derive_seed(fit.seed, "weights"), CPU):
+        with fixed_randomness(derive_seed(fit.seed, "weights")):
             module = RecipeModule(tuple(inputs.shape[1:]), classes, self.network, self.recipe)
         if self.warm_start and fit.last_weights:
             weights = fit.last_weights()
@@ -170,6 +182,31 @@ class Cnn(Learner):
             train_together(runs, self.recipe.steps)
         return models
 
+    def _train_alone(self, items: Items, classes: int, fit: Fit, device: torch.device) -> CnnModel:
+        from cpal.learners.module_outputs import BatchReader
+        from cpal.learners.module_training import as_a_lightning_run, train_module
+
+        workers = items.loading.training.get("num_workers")
+        loaders = Loaders(classes, Loading(), ItemForm(), num_workers=workers, as_pairs=True)
+        module = self.module_for(items, classes, fit)
+        module.trainer_defaults["precision"] = LIGHTNING_PRECISIONS[self._dtype(device)]
+        fit = replace(fit, last_weights=None)  # the module has them
+        with as_a_lightning_run(fit.seed, device):
+            offered = {"fit": fit, "module": module, "device": device}
+            trainer = call_asking(self.trainer or self._plain_trainer, offered, "trainer")
+            trained = train_module(module, trainer, items, fit, loaders, BatchReader(), fit.checkpoint_folder)
+        model = self.model_of(module.float(), items, device)
+        return replace(model, chosen_by_calibration=trained.chosen_by_calibration)
+
+    def _plain_trainer(self, fit: Fit, module: "RecipeModule", device: torch.device) -> Any:
+        from cpal.learners.lightning_process import silent_trainer
+
+        loggers = self.logger(fit) if self.logger else ()
+        return silent_trainer(device, **module.trainer_defaults, logger=list(loggers) or False)
+
+    def _dtype(self, device: torch.device) -> torch.dtype:
+        return fast_dtype(device) if self.precision == "auto" else getattr(torch, self.precision)
+
     def _run(
         self, items: Items, classes: int, fit: Fit, device: torch.device, loggers: Sequence[Logger]
     ) -> TrainingRun:
@@ -178,13 +215,12 @@ class Cnn(Learner):
         if not module.has_moments:
             module.set_moments(channel_moments([images]), images.dtype)
         module.to(device).network.to(memory_format=image_layout(device))
-        dtype = fast_dtype(device) if self.precision == "auto" else getattr(torch, self.precision)
         run_class = CudaGraphTrainingRun if device.type == "cuda" and self.cuda_graphs else TrainingRun
-        return run_class(module, images.to(device), fit.labels.to(device), fit.seed, dtype, loggers)
+        return run_class(module, images.to(device), fit.labels.to(device), fit.seed, self._dtype(device), loggers)
 
     def _any_network(self, inputs: Tensor | Items, classes: int) -> Any:
         """One whose first weights do not matter."""
-        with seeded(0, CPU):
+        with fixed_randomness():
             return fresh_network(self.network, tuple(inputs.shape[1:]), classes)
 
     def _bytes_to_train(self, items: Items, classes: int, labels: int) -> int:

@@ -15,7 +15,7 @@ from cpal.learners.prediction import Prediction
 from cpal.learners.recipe import Recipe, augment, normalise, tta_draws
 from cpal.numerics.devices import CPU, image_layout
 from cpal.numerics.dropout import dropout_layers, dropout_on
-from cpal.numerics.memory import inference_batch_size
+from cpal.numerics.memory import GrowingRows, inference_batch_size
 from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.store import Record
 
@@ -39,36 +39,37 @@ class CnnModel(Model):
     recipe: Recipe
     moments: Tensor
     """(2, channels, 1, 1) each channel's mean and standard deviation. The model predicts on their device."""
+    chosen_by_calibration: bool = False
 
     @default_modes
     @torch.no_grad()
     def predict(self, inputs: Tensor | Items) -> Prediction:
         """Softmax outputs and the body's embeddings, in full precision and on the CPU."""
-        logits = _Rows(len(inputs))
-        embeddings = _Rows(len(inputs))
+        logits = GrowingRows(len(inputs))
+        embeddings = GrowingRows(len(inputs))
         with exact_convolutions(self.moments.device):
             for batch in self._batches(as_items(inputs), self._prepare(inputs)):
                 view_embeddings = [self.network.body(view) for view in self._test_time_views(batch)]
                 view_logits = torch.stack([self.network.head(each) for each in view_embeddings])
                 logits.append(view_logits.mean(0))
                 embeddings.append(view_embeddings[0])
-        outputs = logits.values.double().softmax(1)
+        outputs = logits.joined().double().softmax(1)
         if not outputs.isfinite().all():
             raise CpalError("Training diverged: the network's outputs are not finite. Lower learner.recipe.lr.")
-        return Prediction(outputs, embeddings.values, "probabilities", has_dropout=bool(dropout_layers(self.network)))
+        return Prediction(outputs, embeddings.joined(), "probabilities", has_dropout=bool(dropout_layers(self.network)))
 
     @default_modes
     @torch.no_grad()
     def dropout_passes(self, inputs: Tensor | Items, passes: int, seed: int) -> Tensor:
         """On the CPU, and without test-time augmentation: a mean over views would average the masks away."""
         device = self.moments.device
-        logits = _Rows(len(inputs))
+        logits = GrowingRows(len(inputs))
         with exact_convolutions(device):
             batch_size = self._prepare(inputs)
             with dropout_on(self.network, seed, device):
                 for batch in self._batches(as_items(inputs), batch_size):
                     logits.append(self._passes(next(self._test_time_views(batch)), passes))
-        return logits.values.transpose(0, 1)
+        return logits.joined().transpose(0, 1)
 
     def state(self) -> Record:
         return {
@@ -116,20 +117,6 @@ class CnnModel(Model):
             shared = body(images)
             embeddings = (shared.clone() for _ in range(passes))  # the head's dropout may work in place
         return torch.stack([self.network.head(each) for each in embeddings], dim=1)
-
-
-class _Rows:
-    """Gathers batches in one tensor on the CPU. Many small ones, kept between large images, would fragment the heap."""
-
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self.filled = 0
-
-    def append(self, batch: Tensor) -> None:
-        if not self.filled:
-            self.values = torch.empty(self.count, *batch.shape[1:], dtype=batch.dtype)
-        self.values[self.filled : self.filled + len(batch)] = batch.cpu()
-        self.filled += len(batch)
 
 
 def network_weights(weights: Weights) -> Weights:

@@ -107,7 +107,7 @@ class LightningLearner(Learner):
     def untrained(self, inputs: Inputs, classes: int, fit: Fit) -> LightningModel:
         """Its embeddings are those of the fresh module, which may be pretrained."""
         items = as_items(inputs)
-        with fixed_randomness(fit.seed % 2**32):
+        with fixed_randomness(fit.seed):
             model = self._without_trainer(tuple(items.shape[1:]), self._loaders(items, classes), items.fields)
         return replace(model, is_trained=False)
 
@@ -147,12 +147,11 @@ class LightningLearner(Learner):
             return learner._without_trainer(context.input_shape, loaders, Fields(**state["fields"]), state["weights"])
 
     def _train(self, items: Items, loaders: Loaders, fit: Fit) -> LightningModel:
-        from cpal.learners.lightning_process import quiet_lightning
-        from cpal.learners.module_training import seeded_as_lightning, train_module
+        from cpal.learners.module_training import as_a_lightning_run, train_module
 
         device = resolve_device(self.device, items.in_memory)
         make_module = partial(self._fresh_module, tuple(items.shape[1:]), loaders.classes)
-        with seeded_as_lightning(fit.seed, device.type), quiet_lightning():
+        with as_a_lightning_run(fit.seed, device):
             module = make_module()
             if fit.cache.remember("shares weights", partial(_shares_weights, module, make_module)):
                 module = deepcopy(module)

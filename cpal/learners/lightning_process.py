@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import lightning
+import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning_utilities.core import rank_zero
 
 _log = rank_zero.log
@@ -51,6 +53,20 @@ class KeepSigterm(AnyCallback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         _restore(signal.SIGTERM, self.handler)
+
+
+def silent_trainer(device: torch.device, **arguments: Any) -> lightning.Trainer:
+    """One that runs in this process alone, even inside a Slurm allocation, and writes nothing unless it is told to."""
+    settings: dict[str, Any] = {
+        "accelerator": device.type,
+        "devices": [device.index] if device.type == "cuda" else 1,
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "plugins": [LightningEnvironment()],
+    }
+    return lightning.Trainer(**settings | arguments)
 
 
 def fit_in_this_process(trainer: Any, module: Any, **arguments: Any) -> None:

@@ -22,7 +22,7 @@ from cpal.items import Items
 from cpal.learners.base import Fit
 from cpal.learners.callback import ConformalCallback
 from cpal.learners.fit_callbacks import FinalWeights, Resumable, WarmStart
-from cpal.learners.lightning_process import AnyCallback, fit_in_this_process
+from cpal.learners.lightning_process import AnyCallback, fit_in_this_process, quiet_lightning
 from cpal.learners.loaders import Loaders
 from cpal.learners.module_outputs import BatchReader
 from cpal.learners.set_logging import SET_METRICS, monitored_names
@@ -43,11 +43,11 @@ class Trained:
 
 
 @contextmanager
-def seeded_as_lightning(seed: int, device_type: str) -> Iterator[None]:
-    """`seed_everything`, after which the caller's generators and variables are as they were."""
+def as_a_lightning_run(seed: int, device: torch.device) -> Iterator[None]:
+    """`seed_everything` and no banners. Afterwards the caller's generators and variables are as they were."""
     variables = {name: os.environ.get(name) for name in SEED_VARIABLES}
     try:
-        with isolate_rng(include_cuda=device_type == "cuda"):
+        with isolate_rng(include_cuda=device.type == "cuda"), quiet_lightning():
             lightning.seed_everything(seed % 2**32, verbose=False)
             yield
     finally:

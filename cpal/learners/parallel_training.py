@@ -6,10 +6,9 @@ from contextlib import contextmanager
 
 import lightning
 import torch
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 
-from cpal.learners.lightning_process import fit_in_this_process, quiet_lightning
+from cpal.learners.lightning_process import fit_in_this_process, quiet_lightning, silent_trainer
 from cpal.learners.training_run import STEPS_AT_ONCE, TrainingRun
 from cpal.numerics.cores import one_thread_each
 from cpal.numerics.devices import as_current
@@ -73,17 +72,7 @@ def train_together(runs: Sequence[TrainingRun], steps: int) -> None:
 
 
 def _fit(module: ParallelNetworks, step_ranges: list[tuple[int, int]], device: torch.device) -> None:
-    trainer = lightning.Trainer(
-        accelerator=device.type,
-        devices=[device.index] if device.type == "cuda" else 1,
-        max_epochs=1,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        plugins=[LightningEnvironment()],  # one process, even inside a Slurm allocation
-    )
-    fit_in_this_process(trainer, module, train_dataloaders=iter(step_ranges))
+    fit_in_this_process(silent_trainer(device, max_epochs=1), module, train_dataloaders=iter(step_ranges))
 
 
 @contextmanager

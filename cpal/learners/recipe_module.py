@@ -85,7 +85,7 @@ class RecipeModule(ImageClassifier):
         self.classes = classes
         self.recipe = Recipe(**recipe) if isinstance(recipe, dict) else recipe
         self.batch_size = self.recipe.batch_size
-        self.trainer_defaults = {"max_steps": self.recipe.steps}
+        self.trainer_defaults: dict[str, Any] = {"max_steps": self.recipe.steps}
         self.network = fresh_network(architecture, shape, classes)
 
         self.register_buffer("moments", torch.stack([torch.zeros(shape[0], 1, 1), torch.ones(shape[0], 1, 1)]))

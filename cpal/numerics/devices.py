@@ -18,6 +18,7 @@ Device = str | torch.device
 """ "auto", "cpu", "cuda", "cuda:N" or "mps"."""
 
 CPU = torch.device("cpu")
+LIGHTNING_PRECISIONS = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed", torch.float32: "32-true"}
 DEVICE_NAME = re.compile(r"auto|cpu|cuda(:\d+)?|mps(:0)?")
 
 

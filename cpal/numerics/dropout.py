@@ -1,14 +1,16 @@
 """Dropout whose masks follow a seed: for Monte Carlo passes, and for networks that train side by side."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cpal.numerics.modes import eval_mode
+from cpal.numerics.tensors import generator
 
-DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
+CHANNEL_DROPOUT = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 
 class SeededDropout(nn.Module):
@@ -23,8 +25,12 @@ class SeededDropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return x
-        is_kept = torch.rand(x.shape, generator=self.rng, device=x.device) >= self.p
-        return x * is_kept / (1 - self.p)
+        return _dropped(x, self.p, x.shape, self.rng)
+
+
+def _dropped(x: Tensor, p: float, mask_shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
+    is_kept = torch.rand(mask_shape, generator=rng, device=x.device) >= p
+    return x * is_kept / (1 - p)
 
 
 def seed_dropout(network: nn.Module, rng: torch.Generator) -> None:
@@ -45,35 +51,23 @@ def restore_dropout(network: nn.Module) -> None:
 
 def dropout_layers(network: nn.Module) -> list[nn.Module]:
     """Those that drop anything."""
-    return [layer for layer in network.modules() if isinstance(layer, DROPOUT) and layer.p > 0]
+    kinds = (nn.Dropout, *CHANNEL_DROPOUT)
+    return [layer for layer in network.modules() if isinstance(layer, kinds) and 0 < layer.p < 1]
 
 
 @contextmanager
 def dropout_on(network: nn.Module, seed: int, device: torch.device) -> Iterator[None]:
-    """All else is as in evaluation. The masks follow the seed, and torch's generators are left as they were."""
-    with eval_mode(network), seeded(seed, device), _unfused_transformers():
+    """All else is as in evaluation. The masks come from a generator of their own, which follows the seed."""
+    rng = generator(seed, "dropout", device)
+
+    def drop(layer: Any, inputs: Any, output: Tensor) -> Tensor:
+        by_channel = (*output.shape[:2], *[1] * (output.ndim - 2))
+        return _dropped(output, layer.p, by_channel if isinstance(layer, CHANNEL_DROPOUT) else output.shape, rng)
+
+    with eval_mode(network), _unfused_transformers(), ExitStack() as hooks:
         for layer in dropout_layers(network):
-            layer.train()
+            hooks.enter_context(layer.register_forward_hook(drop))
         yield
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's global generators for a while."""
-    gpus = [] if device.type == "cpu" else [_index(device)]
-    with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cuda"):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[gpus[0]].manual_seed(seed)
-        elif device.type == "mps":
-            torch.mps.manual_seed(seed)
-        yield
-
-
-def _index(gpu: torch.device) -> int:
-    if gpu.index is not None:
-        return gpu.index
-    return torch.cuda.current_device() if gpu.type == "cuda" else 0
 
 
 @contextmanager

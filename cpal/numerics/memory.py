@@ -17,12 +17,13 @@ SMALL_ITEM_VALUES = 3 * 64 * 64
 
 
 class GrowingRows:
-    """Collects batches of rows in one tensor that doubles as it fills.
+    """Collects batches of rows in one tensor on the CPU, which doubles if more come than were expected.
 
     In a list, each small batch would keep the allocator from reusing the large block of images next to it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, expected: int = 0) -> None:
+        self._expected = expected
         self._rows = torch.empty(0)
         self._count = 0
 
@@ -32,15 +33,17 @@ class GrowingRows:
     def append(self, batch: Tensor) -> None:
         end = self._count + len(batch)
         if end > len(self._rows):
-            grown = batch.new_empty(2 * end, *batch.shape[1:])
+            grown = torch.empty(
+                self._expected if end <= self._expected else 2 * end, *batch.shape[1:], dtype=batch.dtype
+            )
             if self._count:
                 grown[: self._count] = self._rows[: self._count]
             self._rows = grown
-        self._rows[self._count : end] = batch
+        self._rows[self._count : end] = batch.cpu()
         self._count = end
 
     def joined(self) -> Tensor:
-        return self._rows[: self._count].clone()
+        return self._rows if self._count == len(self._rows) else self._rows[: self._count].clone()
 
 
 def free_memory(device: torch.device) -> int:

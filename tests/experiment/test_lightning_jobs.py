@@ -183,3 +183,29 @@ def test_a_bad_setting_is_named_before_any_training(run, overrides, message):
     with pytest.raises(InputError, match=message):
         run(*overrides)
     assert not any("last" in fit for fit in FITS)
+
+
+CNN = ["trials=1", "budgets=[10]", "baselines=[]", "split.pool=100", "split.test=200", "learner.recipe.lr=0.02"]
+
+
+def test_the_groups_work_for_the_papers_networks(run, tmp_path):
+    settings = ["split.validation=30", "callbacks=[early_stopping,lr_monitor]", "logger=csv", "trainer.max_steps=30"]
+    results = run(*CNN, *settings, "trainer.gradient_clip_val=5")
+    metrics = pd.read_csv(next((tmp_path / "run" / "logs" / "initial").rglob("metrics.csv")))
+    assert {"train_loss", "val_acc", "val_coverage"} <= set(metrics) and metrics["step"].max() == 29
+    assert results["accuracy"].min() > 0.6
+    digits = cpal.data.digits()
+    predicted = cpal.load_model(tmp_path / "run" / "model.pt").predict(digits.inputs)
+    assert (torch.tensor([int(name) for name in predicted]) == digits.labels).double().mean() > 0.6
+
+
+def test_a_logger_alone_keeps_the_fast_path_and_its_results(run, tmp_path):
+    plain, logged = (run(*CNN, "learner.recipe.steps=25", f"logger={name}", into=name) for name in ("none", "csv"))
+    assert plain["accuracy"].equals(logged["accuracy"])
+    assert pd.read_csv(next((tmp_path / "csv").rglob("metrics.csv")))["step"].tolist() == [19, 24]
+
+
+@pytest.mark.parametrize("model", [["model=resnet18", "model.width=2"], ["model=cnn"]], ids=["resnet18", "cnn"])
+def test_a_model_of_cpals_own_loads_by_itself(run, tmp_path, model):
+    run(*CNN[:-1], "learner=lightning", *model, "trainer.max_epochs=1")
+    assert cpal.load_model(tmp_path / "run" / "model.pt").outputs(cpal.data.digits().inputs[:3]).shape == (3, 10)

@@ -16,7 +16,7 @@ from cpal.learners.lenet import LeNet
 from cpal.learners.recipe import Recipe, one_cycle
 from cpal.learners.recipe_module import RecipeModule
 from cpal.numerics.devices import CPU
-from cpal.numerics.dropout import dropout_on, seeded
+from cpal.numerics.dropout import dropout_on
 from tests import pretend
 
 IMAGES = torch.randint(256, (30, 1, 6, 6), generator=torch.Generator().manual_seed(0)).byte()
@@ -184,14 +184,16 @@ def test_the_body_runs_for_each_pass_only_if_it_has_dropout():
         assert sizes.count(len(IMAGES)) == expected
 
 
-def test_a_seed_decides_the_draws_on_a_gpu(gpu):
-    state = getattr(torch, gpu.type).get_rng_state(gpu)
+def test_dropout_passes_follow_their_seed_on_a_gpu_and_drop_whole_channels(gpu):
+    layer = nn.Dropout2d(0.25)
     draws = []
     for seed in (0, 0, 1):
-        with seeded(seed, gpu):
-            draws.append(torch.rand(3, device=gpu).tolist())
-    assert draws[0] == draws[1] != draws[2]
-    assert torch.equal(getattr(torch, gpu.type).get_rng_state(gpu), state)
+        with dropout_on(layer, seed, gpu):
+            draws.append(layer(torch.ones(50, 40, 2, 2, device=gpu)).cpu())
+    assert torch.equal(draws[0], draws[1]) and not torch.equal(draws[0], draws[2])
+    assert torch.equal(draws[0].amin((2, 3)), draws[0].amax((2, 3)))
+    assert (draws[0] == 0).float().mean() == pytest.approx(0.25, abs=0.03)
+    assert draws[0].mean() == pytest.approx(1, abs=0.04)
 
 
 def test_a_transformers_dropout_is_turned_on():

@@ -1,5 +1,7 @@
 """What every learner must do. A new one is covered as soon as it has its config and its line in the registry."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,9 @@ import cpal
 from cpal.data import digits
 from cpal.items import TensorItems
 from cpal.learners import LEARNERS
+from cpal.learners.lightning_process import silent_trainer
+from cpal.learners.recipe import Recipe
+from cpal.learners.recipe_module import RecipeModule
 from cpal.loop import Fitter
 from cpal.numerics.devices import on_device
 from cpal.train import CONFIGS
@@ -27,6 +32,9 @@ def scans():
 
 
 def configured(name):
+    if name == "lightning":  # a job gives it these two, from groups of their own
+        module = partial(RecipeModule, recipe=Recipe(steps=40, lr=0.02))
+        return cpal.LightningLearner(module, lambda device: silent_trainer(device, max_steps=40))
     with initialize_config_dir(str(CONFIGS), version_base="1.3"):
         return instantiate(compose("train", [f"learner={name}", *QUICKER.get(name, [])]).learner, _convert_="all")
 

@@ -133,7 +133,8 @@ def test_a_warm_start_goes_on_from_the_last_round_also_after_loading(tmp_path):
 
 
 @pytest.mark.parametrize("limit", [{"max_epochs": 6}, {"max_epochs": None, "max_steps": 12}], ids=["epochs", "steps"])
-def test_a_killed_fit_goes_on_as_if_it_had_not_been(tmp_path, monkeypatch, limit):
+@pytest.mark.parametrize("validation", [0, 5])
+def test_a_killed_fit_goes_on_as_if_it_had_not_been(tmp_path, monkeypatch, limit, validation):
     monkeypatch.setattr(fit_callbacks, "FIRST_SAVE_SECONDS", 0)
     monkeypatch.setattr(fit_callbacks, "SAVING_SHARE", 1)
     epochs = []
@@ -146,7 +147,7 @@ def test_a_killed_fit_goes_on_as_if_it_had_not_been(tmp_path, monkeypatch, limit
         learner = cpal.LightningLearner(
             Counted, trainer(**limit), train_transform=jitter, batch_size=10, checkpoint_dir=tmp_path / "fits"
         )
-        return taught(learner, validation=5)
+        return taught(learner, validation=validation)
 
     unbroken = active().model().module
     os.environ["STOP_IN_EPOCH"] = "3"

@@ -15,6 +15,9 @@ import cpal
 from cpal.data import DatasetItems
 from cpal.errors import InputError
 from cpal.fields import Fields
+from cpal.learners.cnn import Cnn
+from cpal.learners.lenet import LeNet
+from cpal.learners.recipe import Recipe
 from tests.learners.projects import AUGMENT, IMAGES, LABELS, NORMALISE, POINTS, Dicts, PhotoData, Photos, trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -219,3 +222,20 @@ def test_a_tensor_to_predict_reaches_the_module_as_its_dataset_would_give_it(own
     module = active.model().module
     torch.testing.assert_close(module.scored[-1], own[:9])
     torch.testing.assert_close(module.trained_on[0][0], own[:1])
+
+
+def test_the_papers_network_draws_a_datasets_random_transforms_in_each_epoch():
+    draws = []
+
+    def flip(image):
+        draws.append(torch.rand(()) < 0.5)
+        return image.flip(2) if draws[-1] else image
+
+    dataset = Photos(range(160), v2.Compose([flip, NORMALISE]))
+    active = cpal.ActiveLearner(dataset, 3, learner=Cnn(LeNet(channels=(4,)), Recipe(steps=10, lr=0.02)))
+    active.teach(range(20), LABELS[:20])
+    draws.clear()
+    active.model()
+    assert len(draws) >= 10 * 20
+    draws.clear()
+    assert (active.predict() == LABELS.numpy()).mean() > 0.9 and not draws

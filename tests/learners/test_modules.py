@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision.transforms.v2 import functional as transforms
 
+from cpal.dataset_items.randomness import fixed_randomness
 from cpal.errors import InputError
 from cpal.learners import Fit
 from cpal.learners.cnn import Cnn
@@ -27,7 +28,6 @@ from cpal.learners.resnet import SmallResNet, crop_and_mirror, random_crop_and_m
 from cpal.learners.training_run import TrainingRun
 from cpal.numerics.cores import one_thread_each
 from cpal.numerics.devices import CPU
-from cpal.numerics.dropout import seeded
 from cpal.train import CONFIGS
 
 pytestmark = pytest.mark.filterwarnings("ignore:You defined a `validation_step`", "ignore:Be aware that when using")
@@ -43,7 +43,7 @@ METRICS = {"train_loss", "val_loss", "val_acc"}
 
 @pytest.fixture(autouse=True)
 def seeded_and_quiet():
-    with seeded(0, CPU), quiet_lightning(), one_thread_each():
+    with fixed_randomness(), quiet_lightning(), one_thread_each():
         yield
 
 

@@ -32,8 +32,6 @@ def machine(name):
     device = resolved(name)
     patches = [
         patch.multiple(torch.cuda, **_cuda(cards=2 if device.type == "cuda" else 0)),
-        patch.multiple(torch.cuda, **_cuda_generators(cards=2)),
-        patch.multiple(torch.mps, **_mps_generator()),
         patch.object(torch.backends.mps, "is_available", lambda: device.type == "mps"),
         patch.object(MPSAccelerator, "is_available", staticmethod(lambda: device.type == "mps")),
         patch.object(torch.accelerator, "current_accelerator", lambda check_available=False: None),
@@ -82,25 +80,6 @@ def _cuda(cards):
         "empty_cache": nothing,
         "get_rng_state_all": list,
         "set_rng_state_all": nothing,
-    }
-
-
-def _cuda_generators(cards):
-    """They can be seeded, saved and restored, but the CPU's generator draws the numbers."""
-    generators = tuple(torch.Generator() for _ in range(cards))
-    return {
-        "default_generators": generators,
-        "get_rng_state": lambda device="cuda": generators[resolved(device).index].get_state(),
-        "set_rng_state": lambda new_state, device="cuda": generators[resolved(device).index].set_state(new_state),
-    }
-
-
-def _mps_generator():
-    generator = torch.Generator()
-    return {
-        "manual_seed": generator.manual_seed,
-        "get_rng_state": lambda device="mps": generator.get_state(),
-        "set_rng_state": lambda new_state, device="mps": generator.set_state(new_state),
     }
 
 
