@@ -20,12 +20,12 @@ from pathlib import Path
 
 import lightning
 import torch
-from cpal.learners.resnet import SmallResNet
 from lightning_cases import CLASSES, SIDE, Tiny, write_folder
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision.transforms import v2
 
 import cpal
+from cpal.learners.resnet import SmallResNet
 
 SCRIPTS = Path(__file__).resolve().parent
 PAIRS = 7

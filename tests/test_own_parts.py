@@ -202,10 +202,10 @@ def test_a_dataset_is_read_once_or_only_where_it_is_needed(tmp_path):
     eager = taught(once, learner=NearestMean(), strategy="margin")
     lazy = taught(lazily, learner=Lazy(), strategy="margin")
     lazy.model()
-    assert set(lazily.read) == set(range(12))
+    assert set(lazily.read) == {*range(12), 66, 132, 199}  # a few show their shape, and whether they are random
     expected = taught(learner=NearestMean(), strategy="margin").query(5)
     assert np.array_equal(eager.query(5), expected) and np.array_equal(lazy.query(5), expected)
-    assert len(once.read) == 1 + len(POINTS)  # the first item gives the shape
+    assert len(once.read) == 3 * 4 + len(POINTS)
     assert lazy.predictor().predict(Counting()) == eager.predict(POINTS).tolist()
 
     lazy.save(tmp_path / "lazy.pt")
@@ -226,10 +226,10 @@ def test_a_job_gives_the_same_results_on_lazy_items(run, learner):
 @pytest.mark.parametrize(
     "item, message",
     [
-        (lambda row: {"x": POINTS[row]}, "holds a dict"),
-        (lambda row: POINTS[row, : 4 - row], r"Item 1 .* the shape \(3,\)"),
+        (lambda row: {"x": "text"}, "holds a str"),
+        (lambda row: POINTS[row, : 4 - (row == 1)], r"Item 1 .* the shape \(3,\)"),
         (lambda row: POINTS[row] / (1 - row), "Item 1 .* NaN or infinity"),
-        (lambda row: POINTS[row].byte() if row else POINTS[row], "Item 1 .* the type"),
+        (lambda row: POINTS[row].byte() if row == 1 else POINTS[row], "Item 1 .* the type"),
     ],
 )
 def test_a_bad_item_is_named(item, message):

@@ -70,7 +70,6 @@ class Resumable(AnyCheckpoint):
         self.path = path
         self._next_save = math.inf
         self._is_saving = False
-        self._restored: dict[str, Any] = {}
 
     def usable_checkpoint(self) -> Path | None:
         """None if there is none, or if reading it would run code."""
@@ -87,9 +86,6 @@ class Resumable(AnyCheckpoint):
         self._next_save = time.monotonic() + FIRST_SAVE_SECONDS
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.global_step == self._restored.get("step"):  # with max_steps, Lightning ends that epoch again
-            _set_generators(self._restored)
-            return
         is_last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
         is_last |= trainer.global_step == trainer.max_steps
         if is_last or not trainer.strategy.broadcast(time.monotonic() >= self._next_save):
@@ -100,12 +96,12 @@ class Resumable(AnyCheckpoint):
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if self._is_saving:
-            checkpoint["callbacks"][self.state_key] = {"step": trainer.global_step, **_generators(pl_module.device)}
+            checkpoint["callbacks"][self.state_key] = _generators(pl_module.device)
+            _close_epoch(checkpoint["loops"]["fit_loop"])
             for key in UNPLAIN_ENTRIES:
                 checkpoint.pop(key, None)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restored = state_dict
         _set_generators(state_dict)
 
     def _save(self, trainer: Any) -> None:
@@ -118,6 +114,15 @@ class Resumable(AnyCheckpoint):
                 trainer.save_checkpoint(self.path, weights_only=False)  # takes part, and writes nothing
         finally:
             self._is_saving = False
+
+
+def _close_epoch(loop: dict[str, Any]) -> None:
+    """Count the epoch as over. With `max_steps`, Lightning would go back into it for one more batch."""
+    for counts in loop["epoch_progress"].values():
+        counts["completed"] = counts["processed"]
+    batches = loop["epoch_loop.batch_progress"]
+    batches["current"] = dict.fromkeys(batches["current"], 0)
+    batches["is_last_batch"] = False
 
 
 def _generators(device: torch.device) -> dict[str, Any]:

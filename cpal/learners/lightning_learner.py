@@ -171,19 +171,17 @@ class LightningLearner(Learner):
     def _without_trainer(
         self, shape: tuple[int, ...], loaders: Loaders, fields: Fields | None, weights: Weights | None = None
     ) -> LightningModel:
-        from cpal.learners.batch_hooks import with_a_trainer
         from cpal.learners.callback import ConformalCallback
+        from cpal.learners.lightning_process import build_layers
 
         module = deepcopy(self._fresh_module(shape, loaders.classes))
         datamodule = loaders.loading.datamodule
-        with with_a_trainer(module, datamodule):  # a module may build its layers in these hooks
-            module.setup("fit")
-            module.configure_model()
+        device = resolve_device(self.device)
+        build_layers(module, datamodule, device)
         if weights is not None:
             _load_weights(module, weights)
         conformal = ConformalCallback(datamodule=datamodule)
         conformal.reader = self._reader(fields)
-        device = resolve_device(self.device)
         return LightningModel(module.eval(), conformal, loaders, device, description=describe_module(module))
 
     def _fresh_module(self, shape: tuple[int, ...], classes: int) -> Any:

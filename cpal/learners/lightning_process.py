@@ -69,6 +69,17 @@ def silent_trainer(device: torch.device, **arguments: Any) -> lightning.Trainer:
     return lightning.Trainer(**settings | arguments)
 
 
+def build_layers(module: Any, datamodule: Any, device: torch.device) -> None:
+    """Run the hooks in which a module may build layers, for one that will not be trained. They may ask its Trainer."""
+    with quiet_lightning():
+        trainer: Any = silent_trainer(device)
+    trainer.datamodule = datamodule
+    module.trainer = trainer
+    module.setup("fit")
+    module.configure_model()
+    module.trainer = None
+
+
 def fit_in_this_process(trainer: Any, module: Any, **arguments: Any) -> None:
     """`trainer.fit`, which Ctrl-C and SIGTERM end as they would end any other code."""
     trainer.callbacks.insert(0, KeepSigterm())

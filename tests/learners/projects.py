@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -78,7 +77,7 @@ class Killed(Validating):
 
     def on_train_batch_end(self, outputs, batch, index):
         if str(self.current_epoch) == os.environ.get("STOP_IN_EPOCH"):
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
 
 
 class Dicts(Pairs):

@@ -112,7 +112,7 @@ def test_it_reads_only_the_labelled_items_and_fixes_their_random_transform():
     items = DatasetItems(dataset)
     QUICK.check(items)
     model = trained(QUICK, items)
-    assert dataset.read == set(FIT.ids.tolist())
+    assert dataset.read - {9, 19, 29} == set(FIT.ids.tolist())  # those three show whether all have one shape
     assert_same(model.predict(items).outputs, trained(QUICK, items).predict(items).outputs)
     assert_same(model.predict(items).outputs, model.predict(items.read_all()).outputs)
 
