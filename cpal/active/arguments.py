@@ -14,13 +14,16 @@ from cpal.numerics.devices import Device, float64_device
 from cpal.numerics.tensors import Array, as_finite, as_tensor, least_precision
 from cpal.saved.input_format import lazy_items
 
+HELD_SIDE = 32
+"""A folder's images get this side for a learner that holds them all, as they do in a job."""
 
-def read_items(features: Any, device: Device) -> Items:
+
+def read_items(features: Any, device: Device, lazily: bool = True) -> Items:
     """Arrays are copied, so that later changes to them do no harm, unless they are memory-mapped."""
     if isinstance(features, str | Path):
         from cpal.data.folder_items import FolderItems  # here, so that other items do not wait for the image libraries
 
-        return FolderItems(features)
+        return FolderItems(features) if lazily else FolderItems(features, HELD_SIDE)
     lazy = lazy_items(features)
     if lazy is not None:
         return lazy

@@ -19,6 +19,7 @@ from cpal.conformal.calibrator import Calibrator
 from cpal.conformal.outputs import as_probabilities
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import require
+from cpal.interfaces import with_defaults
 from cpal.items import Items, TensorItems
 from cpal.learners.base import Learner, Model, placed
 from cpal.learners.prediction import Prediction
@@ -79,7 +80,8 @@ class ActiveLearner:
     ) -> None:
         check_device(device)
         columns = column_names(features)
-        items = read_items(features, device)
+        learner = make_learner(learner)
+        items = read_items(features, device, with_defaults(learner, Learner).reads_lazily)
         is_table = len(items.shape) == 2 and items.dtype != torch.uint8
         image_format = asdict(items.image_format) if hasattr(items, "image_format") else None
         self.input_format = InputFormat.of(items, columns=columns, image_format=image_format, is_table=is_table)
@@ -90,7 +92,7 @@ class ActiveLearner:
         require(are_distinct and len(self.classes) >= 2, f"At least two distinct classes are needed, got {classes}.")
         require(as_count(folds, "folds") != 1, "folds must be 0, or 2 or more.")
         self.strategy = make_strategy(strategy)
-        fitter = Fitter(placed(make_learner(learner), device, items.in_memory), items, len(self.classes))
+        fitter = Fitter(placed(learner, device, items.in_memory), items, len(self.classes))
         calibrator = Calibrator(torch.empty(0, dtype=torch.long), int(folds), steers=bool(steer))
         self._rounds = Rounds(fitter, calibrator, int(seed), device)
 

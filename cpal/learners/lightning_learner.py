@@ -1,6 +1,6 @@
 """Anyone's LightningModule as a learner. Lightning itself is imported late, since that takes seconds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -145,6 +145,11 @@ class LightningLearner(Learner):
         )
         with fixed_randomness():
             return learner._without_trainer(context.input_shape, loaders, Fields(**state["fields"]), state["weights"])
+
+    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "LightningLearner":
+        """A module that the learner's own config has built is built again for each fit, under that fit's seed."""
+        is_built = isinstance(self.module, nn.Module) and "module" in factories
+        return replace(self, module=factories["module"]) if is_built else self
 
     def _train(self, items: Items, loaders: Loaders, fit: Fit) -> LightningModel:
         from cpal.learners.module_training import as_a_lightning_run, train_module

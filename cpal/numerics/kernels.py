@@ -39,9 +39,9 @@ def squared_distances(rows: Tensor, columns: Tensor | None = None) -> Tensor:
     return distances
 
 
-def gaussian_kernel(distances: Tensor, eta: float | Tensor) -> Tensor:
-    """exp(-distances / eta), from squared distances (Eq. 5)."""
-    exponent = (distances / -eta).clamp_(min=NEGLIGIBLE_EXPONENT - 1)
+def gaussian_kernel(distances: Tensor, eta: float | Tensor, out: Tensor | None = None) -> Tensor:
+    """exp(-distances / eta), from squared distances (Eq. 5). `out` may be the distances themselves."""
+    exponent = torch.div(distances, -eta, out=out).clamp_(min=NEGLIGIBLE_EXPONENT - 1)
     return torch.threshold_(exponent.exp_(), math.exp(NEGLIGIBLE_EXPONENT), 0.0)
 
 

@@ -110,7 +110,7 @@ class CpalLr(Strategy):
                 groups[strategy.k, strategy.solver, working_set].append(strategy)
         for (_, _, working_set), group in groups.items():
             if working_set is None:
-                solutions = _solve_exactly(pool.distances, pool.uncertainty, pool.is_copy, group)
+                solutions = _solve_exactly(pool.embeddings, pool.uncertainty, group, leave_out_copies=True)
             else:
                 order = argsort_descending(pool.uncertainty, -pool.margin, rng=torch.Generator().manual_seed(0))
                 solutions = _solve_locally(pool.embeddings, pool.uncertainty, order[:working_set], group)
@@ -142,25 +142,38 @@ def _kernel_width(strategy: CpalLr, automatic: float) -> float:
     return eta * strategy.eta_scale
 
 
-def regression_terms(distances: Tensor, uncertainty: Tensor, etas: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The Hessians `QQ` (etas, 1, n, n) and linear terms `Qy` (etas, 1, n) of Eq. 6, without the penalty."""
-    kernels = gaussian_kernel(distances, distances.new_tensor(etas)[:, None, None, None])
-    hessians = torch.empty_like(kernels)
-    # A Hessian is symmetric, so only its upper triangle is computed.
-    for rows in progress(row_blocks(len(distances), 1, HESSIAN_BLOCK_ROWS), "Eq. 6"):
-        upper = kernels[..., rows, :] @ kernels[..., rows.start :]
-        hessians[..., rows.start :, rows] = upper.mT
-        hessians[..., rows, rows.start :] = upper
-    return hessians, kernels @ uncertainty
+def regression_terms(
+    distances: Tensor, uncertainty: Tensor, etas: Sequence[float], overwrite: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The Hessians `QQ` (etas, 1, n, n) and linear terms `Qy` (etas, 1, n) of Eq. 6, without the penalty.
+
+    With `overwrite`, a single Hessian takes the place of the distances, so that only one large matrix is held.
+    """
+    distances = distances[None, None]
+    out = distances if overwrite and len(etas) == 1 else None
+    matrices = gaussian_kernel(distances, distances.new_tensor(etas)[:, None, None, None], out)
+    linear = matrices @ uncertainty
+    # Both are symmetric, so a Hessian's upper rows need no earlier row of its kernel, and can replace them.
+    blocks = list(row_blocks(len(uncertainty), 1, HESSIAN_BLOCK_ROWS))
+    for rows in progress(blocks, "Eq. 6"):
+        matrices[..., rows, rows.start :] = matrices[..., rows, :] @ matrices[..., rows.start :, :].mT
+    for rows in blocks[1:]:
+        matrices[..., rows, : rows.start] = matrices[..., : rows.start, rows].mT.clone()
+    return matrices, linear
 
 
 def _solve_exactly(
-    distances: Tensor, uncertainty: Tensor, is_copy: Tensor, strategies: Sequence[CpalLr]
+    points: Tensor, uncertainty: Tensor, strategies: Sequence[CpalLr], leave_out_copies: bool
 ) -> list[Solution]:
-    """From (m, m) squared distances, a solution for each of some strategies that share `k` and `solver`."""
+    """For (m, d) points, a solution for each of some strategies that share `k` and `solver`."""
+    distances = squared_distances(points)
+    is_copy = torch.zeros_like(uncertainty, dtype=torch.bool)
+    if leave_out_copies:
+        is_copy = (distances == 0).tril_(-1).any(1)  # of an earlier item
     is_distinct = ~is_copy
     if not is_distinct.all():
-        distances = distances[is_distinct][:, is_distinct]
+        kept = is_distinct.nonzero()[:, 0]
+        distances = distances[kept[:, None], kept]
     uncertainty = uncertainty[is_distinct]
     needs_automatic = any(strategy.eta == "auto" for strategy in strategies)
     automatic = auto_eta(distances) if needs_automatic else math.nan
@@ -169,14 +182,14 @@ def _solve_exactly(
     lams = sorted({lam for _, lam in settings})
     penalty = distances.new_tensor(lams)[:, None] * isolation(distances, strategies[0].k).square()
 
-    # Beside its Hessian, each width needs its kernel and the solver's copy in single precision.
+    # Beside its Hessian, each width needs the solver's copy in single precision, and room to factorise a part.
     bytes_per_eta = 3 * distances.nbytes
     etas_on_a_cpu = max(1, HESSIAN_BYTES // distances.nbytes)
     together = block_size(distances.device, bytes_per_eta, etas_on_a_cpu, len(all_etas))
     solutions = {}
     for first in range(0, len(all_etas), together):
         etas = all_etas[first : first + together]
-        hessian, linear = regression_terms(distances, uncertainty, etas)
+        hessian, linear = regression_terms(distances, uncertainty, etas, overwrite=etas[-1] == all_etas[-1])
         distinct_weights = solve_box_qp(hessian, linear, diagonal=penalty, solver=strategies[0].solver)
         residuals = Problems(hessian[:, 0], linear, penalty).residual(distinct_weights).tolist()
         weights = distinct_weights.new_zeros(len(etas), len(lams), len(is_copy))
@@ -246,6 +259,5 @@ def relevance(
         centred = (points - points.mean(0)).float()
         [solution] = _solve_locally(centred, targets, candidates, [strategy])
     else:
-        no_copies = torch.zeros_like(targets, dtype=torch.bool)
-        [solution] = _solve_exactly(squared_distances(points), targets, no_copies, [strategy])
+        [solution] = _solve_exactly(points, targets, [strategy], leave_out_copies=False)
     return to_device_of(embeddings, solution.weights)

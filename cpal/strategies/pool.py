@@ -236,11 +236,6 @@ class Pool:
         return squared_distances(self.embeddings)
 
     @cached_property
-    def is_copy(self) -> Tensor:
-        """(m,) whether an earlier item has the same embedding."""
-        return (self.distances == 0).tril_(-1).any(1)
-
-    @cached_property
     def kernel_width(self) -> Tensor | float:
         """Of `kernel`: the median squared distance to the tenth neighbour, over a sample of a large pool."""
         if len(self) <= WIDTH_SAMPLE:
