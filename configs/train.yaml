@@ -5,7 +5,7 @@ defaults:
   - learner: cnn
   - strategy: cpal_lr
   - model: none
-  - trainer: default
+  - trainer: none
   - callbacks: none
   - logger: none
   - override hydra/job_logging: cpal

@@ -55,8 +55,23 @@ class Fields:
             return _checked(self.label_key, item, "label_key")
         if not has_fields(item) or len(item) < 2:
             return None
-        numbers = [position for position in range(1, len(item)) if _is_one_number(item[position])]
-        return numbers[0] if numbers else 1
+        # As in (tokens, mask, label), further inputs have the first one's shape.
+        shape = getattr(item[0], "shape", None)
+        others = [at for at in range(1, len(item)) if shape is None or getattr(item[at], "shape", None) != shape]
+        return others[0] if others else len(item) - 1
+
+    def require_clear_label(self, item: Any, classes: int) -> None:
+        """In (input, row number, label) a taught label would replace the number, and the Dataset's own would train."""
+        key = self.label_key_in(item)
+        if self.label_key is not None or key is None or isinstance(item, Mapping):
+            return
+        has_later_number = any(_is_one_number(value) for value in item[int(key) + 1 :])
+        is_no_class = isinstance(item[key], str) or (_is_one_number(item[key]) and item[key] >= classes)
+        require(
+            not (has_later_number and is_no_class),
+            f"cpal cannot tell which of an item's {len(item)} parts is the label. Give its position, as data.label_key "
+            "in a job, or with cpal.data.DatasetItems(dataset, label_key=...).",
+        )
 
     def input_of(self, item: Any) -> Any:
         key = self.input_key_in(item)

@@ -109,6 +109,10 @@ class Items(ABC):
         """Whether they come out differently at each reading."""
         return False
 
+    def sample_items(self) -> list[Any]:
+        """A few items as their `Dataset` gives them, from the first to the last. None without `fields`."""
+        return []
+
     def own_item(self, row: int) -> Any:
         """One item as its `Dataset` gives it, for items that have `fields`.
 

@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from cpal.errors import CpalError, InputError
 from cpal.experiment.command_line import one_line_error, run_with_hydra
+from cpal.experiment.config_groups import require_no_hidden_options
 from cpal.experiment.folder_names import job_folder_name, sweep_folder_name
 from cpal.experiment.resources import claim_resources, gpus_to_request
 from cpal.experiment.settings import FAILURE_FILE, Settings, parse_settings
@@ -43,6 +44,7 @@ def train(config: DictConfig) -> float:
     sweeping = hydra_config.mode is RunMode.MULTIRUN
     try:
         (folder / FAILURE_FILE).unlink(missing_ok=True)
+        require_no_hidden_options()
         settings = parse_settings(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
         return _run(settings, folder, sweeping)
     except Exception as error:

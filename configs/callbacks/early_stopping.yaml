@@ -5,7 +5,7 @@ early_stopping:
   mode: min
   patience: 10
 best_weights:
-  _target_: cpal.learners.fit_callbacks.BestWeights
+  _target_: cpal.learners.weight_callbacks.BestWeights
   monitor: ${..early_stopping.monitor}
   mode: ${..early_stopping.mode}
   save_weights_only: true

@@ -8,3 +8,4 @@ _target_: cpal.learners.cnn.Cnn
 device: auto
 precision: auto
 cuda_graphs: false
+warm_start: false

@@ -9,3 +9,4 @@ network:
 device: auto
 precision: auto
 cuda_graphs: false
+warm_start: false

@@ -10,3 +10,4 @@ network:
 device: auto
 precision: auto
 cuda_graphs: false
+warm_start: false

@@ -1,5 +1,5 @@
 # Each fit runs on all GPUs of this machine.
-defaults: [default, _self_]
+defaults: [none, _self_]
 
 strategy: ddp
 devices: auto

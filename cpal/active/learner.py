@@ -81,10 +81,13 @@ class ActiveLearner:
         check_device(device)
         columns = column_names(features)
         learner = make_learner(learner)
-        items = read_items(features, device, with_defaults(learner, Learner).reads_lazily)
+        needs = with_defaults(learner, Learner)
+        items = read_items(features, device, needs.reads_lazily)
         is_table = len(items.shape) == 2 and items.dtype != torch.uint8
         image_format = asdict(items.image_format) if hasattr(items, "image_format") else None
-        self.input_format = InputFormat.of(items, columns=columns, image_format=image_format, is_table=is_table)
+        self.input_format = InputFormat.of(
+            items, columns=columns, image_format=image_format, is_table=is_table, takes_own_items=needs.takes_own_items
+        )
         self.items = items
         """All items by id. Those of a folder have `paths`, and those of a data module `dataset`."""
         self.classes = list(range(classes)) if isinstance(classes, Integral) else as_list(classes)

@@ -24,8 +24,8 @@ def image_folder(root: str | None, size: Size = 32, grey: bool = False) -> Data:
     A validation folder is the test split if there is no other, and joins the training items otherwise.
     Images that lie beside the class folders have no class and are left out.
 
-    The inputs are a tensor if that takes at most 256 MB, if the images have at most 64 pixels a side and fit in half
-    of the free memory, or if they lie in an archive. Otherwise they are `FolderItems`, with the same pixels.
+    The inputs are a tensor if that takes at most 256 MB, if the images have at most 64 pixels a side and fit in a
+    quarter of the memory, or if they lie in an archive. Otherwise they are `FolderItems`, with the same pixels.
 
     Args:
         root: the folder, or a zip or tar archive of it.

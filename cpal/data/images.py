@@ -179,6 +179,13 @@ def stack_images(images: Sequence[Tensor], image_format: ImageFormat) -> tuple[T
     return torch.stack(pixels), image_format
 
 
+def picture_pixels(image_format: ImageFormat, picture: Picture) -> Tensor:
+    """One picture as uint8, by a format that has its ranges."""
+    image = resize_image(picture, image_format)
+    extremes = extremes_of(image)
+    return to_uint8(image, extremes, with_ranges(image_format, [extremes]))
+
+
 def to_uint8(image: Tensor, extremes: Extremes | None, image_format: ImageFormat) -> Tensor:
     """Scale a deep image by the format's range, and put it on white. An 8-bit image is returned as it is."""
     if extremes is None:

@@ -1,6 +1,6 @@
 """A user's torch `Dataset` or LightningDataModule as a data set with known labels."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cpal.data.dataset import Data, named_data
-from cpal.data.images import ImageFormat, Size, extremes_of, resize_image, to_uint8, with_ranges
+from cpal.data.images import ImageFormat, Size, extremes_of, picture_pixels, resize_image, to_uint8, with_ranges
 from cpal.dataset_items.data_modules import is_data_module, test_dataset_of
 from cpal.dataset_items.dataset import DatasetItems, input_tensor, is_map_style, is_picture
 from cpal.dataset_items.randomness import content_digest, fixed_randomness
@@ -105,10 +105,12 @@ def _read_through(
                 extremes.append(extremes_of(given))
             held = _with_input(held, given, len(items), is_resized=bool(extremes))
     image_format = with_ranges(wanted, extremes) if extremes else None
-    read_picture = partial(_pixels, image_format) if image_format else None
+    if image_format:
+        items = items.with_pictures_read_by(partial(picture_pixels, image_format))
+    fingerprint = digest(digests, asdict(items.fields), image_format and asdict(image_format))
     if held and image_format:
         held = [to_uint8(image, extremes_of(image), image_format) for image in held]
-    return items.after_a_pass(digest(digests), torch.stack(held) if held else None, read_picture), labels, image_format
+    return items.after_a_pass(fingerprint, torch.stack(held) if held else None), labels, image_format
 
 
 def _with_input(held: list[Tensor] | None, given: Any, count: int, is_resized: bool) -> list[Tensor] | None:
@@ -126,11 +128,6 @@ def _with_input(held: list[Tensor] | None, given: Any, count: int, is_resized: b
         return None
     held.append(values)
     return held
-
-
-def _pixels(image_format: ImageFormat, picture: Any) -> Tensor:
-    image = resize_image(picture, image_format)
-    return to_uint8(image, extremes_of(image), image_format)
 
 
 def _label_of(item: Any, fields: Fields, place: str) -> Any:

@@ -1,11 +1,12 @@
 """Take a LightningDataModule apart into its Datasets, and the settings that it loads them with."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, Subset, default_collate
 
-from cpal.dataset_items.randomness import fixed_randomness
+from cpal.dataset_items.randomness import fixed_randomness, is_random
 from cpal.errors import require
 from cpal.items import Loading
 from cpal.progress import warn_once
@@ -41,10 +42,18 @@ def parts_of(datamodule: Any) -> DataModuleParts:
     if not is_plain or train.batch_size is None:
         warn_once("The data module's sampler was made for all its items, so the labelled ones are just shuffled.")
     validation = _loader(datamodule, "val_dataloader", "fit")
+    scoring = train if validation is None else validation
+    if _collates_at_random(scoring):
+        scoring = _loader(datamodule, "test_dataloader", "test") or scoring
+    require(
+        not _collates_at_random(scoring),
+        f"{type(datamodule).__name__}'s collate_fn draws random numbers, but items are scored without augmentation. "
+        "Give it a val_dataloader or a test_dataloader that does not.",
+    )
     is_shuffled = not isinstance(train.sampler, SequentialSampler) or train.batch_size is None
     loading = Loading(
         training=_settings(train) | {"shuffle": is_shuffled, "drop_last": train.drop_last},
-        scoring=_settings(train if validation is None else validation),
+        scoring=_settings(scoring),
         datamodule=datamodule,
     )
     return DataModuleParts(_dataset(train), None if validation is None else _dataset(validation), loading)
@@ -78,6 +87,15 @@ def _loader(datamodule: Any, hook: str, stage: str) -> DataLoader | None:
         f"{type(datamodule).__name__}.{hook} must give one DataLoader, not a {type(loader).__name__}.",
     )
     return loader
+
+
+def _collates_at_random(loader: DataLoader) -> bool:
+    """As CutMix does."""
+    if "collate_fn" not in _settings(loader) or not hasattr(loader.dataset, "__len__"):
+        return False
+    with fixed_randomness():
+        items = [loader.dataset[row] for row in range(min(2, len(loader.dataset)))]
+    return is_random(lambda: loader.collate_fn(deepcopy(items)))
 
 
 def _dataset(loader: DataLoader) -> Any:

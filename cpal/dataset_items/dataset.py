@@ -9,7 +9,13 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset
 
 from cpal.dataset_items.data_modules import is_data_module, parts_of
-from cpal.dataset_items.randomness import content_digest, fixed_randomness, is_random, unaugmented_copies
+from cpal.dataset_items.randomness import (
+    content_digest,
+    fixed_randomness,
+    is_augmentation_of,
+    is_random,
+    unaugmented_copies,
+)
 from cpal.errors import InputError, require
 from cpal.fields import Fields, Key
 from cpal.items import Items, Loading, as_images, as_vectors, finite_unless_bytes
@@ -18,6 +24,7 @@ from cpal.store import digest
 
 SAMPLE_ITEMS = 4
 """So many are read at the start, to see whether they are random, and whether they have one shape."""
+DRAWS_EACH = 8
 
 
 class DatasetItems(Items):
@@ -31,7 +38,7 @@ class DatasetItems(Items):
             with one, or a dict. `LightningLearner` takes any inputs; other learners need arrays of one shape.
         rows: the items to take from it; by default all.
         input_key: where an item has its input. By default first, or under a name such as "image" or "x".
-        label_key: where an item has its label. By default the first number after the input, or under "label",
+        label_key: where an item has its label. By default second, or under "label",
             "labels", "target", "targets", "y" or "class".
         unaugmented: the same items in the same order, without augmentation, where cpal cannot find that itself.
 
@@ -70,6 +77,7 @@ class DatasetItems(Items):
             self.source = self._without_augmentation(evaluation)
         self.read_picture: Callable[[Any], Tensor] | None = None
         """Makes a tensor of a Pillow image."""
+        self._has_given_source = unaugmented is not None
         self._held: Tensor | None = None
         self._is_subset = rows is not None
         self._fingerprint: str | None = None
@@ -121,6 +129,10 @@ class DatasetItems(Items):
             batch[position] = self._read(row)
         return batch
 
+    def sample_items(self) -> list[Any]:
+        with fixed_randomness():
+            return [self.source[row] for row in _sample_rows(self.source)]
+
     def own_item(self, row: int) -> Any:
         return self.source[int(self.rows[row])]
 
@@ -150,7 +162,7 @@ class DatasetItems(Items):
         """
         others = DatasetItems(test, input_key=self.fields.input_key, label_key=self.fields.label_key)
         source = self.source
-        if self.is_augmented and self.loading.datamodule is None:
+        if self.is_augmented and self.loading.datamodule is None and not self._has_given_source:
             source = self._without_augmentation(test)
         joined = copy(self)
         joined.dataset = ConcatDataset([self.dataset, test])
@@ -162,33 +174,40 @@ class DatasetItems(Items):
         joined._look_at_inputs()
         return joined
 
-    def after_a_pass(
-        self, fingerprint: str, held: Tensor | None, read_picture: Callable[[Any], Tensor] | None
-    ) -> "DatasetItems":
+    def with_pictures_read_by(self, read_picture: Callable[[Any], Tensor]) -> "DatasetItems":
+        """The same, with Pillow images as tensors.
+
+        Args:
+            read_picture: makes them all of one shape.
+        """
+        changed = copy(self)
+        changed.read_picture = read_picture
+        changed._look_at_inputs()
+        return changed
+
+    def after_a_pass(self, fingerprint: str, held: Tensor | None) -> "DatasetItems":
         """With what reading all of its Dataset has shown.
 
         Args:
             fingerprint: of the Dataset's content.
             held: all its inputs, if they are to stay in memory.
-            read_picture: makes a tensor of a Pillow image.
         """
         known = copy(self)
         known._fingerprint = fingerprint
         known._held = held
-        known.read_picture = read_picture
-        known._look_at_inputs()
         return known
 
     def _without_augmentation(self, evaluation: Any) -> Any:
         """The Dataset itself, if no copy of it will do."""
         with fixed_randomness():
-            kind = _kind_of(self.fields.input_of(self.dataset[0]))
+            rows = _sample_rows(self.dataset)
+            draws = [[self.fields.input_of(self.dataset[row]) for _ in range(DRAWS_EACH)] for row in rows]
             for candidate in unaugmented_copies(self.dataset, evaluation):
                 try:
-                    is_alike = _kind_of(self.fields.input_of(candidate[0])) == kind
+                    plain = [self.fields.input_of(candidate[row]) for row in rows]
                 except Exception:  # the Dataset calls its transform in another way than the copy's takes
                     continue
-                if is_alike and not _is_random(candidate):
+                if sum(map(is_augmentation_of, plain, draws)) > len(rows) / 2 and not _is_random(candidate):
                     return candidate
         return self.dataset
 
@@ -265,8 +284,4 @@ def _sample_rows(dataset: Any) -> list[int]:
 
 
 def _is_random(dataset: Any) -> bool:
-    return is_random(lambda: [dataset[row] for row in _sample_rows(dataset)])
-
-
-def _kind_of(value: Any) -> Any:
-    return "picture" if is_picture(value) else str(getattr(value, "dtype", type(value)))
+    return is_random(lambda: [dataset[row] for row in _sample_rows(dataset)], DRAWS_EACH)

@@ -16,6 +16,11 @@ from cpal.store import digest
 
 Transform = Callable[[Any], Any]
 
+DRAWS = 32
+"""A transform with a generator of its own shows only by its results, and may leave most of them unchanged."""
+MAX_MEDIAN_SHIFT = 0.25
+"""Of an input's range. Augmentation seldom moves the median so far in every draw, and normalisation mostly does."""
+MAX_STRETCH = 3
 TRANSFORM_NAMES = ("transform", "transforms", "tfm", "tfms", "tf", "aug", "augment", "augmentation", "augmentations")
 """The attributes in which a Dataset may keep its transform."""
 
@@ -50,12 +55,31 @@ def content_digest(value: Any) -> str:
     return digest(value if is_plain else type(value).__name__)
 
 
-def is_random(read: Callable[[], Any]) -> bool:
-    """Whether a call draws from a global generator, or gives something else the second time."""
+def is_random(read: Callable[[], Any], draws: int = DRAWS) -> bool:
+    """Whether a call draws from a global generator, or gives something else when it is repeated."""
     with fixed_randomness():
         before = _generator_states()
         first = content_digest(read())
-        return _generator_states() != before or content_digest(read()) != first
+        return _generator_states() != before or any(content_digest(read()) != first for _ in range(draws - 1))
+
+
+def is_augmentation_of(plain: Any, augmented: Sequence[Any]) -> bool:
+    """Whether some random draws of an input have its type, level and spread, and so were normalised as it was."""
+    if not (hasattr(plain, "shape") and all(hasattr(each, "shape") for each in augmented)):
+        return all(hasattr(each, "shape") == hasattr(plain, "shape") for each in augmented)
+    if any(each.dtype != plain.dtype for each in augmented):
+        return False
+    values = torch.as_tensor(plain).double()
+    draws = [torch.as_tensor(each).double() for each in augmented]
+    scale = 255 if "uint8" in str(plain.dtype) else max(1, _span(values))
+    is_moved = all(abs(each.median() - values.median()) > MAX_MEDIAN_SHIFT * scale for each in draws)
+    is_stretched = all(_span(each) > MAX_STRETCH * scale for each in draws)
+    is_shrunk = all(MAX_STRETCH * _span(each) < _span(values) for each in draws)
+    return not (is_moved or is_stretched or is_shrunk)
+
+
+def _span(values: Tensor) -> float:
+    return float(values.max() - values.min())
 
 
 def _generator_states() -> str:
@@ -91,6 +115,10 @@ def without_random_steps(transform: Transform, example: Any) -> Steps:
 
 
 def steps_of(transform: Transform) -> list[Transform]:
+    if isinstance(transform, Steps):
+        return list(transform.steps)
+    if isinstance(transform, Unaugmented):
+        return steps_of(transform.transform)
     if isinstance(transform, nn.Sequential):
         return [step for part in transform for step in steps_of(part)]
     if is_torchvisions(transform) and type(transform).__name__ == "Compose":
@@ -119,17 +147,15 @@ def unaugmented_copies(dataset: Any, like: Any = None) -> Iterator[Any]:
         dataset: it keeps its transform in an attribute, as torchvision's do, or wraps Datasets that do.
         like: a Dataset for evaluation, whose transform is the first choice.
     """
-    theirs: dict[str, Any] = {}
-    if like is not None:
-        _with_transforms(like, theirs.setdefault)
-    if theirs:
-        yield _with_transforms(dataset, lambda name, own: theirs.get(name, own))
-    yield _with_transforms(dataset, lambda name, own: Unaugmented(own) if _has_separate_steps(own) else own)
+    theirs = _outermost_transforms(like)
+    if len(theirs) == len(_outermost_transforms(dataset)) == 1:
+        yield _with_transforms(dataset, lambda own: _UnlessRandom(own, theirs[0]))
+    yield _with_transforms(dataset, lambda own: Unaugmented(own) if _has_separate_steps(own) else own)
 
 
 def _has_separate_steps(transform: Any) -> bool:
     """A single function of a user's may also normalise, so it cannot simply be left out."""
-    return callable(transform) and (is_torchvisions(transform) or len(steps_of(transform)) > 1)
+    return is_torchvisions(transform) or len(steps_of(transform)) > 1
 
 
 class Unaugmented:
@@ -145,12 +171,39 @@ class Unaugmented:
         return self.steps(value)
 
 
-def _with_transforms(dataset: Any, choose: Callable[[str, Any], Any]) -> Any:
+class _UnlessRandom:
+    """A transform, or another if its first input shows it to be random. A Dataset may have several, one in another."""
+
+    def __init__(self, own: Callable[..., Any], other: Callable[..., Any]) -> None:
+        self.own = own
+        self.other = other
+        self.is_random: bool | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.is_random is None:
+            self.is_random = is_random(lambda: self.own(*deepcopy(args), **deepcopy(kwargs)))
+        return (self.other if self.is_random else self.own)(*args, **kwargs)
+
+
+def _outermost_transforms(dataset: Any) -> list[Transform]:
+    """One for each source: a `ConcatDataset` may join Datasets that are prepared in different ways."""
+    attributes = getattr(dataset, "__dict__", {})
+    own = [value for name, value in attributes.items() if _is_transform(name, value)]
+    wrapped: Any = [value for value in attributes.values() if isinstance(value, Dataset)][:1]
+    inner = [each for part in wrapped or attributes.get("datasets", ()) for each in _outermost_transforms(part)]
+    return own[:1] or list({id(each): each for each in inner}.values())
+
+
+def _is_transform(name: str, value: Any) -> bool:
+    return name.lstrip("_") in TRANSFORM_NAMES and callable(value)
+
+
+def _with_transforms(dataset: Any, choose: Callable[[Any], Any]) -> Any:
     """A shallow copy in which `choose` has replaced each transform, also in the Datasets that it wraps."""
     changed = copy(dataset)
     for name, value in getattr(dataset, "__dict__", {}).items():
-        if name.lstrip("_") in TRANSFORM_NAMES:
-            vars(changed)[name] = choose(name, value)
+        if _is_transform(name, value):
+            vars(changed)[name] = choose(value)
         elif isinstance(value, Dataset):
             vars(changed)[name] = _with_transforms(value, choose)
         elif name == "datasets" and isinstance(value, list):  # of a ConcatDataset

@@ -1,14 +1,32 @@
-"""Read another option of a Hydra config group, beside the one that a job has chosen."""
+"""Look at the options of Hydra's config groups, beside those that a job has chosen."""
 
+from pathlib import Path
 from typing import cast
 
 from hydra import compose
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 
-from cpal.errors import require, suggest
+from cpal.errors import InputError, require, suggest
 from cpal.experiment.settings import Settings, TargetConfig
+
+
+def require_no_hidden_options() -> None:
+    """Hydra takes cpal's own file where a user's `--config-dir` has one of the same name, and says nothing."""
+    hydra_config = HydraConfig.get()
+    folders = [Path(source.path) for source in hydra_config.runtime.config_sources if source.schema == "file"]
+    if len(folders) < 2 or not GlobalHydra.instance().is_initialized():
+        return
+    overrides = [*hydra_config.overrides.hydra, *hydra_config.overrides.task]
+    loader = GlobalHydra.instance().config_loader()
+    for default in loader.compute_defaults_list(hydra_config.job.config_name, overrides, RunMode.RUN).defaults:
+        name = f"{default.config_path}.yaml"
+        own, *others = (folder.resolve() / name for folder in folders)
+        hidden = [file for file in others if file != own and file.exists() and file.stat().st_size]
+        if hidden and own.exists() and "/" in name:
+            raise InputError(f"{hidden[0]} would go unused, since cpal has a config of that name. Rename it.")
 
 
 def strategy_config(name: str, settings: Settings, built_in: list[str]) -> TargetConfig:

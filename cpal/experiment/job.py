@@ -21,6 +21,8 @@ from cpal.experiment.summary import closing_table
 from cpal.experiment.tables import RESULT_COLUMNS, arm_names
 from cpal.experiment.tracking import log_to_wandb
 from cpal.experiment.trained_models import ModelResult, TrainedModels
+from cpal.interfaces import with_defaults
+from cpal.learners.base import Learner
 from cpal.progress import progress
 from cpal.saved.input_format import InputFormat
 from cpal.saved.predictor import Predictor
@@ -83,11 +85,12 @@ def _save_model(plan: Plan, split: Split, result: ModelResult, path: Path) -> No
     assert result.model is not None
     data = plan.data
     image_format = asdict(data.image_format) if data.image_format else None
+    takes_own_items = with_defaults(plan.learner, Learner).takes_own_items and not plan.extractor
     predictor = Predictor(
         model=result.model,
         learner=type(plan.learner),
         classes=data.classes,
-        input_format=InputFormat.of(data.items, image_format=image_format),
+        input_format=InputFormat.of(data.items, image_format=image_format, takes_own_items=takes_own_items),
         calibration=plan.sets_calibrator(split).for_saved_model(result.table.lookup, split.labels),
         caveat=model_caveat(plan, split),
         reads_lazily=plan.fitter.reads_lazily,

@@ -1,7 +1,6 @@
 """Turn the config groups model, trainer, callbacks and logger into the factories that a learner calls for each fit."""
 
 import inspect
-import sys
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -20,7 +19,9 @@ from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, fast_dtype
 TRAINER = "lightning.pytorch.Trainer"
 LIMITS = ("max_epochs", "max_steps", "max_time")
 DEFAULT_EPOCHS = 20
-QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "log_every_n_steps": 10}
+OWN_GROUPS = ("callbacks", "logger")
+LOG_EVERY_N_STEPS = 10
+"""Lightning's 50 would leave a first round's short fit with hardly a row."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class LightningGroups:
 
     @staticmethod
     def of(settings: Settings) -> "LightningGroups":
-        trainer = {key: value for key, value in settings.trainer.items() if key != "_target_" and value is not None}
+        for key in OWN_GROUPS:
+            require(not settings.trainer.get(key), f"trainer.{key} is a group of its own here. Set {key} in its place.")
+        trainer = {key: value for key, value in settings.trainer.items() if value is not None and key not in OWN_GROUPS}
         if trainer:
             checked_config({"_target_": TRAINER} | trainer, "trainer")
         return LightningGroups(
@@ -79,7 +82,7 @@ class LightningGroups:
     def make_loggers(self, fit: Fit, package: str = "lightning.pytorch") -> list[Any]:
         loggers = []
         for name, node in self.loggers.items():
-            node = _below(fit.log_folder, node, "save_dir")
+            node = _below(fit, node, "save_dir")
             factory = build(_in_package(node, package) | {"_partial_": True}, f"logger.{name}")
             try:
                 loggers.append(call_asking(factory, {"fit": fit, "wandb": self.wandb}, f"logger.{name}"))
@@ -88,33 +91,53 @@ class LightningGroups:
         return loggers
 
     def make_trainer(self, fit: Fit, module: Any, device: torch.device) -> Any:
-        package = _package_of(module)
-        lightning = import_module(package)
+        from cpal.learners.lightning_process import package_of
+
+        package = package_of(module)
+        return self._trainer(fit, package, device, self.make_loggers(fit, package), self._module_defaults(module))
+
+    def check(self, device: torch.device) -> None:
+        """Raise `InputError` now for what Lightning would refuse in the first fit."""
+        from cpal.learners.lightning_process import quiet_lightning
+
+        nothing = torch.empty(0, dtype=torch.long)
+        uses_other = "pytorch_lightning." in str([self.trainer, self.callbacks])
+        package = "pytorch_lightning" if uses_other else "lightning.pytorch"
+        with quiet_lightning():
+            self._trainer(Fit(nothing, nothing, seed=0), package, device, [], {})
+
+    def _trainer(
+        self, fit: Fit, package: str, device: torch.device, loggers: list[Any], defaults: dict[str, Any]
+    ) -> Any:
+        kinds = import_module(f"{package}.callbacks")
         environments = import_module(f"{package}.plugins.environments")
-        callbacks = [self._make_callback(name, fit, package) for name in self.callbacks]
+        callbacks = [self._make_callback(name, fit, package) for name in sorted(self.callbacks)]
+        given = _in_package({"_target_": TRAINER} | self.trainer, package)
         arguments = {
-            **QUIET,
             "accelerator": device.type,
             "devices": [device.index] if device.type == "cuda" and "accelerator" not in self.trainer else 1,
-            "enable_checkpointing": any(isinstance(each, lightning.callbacks.Checkpoint) for each in callbacks),
+            "enable_checkpointing": any(isinstance(each, kinds.Checkpoint) for each in callbacks),
+            "enable_progress_bar": any(isinstance(each, kinds.ProgressBar) for each in callbacks),
+            "enable_model_summary": False,
+            "log_every_n_steps": None if self.trainer.get("barebones") else LOG_EVERY_N_STEPS,
             "default_root_dir": fit.log_folder,
-            "logger": self.make_loggers(fit, package) or False,
+            "logger": loggers or False,
             "callbacks": callbacks,
             "plugins": [environments.LightningEnvironment()],  # a job is one task, also in Slurm
-            **self._module_defaults(module),
+            **defaults,
+            **build(given | {"_target_": "builtins.dict"}, "trainer"),
         }
-        arguments |= build({"_target_": "builtins.dict"} | _in_package(self.trainer, package), "trainer")
         if arguments.get("precision") == "auto":
-            arguments["precision"] = LIGHTNING_PRECISIONS[
-                fast_dtype(CPU if arguments["accelerator"] == "cpu" else device)
-            ]
-        return _with_own_processes(lightning.Trainer, arguments)
+            dtype = fast_dtype(CPU if arguments["accelerator"] == "cpu" else device)
+            arguments["precision"] = LIGHTNING_PRECISIONS[dtype]
+        return _with_own_processes(get_object(given["_target_"]), arguments)
 
     def _make_callback(self, name: str, fit: Fit, package: str) -> Any:
         node = self.callbacks[name]
         if not getattr(get_object(node["_target_"]), "is_temporary", False):
-            node = _below(fit.log_folder, node, "dirpath", default="checkpoints")
-        return build(_in_package(node, package), f"callbacks.{name}")
+            node = _below(fit, node, "dirpath", default="checkpoints")
+        factory = build(_in_package(node, package) | {"_partial_": True}, f"callbacks.{name}")
+        return _checked(factory, {}, f"callbacks.{name}")
 
     def _module_defaults(self, module: Any) -> dict[str, Any]:
         """A limit of the user's replaces the module's, whichever of the three it is."""
@@ -131,17 +154,12 @@ def _by_name(group: dict[str, Any], where: str) -> dict[str, TargetConfig]:
     return {name: checked_config(node, f"{where}.{name}") for name, node in nodes.items()}
 
 
-def _below(folder: Path | None, node: TargetConfig, key: str, default: str = "") -> TargetConfig:
-    """A folder that the target takes lies below the fit's, unless it is given as an absolute path."""
-    if folder is None or key not in inspect.signature(get_object(node["_target_"])).parameters:
+def _below(fit: Fit, node: TargetConfig, key: str, default: str = "") -> TargetConfig:
+    """A folder that the target takes lies below the fit's. An absolute one gets a sub-folder for each fit."""
+    if fit.log_folder is None or key not in inspect.signature(get_object(node["_target_"])).parameters:
         return node
-    return node | {key: str(folder / Path(node.get(key) or default).expanduser())}
-
-
-def _package_of(module: Any) -> str:
-    """A Trainer takes only modules and callbacks of its own package, and Lightning comes under two names."""
-    other = sys.modules.get("pytorch_lightning")
-    return "pytorch_lightning" if other and isinstance(module, other.LightningModule) else "lightning.pytorch"
+    given = Path(node.get(key) or default).expanduser()
+    return node | {key: str(given / fit.name if given.is_absolute() else fit.log_folder / given)}
 
 
 def _in_package(config: Any, package: str) -> Any:
@@ -158,9 +176,9 @@ def _with_own_processes(trainer_class: Any, arguments: dict[str, Any]) -> Any:
     strategy = arguments.get("strategy", "auto")
     if isinstance(strategy, str) and strategy.startswith("ddp") and "spawn" not in strategy:
         arguments = arguments | {"strategy": strategy.replace("ddp", "ddp_spawn", 1)}
-    trainer = _checked_trainer(trainer_class, arguments)
+    trainer = _checked(trainer_class, arguments, "trainer")
     if trainer.world_size > 1 and strategy == "auto":
-        trainer = _checked_trainer(trainer_class, arguments | {"strategy": "ddp_spawn"})
+        trainer = _checked(trainer_class, arguments | {"strategy": "ddp_spawn"}, "trainer")
     restarts_the_job = type(trainer.strategy.launcher).__name__ == "_SubprocessScriptLauncher"
     require(
         trainer.num_nodes == 1 and not restarts_the_job,
@@ -170,8 +188,8 @@ def _with_own_processes(trainer_class: Any, arguments: dict[str, Any]) -> Any:
     return trainer
 
 
-def _checked_trainer(trainer_class: Any, arguments: dict[str, Any]) -> Any:
+def _checked(make: Any, arguments: dict[str, Any], where: str) -> Any:
     try:
-        return trainer_class(**arguments)
+        return make(**arguments)
     except Exception as error:  # Lightning refuses arguments with errors of many types
-        raise InputError(f"trainer: {' '.join(str(error).split())}") from None
+        raise InputError(f"{where}: {' '.join(str(error).split())}") from None

@@ -111,6 +111,7 @@ def _identifying_settings(settings: dict[str, Any]) -> dict[str, Any]:
     identifying |= {group: settings.get(group, {}) for group in LIGHTNING_GROUPS}
     identifying["data"] = {key: value for key, value in settings["data"].items() if value is not None}
     identifying["learner"] = {key: value for key, value in settings["learner"].items() if key != "cuda_graphs"}
+    identifying["learner"].setdefault("warm_start", False)
     return identifying
 
 

@@ -95,6 +95,8 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     features_node = checked_config(settings.features, "features") if settings.features else {}
     groups = LightningGroups.of(settings)
     factories = groups.arguments_of(learner_node)
+    if "trainer" in factories:
+        groups.check(resolve_device(settings.device))
 
     data = _data(data_node)
     sizes = plan_sizes(data, settings)

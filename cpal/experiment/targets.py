@@ -74,13 +74,19 @@ def _import_target(node: TargetConfig, where: str) -> Any:
 
 
 def _enforced_annotations(target: Any) -> dict[str, Any]:
-    """The type of each parameter of one of cpal's targets. Other code may take more than its annotations say."""
-    if not (getattr(target, "__module__", None) or "").startswith("cpal."):
+    """The types of cpal's targets, and Lightning's numbers. Other code may take more than its annotations say."""
+    package = (getattr(target, "__module__", None) or "").partition(".")[0]
+    if package not in ("cpal", "lightning", "pytorch_lightning"):
         return {}
     try:
-        return typing.get_type_hints(target.__init__ if inspect.isclass(target) else target)
+        hints = typing.get_type_hints(target.__init__ if inspect.isclass(target) else target)
     except (NameError, TypeError):  # annotations that only a type checker can resolve
         return {}
+    return {key: hint for key, hint in hints.items() if package == "cpal" or _is_number(hint)}
+
+
+def _is_number(hint: Any) -> bool:
+    return all(part in (int, float, type(None)) for part in typing.get_args(hint) or [hint])
 
 
 def _convert(value: Any, annotation: Any, key: str) -> Any:

@@ -132,10 +132,10 @@ class TrainedModels:
             checkpoint_folder=self.own.folder / (key + suffix) if self.own.folder else None,
         )
 
-    def _last_weights(self, key: str | None, fold: int | None) -> Callable[[], Weights] | None:
+    def _last_weights(self, key: str | None, fold: int | None) -> Callable[[], Weights | None] | None:
         """They are read when the fit begins, since a round has many."""
 
-        def read() -> Weights:
+        def read() -> Weights | None:
             record = self.own.get(str(key))
             require(record, f"The last round's weights are gone from {self.own.folder}. Run the same command again.")
             return cast(Record, record)["weights"][0 if fold is None else 1 + fold]

@@ -71,10 +71,14 @@ class Fit:
     validation: HeldOut | None = None
     calibration: HeldOut | None = None
     calibrator: Calibrator | None = None
-    last_weights: Callable[[], Weights] | None = None
+    last_weights: Callable[[], Weights | None] | None = None
     name: str = ""
     log_folder: Path | None = None
     checkpoint_folder: Path | None = None
+
+    def start_weights(self) -> Weights | None:
+        """What `last_weights` gives. None for a fresh start, as after a round without labels."""
+        return self.last_weights() if self.last_weights else None
 
     @property
     def learnable_ids(self) -> Tensor:
@@ -172,6 +176,7 @@ class Learner:
             rows that they need. A strategy may still give such a model a tensor.
         needs_float64: whether it computes in double precision, and so cannot use Apple's GPUs.
         uses_held_out: whether its fits get the validation and calibration items.
+        takes_own_items: whether it reads a `Dataset`'s items as they are, and not as tensors of one shape.
         warm_start: whether its fits get the last round's weights.
 
     Example:
@@ -185,6 +190,7 @@ class Learner:
 
     reads_lazily: ClassVar[bool] = False
     needs_float64: ClassVar[bool] = True
+    takes_own_items: ClassVar[bool] = False
     uses_held_out: bool = False
     warm_start: bool = False
 

@@ -15,17 +15,24 @@ from cpal.conformal.calibration import Calibration, calibrate
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import InputError, require
 from cpal.learners.batch_hooks import overridden_hooks, prepare_batch, tensor_ids, validating, with_a_trainer
+from cpal.learners.calibration_checks import (
+    AUGMENTED,
+    CHOSE_THE_MODEL,
+    STEERED_THE_PICKS,
+    TRAINED_THE_MODEL,
+    have_same_items,
+    is_augmented,
+    monitored_of_calibration,
+)
 from cpal.learners.checkpoints import read_checkpoint
 from cpal.learners.lightning_process import AnyCallback
 from cpal.learners.module_outputs import BatchReader, FromBatch, ModuleOutputs
-from cpal.learners.set_logging import SetLogger, monitored_of_calibration
+from cpal.learners.set_logging import SetLogger
 from cpal.learners.stored_scores import StoredScores
 from cpal.learners.weights import WeightsDigest, swapped_weights
 from cpal.numerics.modes import eval_mode
 
 NO_LOADER = "Give ConformalCallback a calibration loader, or its data module a calibration_dataloader()."
-CHOSE_THE_MODEL = "It rests on calibration items that also chose the model, through the monitored {}."
-STEERED_THE_PICKS = "It rests on calibration items that also steered the picks."
 
 
 class ConformalCallback(AnyCallback):
@@ -155,7 +162,9 @@ class ConformalCallback(AnyCallback):
                 )
             require(hooks == stored.hooks, f"The stored scores did not pass through these batch hooks. {NO_LOADER}")
         elif stored is None or not self._has_settings_of(stored.calibration) or hooks != stored.hooks:
-            stored = StoredScores(self._calibrate(module, self._loader()), weights, hooks)
+            loader = self._loader()
+            stored = StoredScores(self._calibrate(module, loader), weights, hooks)
+            self.caveat = self.caveat or (AUGMENTED if is_augmented(loader) else None)
             self._stored = stored
         return stored.calibration
 
@@ -223,7 +232,8 @@ class ConformalCallback(AnyCallback):
             >>> cpal.select("margin", 1, **conformal.select_arguments(Classifier(), unlabelled)).tolist()
             [1]
         """
-        is_shuffled = isinstance(getattr(unlabelled, "sampler", None), torch.utils.data.RandomSampler)
+        require(not is_augmented(unlabelled), "The unlabelled loader's Dataset draws random numbers. Give a plain one.")
+        is_shuffled = "Random" in type(getattr(unlabelled, "sampler", None)).__name__
         require(not is_shuffled, "select returns positions in the unlabelled loader, so it must have shuffle=False.")
         with eval_mode(module):
             pool = self.outputs(module, map(self._as_in_the_loader, unlabelled))
@@ -289,11 +299,10 @@ class ConformalCallback(AnyCallback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Try one batch, so that a loader that cannot be scored fails now and not after an epoch."""
         with validating(trainer), eval_mode(pl_module):  # which also undoes what starting a loader draws
-            loader = self._loader()
-            self._calibrate(pl_module, islice(loader, 1))
-        monitored = monitored_of_calibration(trainer, loader)
-        if monitored:
-            self.caveat = CHOSE_THE_MODEL.format(monitored[0])
+            self._calibrate(pl_module, islice(self._loader(), 1))
+        if have_same_items(trainer.train_dataloader, self._loader):
+            self.caveat = TRAINED_THE_MODEL
+        self._check_monitors(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         with validating(trainer):
@@ -303,6 +312,8 @@ class ConformalCallback(AnyCallback):
         self._set_logger = None
         # Without a loader the stored scores may be of other weights, which is an error only if sets are asked for.
         unless_stale = nullcontext() if self._has_loader() else suppress(InputError)
+        if trainer.state.fn == "fit":
+            self._check_monitors(trainer)  # its validation loaders may exist only now
         if not trainer.sanity_checking:
             with unless_stale:
                 calibration = self.calibration(pl_module)
@@ -314,33 +325,16 @@ class ConformalCallback(AnyCallback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         self._step_batch = batch
-        if self._set_logger:
-            self._set_logger.start_batch(pl_module)
+        if (
+            self._set_logger and not trainer.predicting
+        ):  # before the step, so that a metric of the module's own by the same name prevails
+            self._set_logger.log(pl_module, "test" if trainer.testing else "val", batch)
 
     on_validation_batch_start = on_predict_batch_start
     on_test_batch_start = on_predict_batch_start
 
-    def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        if self._set_logger:
-            self._set_logger.end_batch(pl_module, "test" if trainer.testing else "val", batch)
-
-    on_test_batch_end = on_validation_batch_end
-
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._step_batch = None
-        self._set_logger = None
-
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if self._set_logger:
-            self._set_logger.stop_watching()
         self._set_logger = None
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
@@ -372,6 +366,11 @@ class ConformalCallback(AnyCallback):
     def _keys_among(self, states: dict[str, Any]) -> list[str]:
         """The `state_key`s of callbacks of this class, whatever their settings."""
         return [key for key in states if str(key).partition("{")[0] == type(self).__qualname__]
+
+    def _check_monitors(self, trainer: Trainer) -> None:
+        monitored = monitored_of_calibration(trainer, self._loader)
+        if monitored:
+            self.caveat = CHOSE_THE_MODEL.format(monitored[0])
 
     def _has_loader(self) -> bool:
         return self.loader is not None or callable(getattr(self.datamodule, "calibration_dataloader", None))

@@ -125,8 +125,7 @@ class Cnn(Learner):
 
         with fixed_randomness(derive_seed(fit.seed, "weights")):
             module = RecipeModule(tuple(inputs.shape[1:]), classes, self.network, self.recipe)
-        if self.warm_start and fit.last_weights:
-            weights = fit.last_weights()
+        if self.warm_start and (weights := fit.start_weights()):
             module.network.load_state_dict(network_weights(weights))
             module.set_moments(weights["moments"], inputs.dtype)
         return module
@@ -187,7 +186,7 @@ class Cnn(Learner):
         from cpal.learners.module_training import as_a_lightning_run, train_module
 
         workers = items.loading.training.get("num_workers")
-        loaders = Loaders(classes, Loading(), ItemForm(), num_workers=workers, as_pairs=True)
+        loaders = Loaders(classes, Loading(), ItemForm(), num_workers=workers)
         module = self.module_for(items, classes, fit)
         module.trainer_defaults["precision"] = LIGHTNING_PRECISIONS[self._dtype(device)]
         fit = replace(fit, last_weights=None)  # the module has them

@@ -11,13 +11,15 @@ from torch.utils.data import Dataset
 from cpal.dataset_items.dataset import is_picture
 from cpal.dataset_items.randomness import Transform, fixed_randomness
 from cpal.items import Items, as_images, as_vectors
-from cpal.learners.transforms import transformed
+from cpal.learners.transforms import as_transform_takes, transformed
 
 
 @dataclass(frozen=True)
 class ItemForm:
     """How a module's Dataset gave its inputs, so that a tensor to predict can be given in the same way."""
 
+    is_own: bool = False
+    """Whether it had a Dataset at all."""
     keys: list[Any] | None = None
     """Of the input and the label, if its items are dicts."""
     dtype: str | None = None
@@ -34,11 +36,11 @@ class ItemForm:
         keys = [items.fields.input_key_in(item), items.fields.label_key_in(item)] if isinstance(item, Mapping) else None
         value = items.fields.input_of(item)
         if not hasattr(value, "shape") or len(items.shape) == 1:
-            return ItemForm(keys)
+            return ItemForm(True, keys)
         values = torch.as_tensor(value)
         held = as_images(values[None])[0]
         layout = "as it is" if held.shape == values.shape else "channels last" if values.ndim == 3 else "no channels"
-        return ItemForm(keys, str(values.dtype).removeprefix("torch."), layout)
+        return ItemForm(True, keys, str(values.dtype).removeprefix("torch."), layout)
 
     def inputs(self, batch: Tensor) -> Tensor:
         """Without a Dataset to go by, they become single precision, and pixels lie in [0, 1]."""
@@ -63,8 +65,6 @@ class Examples(Dataset):
     classes: int
     transform: Transform | None = None
     form: ItemForm = ItemForm()
-    as_pairs: bool = False
-    """Whether to give (input, label) whatever the Dataset's form."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -76,20 +76,22 @@ class Examples(Dataset):
         """A loader asks for a batch at a time, which lets items decode their files side by side."""
         rows = self.rows[positions]
         labels = self.labels[positions].tolist()
-        if self.items.fields is not None and not self.as_pairs:
+        if self.items.fields is not None and self.form.is_own:
             return [self._own_example(row, label) for row, label in zip(rows.tolist(), labels, strict=True)]
-        values = self.form.inputs(self.items[rows].cpu())
-        return [
-            self.form.example(transformed(value, self.transform), label)
-            for value, label in zip(values, labels, strict=True)
-        ]
+        values = [transformed(value, self.transform) for value in self._arrays(rows)]
+        return list(map(self.form.example, values, labels))
 
     def first_input(self) -> Any:
         """As a transform gets it."""
         with fixed_randomness():
-            if self.items.fields is None or self.as_pairs:
-                return self.form.inputs(self.items[self.rows[:1]].cpu())[0]
+            if self.items.fields is None or not self.form.is_own:
+                return self._arrays(self.rows[:1])[0]
             return self.items.fields.input_of(self.items.own_item(int(self.rows[0])))
+
+    def _arrays(self, rows: Tensor) -> list[Any]:
+        values = self.form.inputs(self.items[rows].cpu())
+        are_pixels = self.items.dtype == torch.uint8 and not self.form.is_own
+        return [as_transform_takes(value, self.transform) if are_pixels else value for value in values]
 
     def _own_example(self, row: int, label: int) -> Any:
         fields = self.items.fields
@@ -100,4 +102,7 @@ class Examples(Dataset):
             value = ItemForm().inputs(self.items[row][None])[0]
         elif self.transform is not None and isinstance(value, Tensor):
             value = value.clone()  # a transform may work in place
-        return fields.with_values(item, transformed(value, self.transform), label, self.classes)
+        value = transformed(value, self.transform)
+        if isinstance(item, Mapping) != (self.form.keys is not None):  # new items, in another form than it knows
+            return self.form.example(value, label)
+        return fields.with_values(item, value, label, self.classes)

@@ -1,6 +1,7 @@
 """Anyone's LightningModule as a learner. Lightning itself is imported late, since that takes seconds."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -9,9 +10,10 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from cpal.dataset_items.data_modules import overrides, parts_of
-from cpal.dataset_items.randomness import Unaugmented, content_digest, fixed_randomness
+from cpal.dataset_items.randomness import Unaugmented, fixed_randomness
 from cpal.errors import require
 from cpal.fields import Fields
 from cpal.items import Items, Loading, as_items
@@ -24,7 +26,7 @@ from cpal.learners.loaders import Loaders
 from cpal.learners.transforms import scoring_transform
 from cpal.numerics.devices import check_device, resolve_device
 from cpal.numerics.modes import default_modes
-from cpal.store import Record, digest
+from cpal.store import Record
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class LightningLearner(Learner):
     device: str = "auto"
     reads_lazily = True
     needs_float64 = False
+    takes_own_items = True
     uses_held_out = True
 
     def __post_init__(self) -> None:
@@ -100,6 +103,8 @@ class LightningLearner(Learner):
     def fit(self, inputs: Inputs, classes: int, fits: Sequence[Fit]) -> Iterator[LightningModel]:
         items = as_items(inputs)
         loaders = self._loaders(items, classes)
+        for item in items.sample_items():
+            (items.fields or Fields()).require_clear_label(item, classes)
         for fit in fits:
             yield self._train(items, loaders, fit)
 
@@ -121,12 +126,12 @@ class LightningLearner(Learner):
     def restore(cls, state: Record, context: LoadContext) -> LightningModel:
         learner = context.learner
         if not isinstance(learner, LightningLearner):
-            needs = [name for name in state["needs"] if name != "datamodule"]
-            advice = "Pass its LightningLearner: load_model(path, learner=...)."
-            require(not needs, f"This model has a {' and a '.join(needs)} function of your own. {advice}")
             factory = context.network or (state["module"] and built_in_factory(state["module"]))
             require(factory, "This model has a module of your own. Pass its class: load_model(path, network=...).")
             learner = cls(factory, _no_trainer)
+        require(
+            learner.logits or "logits" not in state["needs"], "This model's LightningLearner had a logits function."
+        )
         require(
             context.datamodule is not None or "datamodule" not in state["needs"],
             "This model's batches pass through a data module. Pass it: load_model(path, datamodule=...).",
@@ -153,6 +158,7 @@ class LightningLearner(Learner):
 
     def _train(self, items: Items, loaders: Loaders, fit: Fit) -> LightningModel:
         from cpal.learners.module_training import as_a_lightning_run, train_module
+        from cpal.learners.resuming import fit_digest
 
         device = resolve_device(self.device, items.in_memory)
         make_module = partial(self._fresh_module, tuple(items.shape[1:]), loaders.classes)
@@ -161,7 +167,9 @@ class LightningLearner(Learner):
             if fit.cache.remember("shares weights", partial(_shares_weights, module, make_module)):
                 module = deepcopy(module)
             trainer = call_asking(self.trainer, {"fit": fit, "module": module, "device": device}, "trainer")
-            folder = fit.checkpoint_folder or self._own_checkpoint_folder(items, fit, module, trainer)
+            folder = fit.checkpoint_folder
+            if folder is None and self.checkpoint_dir is not None:
+                folder = Path(self.checkpoint_dir).expanduser() / fit_digest(module, trainer, items, fit, loaders)
             trained = train_module(module, trainer, items, fit, loaders, self._reader(items.fields), folder)
         return LightningModel(
             module.eval(),
@@ -182,7 +190,9 @@ class LightningLearner(Learner):
         module = deepcopy(self._fresh_module(shape, loaders.classes))
         datamodule = loaders.loading.datamodule
         device = resolve_device(self.device)
-        build_layers(module, datamodule, device)
+        lacks_layers = not any(True for _ in module.parameters()) or (weights or {}).keys() - module.state_dict().keys()
+        with nullcontext() if lacks_layers else suppress(Exception):  # `setup` may ask about a fit that there is not
+            build_layers(module, datamodule, device)
         if weights is not None:
             _load_weights(module, weights)
         conformal = ConformalCallback(datamodule=datamodule)
@@ -212,26 +222,14 @@ class LightningLearner(Learner):
         )
         form = ItemForm.of(items)
         loaders = Loaders(classes, items.loading, form, batch_size=self.batch_size, num_workers=self.num_workers)
-        for_scoring = scoring_transform(self.train_transform, self.eval_transform, loaders.first_input(items))
+        example = loaders.first_input(items, self.eval_transform or self.train_transform)
+        for_scoring = scoring_transform(self.train_transform, self.eval_transform, example)
         return replace(loaders, train_transform=self.train_transform or self.eval_transform, eval_transform=for_scoring)
 
     def _reader(self, fields: Fields | None) -> Any:
         from cpal.learners.module_outputs import BatchReader
 
         return BatchReader(self.logits, None, self.embeddings, fields or Fields())
-
-    def _own_checkpoint_folder(self, items: Items, fit: Fit, module: Any, trainer: Any) -> Path | None:
-        """Named after what cpal can see of the fit, so that another one does not go on from its checkpoint."""
-        if self.checkpoint_dir is None:
-            return None
-        start = fit.last_weights() if fit.last_weights else module.state_dict()
-        settings = {key: value for key, value in vars(module).items() if isinstance(value, int | float | str)}
-        some_inputs = items.subset(fit.ids[:4]).fingerprint
-        limits = [trainer.max_epochs, trainer.max_steps, trainer.precision, self.batch_size]
-        described = [type(module).__qualname__, content_digest([dict(start), dict(module.hparams), settings])]
-        return Path(self.checkpoint_dir).expanduser() / digest(
-            fit.ids, fit.labels, fit.seed, some_inputs, limits, described
-        )
 
 
 def _no_trainer() -> None:
@@ -241,8 +239,13 @@ def _no_trainer() -> None:
 def _shares_weights(module: nn.Module, make_another: Callable[[], nn.Module]) -> bool:
     """A factory may close over a network, which each round would then train further."""
     with fixed_randomness():
-        others = {id(tensor) for tensor in make_another().state_dict(keep_vars=True).values()}
-    return any(id(tensor) in others for tensor in module.state_dict(keep_vars=True).values())
+        other = make_another()
+    return not _storages(module).isdisjoint(_storages(other))
+
+
+def _storages(module: nn.Module) -> set[int]:
+    tensors = [*module.parameters(), *module.buffers()]
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors if not is_lazy(tensor) and tensor.numel()}
 
 
 def _load_weights(module: Any, weights: Weights) -> None:

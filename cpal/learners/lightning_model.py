@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from cpal.errors import CpalError, require
+from cpal.errors import CpalError, InputError, require
 from cpal.items import as_items
 from cpal.learners.base import Inputs, Model, Weights
 from cpal.learners.loaders import Loaders
@@ -53,6 +53,11 @@ class LightningModel(Model):
         )
         if not found.logits.isfinite().any(1).all() or found.logits.isnan().any():
             raise CpalError("Training diverged: the module's outputs are not finite. Lower its learning rate.")
+        if self._gives_probabilities(found.logits, loader):
+            raise InputError(
+                f"{type(self.module).__name__} gives probabilities, but cpal needs logits. Pass LightningLearner "
+                "logits=lambda module, batch: module(batch[0]).log(), or .logit() after a sigmoid."
+            )
         if not self.is_trained:
             return Prediction(torch.full_like(found.logits, 1 / classes), found.embeddings, "probabilities")
         return Prediction(
@@ -75,6 +80,13 @@ class LightningModel(Model):
                 logits = reader.run(module, [batch] * passes, self.conformal.datamodule).logits
                 blocks.append(logits.float().unflatten(0, (passes, -1)))
         return torch.cat(blocks, dim=1)
+
+    def _gives_probabilities(self, logits: Tensor, loader: Any) -> bool:
+        """A barely trained module's logits may lie in [0, 1] too, so its last operation decides."""
+        if logits.min() < 0 or logits.max() > 1:
+            return False
+        with as_current(self.device):
+            return self.conformal.reader.is_squashed(self.module, loader, self.conformal.datamodule)
 
     def agreed(self, picks: Tensor) -> Tensor:
         if not (self.is_distributed and torch.distributed.is_initialized()):

@@ -38,10 +38,6 @@ class AnyCallback(lightning.Callback, OtherCallback):
     """Lightning comes under two package names, and each Trainer takes only its own package's callbacks."""
 
 
-class AnyCheckpoint(lightning.pytorch.callbacks.Checkpoint, OtherCheckpoint):
-    """A callback that either package's Trainer runs after the others."""
-
-
 class KeepSigterm(AnyCallback):
     """Lightning would end a fit on SIGTERM. That is for the process to decide: submitit waits to requeue it."""
 
@@ -53,6 +49,12 @@ class KeepSigterm(AnyCallback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         _restore(signal.SIGTERM, self.handler)
+
+
+def package_of(part: Any) -> str:
+    """Of a module or a Trainer."""
+    is_other = isinstance(part, pytorch_lightning.LightningModule | pytorch_lightning.Trainer)
+    return "pytorch_lightning" if is_other else "lightning.pytorch"
 
 
 def silent_trainer(device: torch.device, **arguments: Any) -> lightning.Trainer:
@@ -72,12 +74,14 @@ def silent_trainer(device: torch.device, **arguments: Any) -> lightning.Trainer:
 def build_layers(module: Any, datamodule: Any, device: torch.device) -> None:
     """Run the hooks in which a module may build layers, for one that will not be trained. They may ask its Trainer."""
     with quiet_lightning():
-        trainer: Any = silent_trainer(device)
+        trainer: Any = silent_trainer(device, max_epochs=1)
     trainer.datamodule = datamodule
     module.trainer = trainer
-    module.setup("fit")
-    module.configure_model()
-    module.trainer = None
+    try:
+        module.setup("fit")
+        module.configure_model()
+    finally:
+        module.trainer = None
 
 
 def fit_in_this_process(trainer: Any, module: Any, **arguments: Any) -> None:

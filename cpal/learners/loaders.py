@@ -29,7 +29,6 @@ class Loaders:
     eval_transform: Transform | None = None
     batch_size: int | None = None
     num_workers: int | None = None
-    as_pairs: bool = False
 
     def training(self, items: Items, fit: Fit, module: nn.Module, processes: int) -> DataLoader:
         settings = self._settings({"shuffle": True} | self.loading.training, items, module)
@@ -53,12 +52,12 @@ class Loaders:
         blanks = torch.zeros(len(items), dtype=torch.long)
         return DataLoader(self._examples(items, torch.arange(len(items)), blanks, self.eval_transform), **settings)
 
-    def first_input(self, items: Items) -> Any:
+    def first_input(self, items: Items, transform: Transform | None) -> Any:
         first = torch.zeros(1, dtype=torch.long)
-        return self._examples(items, first, first, None).first_input()
+        return self._examples(items, first, first, transform).first_input()
 
     def _examples(self, items: Items, rows: Tensor, labels: Tensor, transform: Transform | None) -> Examples:
-        return Examples(items, rows.cpu(), labels.cpu(), self.classes, transform, self.form, self.as_pairs)
+        return Examples(items, rows.cpu(), labels.cpu(), self.classes, transform, self.form)
 
     def _settings(self, given: dict[str, Any], items: Items, module: nn.Module) -> dict[str, Any]:
         settings = dict(given)

@@ -14,9 +14,10 @@ from cpal.errors import InputError, require
 from cpal.fields import Fields, Key
 from cpal.learners.batch_hooks import prepare_batch, with_a_trainer
 from cpal.numerics.memory import GrowingRows
-from cpal.numerics.modes import exact_convolutions, full_precision
+from cpal.numerics.modes import eval_mode, exact_convolutions, full_precision
 from cpal.strategies.head import Head
 
+RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "Select", "UnsafeView", "ToCopy")
 FromBatch = Callable[[Any, Any], Tensor]
 """`(module, batch) -> (n, ...)`"""
 
@@ -46,12 +47,6 @@ class BatchReader:
     embeddings: FromBatch | None = None
     fields: Fields = field(default_factory=Fields)
 
-    def overridden_by(self, other: "BatchReader") -> "BatchReader":
-        """With the other's functions, where it has any."""
-        return BatchReader(
-            other.logits or self.logits, other.labels or self.labels, other.embeddings or self.embeddings, self.fields
-        )
-
     def run(
         self, module: Any, batches: Iterable[Any], datamodule: Any, labels: bool = False, embeddings: bool = False
     ) -> ModuleOutputs:
@@ -76,9 +71,29 @@ class BatchReader:
 
     def logits_of(self, module: Any, batch: Any) -> Tensor:
         """(n, classes) float64 on the CPU, from a batch that the hooks have prepared."""
+        logits = self._raw_logits(module, batch).detach().cpu().double()
+        if logits.numel() == len(logits):  # a single logit is the second class's, against 0 for the first
+            return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
+        return logits
+
+    def is_squashed(self, module: Any, batches: Iterable[Any], datamodule: Any) -> bool:
+        """Whether a sigmoid or a softmax has made its outputs, as autograd's record of one batch shows."""
+        with eval_mode(module), with_a_trainer(module, datamodule), torch.enable_grad():
+            operation = self._raw_logits(module, prepare_batch(next(iter(batches)), module, datamodule)).grad_fn
+        while operation and operation.name().startswith(RESHAPING):
+            operation = operation.next_functions[0][0]
+        return operation is not None and operation.name().startswith(("Sigmoid", "Softmax"))
+
+    def _raw_logits(self, module: Any, batch: Any) -> Tensor:
         with full_precision(), exact_convolutions(module.device):
             output = self.logits(module, batch) if self.logits else self.call(module, module.forward, batch)
-        return as_logits(output)
+        logits: Any = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+        require(
+            isinstance(logits, Tensor) and logits.ndim > 0 and logits.shape[2:].numel() == 1,
+            f"Expected (items, classes) logits, got {getattr(logits, 'shape', type(output).__name__)}. "
+            "Pass logits=lambda module, batch: ... to get them.",
+        )
+        return logits.flatten(1) if logits.ndim > 2 else logits
 
     def labels_of(self, batch: Any) -> Tensor:
         if self.labels:
@@ -130,12 +145,7 @@ class BatchReader:
                 return given if given in batch else Fields().label_key_in(batch)
             except InputError:
                 return None
-        if not isinstance(batch, tuple | list) or len(batch) < 2:
-            return None
-        if isinstance(given, int):
-            return given
-        columns = [position for position in range(1, len(batch)) if _is_column(batch[position])]
-        return columns[0] if columns else 1
+        return given if isinstance(given, int) else Fields().label_key_in(batch)
 
     def _own_embeddings(self, module: Any) -> bool:
         return self.embeddings is not None or inspect.ismethod(getattr(module, "embed", None))
@@ -153,27 +163,9 @@ class BatchReader:
         return values.reshape(len(values), -1, values.shape[-1]).mean(1).cpu()  # over tokens, if it has any
 
 
-def as_logits(output: Any) -> Tensor:
-    """(n, classes) float64 on the CPU, from what a forward pass returns."""
-    logits: Any = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
-    require(
-        isinstance(logits, Tensor) and logits.ndim in (1, 2),
-        f"Expected (items, classes) logits, got {getattr(logits, 'shape', type(output).__name__)}. "
-        "Pass logits=lambda module, batch: ... to get them.",
-    )
-    logits = logits.detach().cpu().double()
-    if logits.numel() == len(logits):  # a single logit is the second class's, against 0 for the first
-        return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
-    return logits
-
-
 def _is_required(parameter: inspect.Parameter) -> bool:
     is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     return parameter.default is parameter.empty and not is_variadic
-
-
-def _is_column(values: Any) -> bool:
-    return isinstance(values, Tensor) and values.ndim > 0 and values.numel() == len(values)
 
 
 @contextmanager

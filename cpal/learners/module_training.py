@@ -3,9 +3,9 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,18 +20,25 @@ from cpal.dataset_items.data_modules import overrides
 from cpal.errors import InputError, require
 from cpal.items import Items
 from cpal.learners.base import Fit
+from cpal.learners.calibration_checks import CHOSE_THE_MODEL, SET_METRICS, STEERED_THE_PICKS, monitored_names
 from cpal.learners.callback import ConformalCallback
-from cpal.learners.fit_callbacks import FinalWeights, Resumable, WarmStart
-from cpal.learners.lightning_process import AnyCallback, fit_in_this_process, quiet_lightning
+from cpal.learners.lightning_process import AnyCallback, fit_in_this_process, package_of, quiet_lightning
 from cpal.learners.loaders import Loaders
 from cpal.learners.module_outputs import BatchReader
-from cpal.learners.set_logging import SET_METRICS, monitored_names
+from cpal.learners.resuming import attach_resuming, forget_fit
+from cpal.learners.weight_callbacks import FinalWeights, WarmStart
 from cpal.numerics.modes import callers_precision
 
 SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 CHOSEN_BY_CALIBRATION = "chosen_by_calibration"
 """A key of `callback_metrics`, which are all that comes back from spawned processes beside the weights."""
-EXPECTED_WARNINGS = ("but have no `val_dataloader`", "exists and is not empty", "Total length of `list`")
+SETTING_ERRORS = ("Early stopping conditioned", "`val_check_interval`")
+EXPECTED_WARNINGS = (
+    "but have no `val_dataloader`",
+    "but have no `validation_step`",
+    "exists and is not empty",
+    "Total length of `list`",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +79,10 @@ def train_module(
         folder: for what a killed fit goes on from, or None.
     """
     _require_fresh(trainer)
+    require(
+        package_of(module) == package_of(trainer),
+        f"The module is one of {package_of(module)}, and the Trainer of {package_of(trainer)}. Import both from one.",
+    )
     validation = loaders.held_out(items, fit.validation, module)
     calibration = loaders.held_out(items, fit.calibration, module)
     data = _data_arguments(loaders.training(items, fit, module, trainer.world_size), validation, fit, loaders)
@@ -81,9 +92,9 @@ def train_module(
     conformal = _attach_conformal(trainer, calibration, fit, reader, datamodule, logs=validation is not None)
 
     trainer.callbacks += [FinalWeights(), _ReportCaveat()]
-    checkpoint = _attach_resuming(trainer, folder) if folder else None
-    if fit.last_weights and not checkpoint:
-        trainer.callbacks.append(WarmStart(fit.last_weights()))
+    checkpoint = attach_resuming(trainer, folder) if folder else None
+    if not checkpoint and (weights := fit.start_weights()):
+        trainer.callbacks.append(WarmStart(weights))
     needs_step = validation is not None and not overrides(module, "validation_step")
     with callers_precision(), _validation_step(module, conformal.reader, needs_step), warnings.catch_warnings():
         for message in EXPECTED_WARNINGS:
@@ -91,15 +102,21 @@ def train_module(
         try:
             fit_in_this_process(trainer, module, **data, ckpt_path=checkpoint, weights_only=True)
         except Exception as error:
-            if type(error).__name__ == "MisconfigurationException" or str(error).startswith("Early stopping cond"):
+            if type(error).__name__ == "MisconfigurationException" or str(error).strip().startswith(SETTING_ERRORS):
                 raise InputError(str(error)) from error  # Lightning's own words name the cause and the remedy
             raise
     if folder and trainer.is_global_zero:
-        _resume_file(folder).unlink(missing_ok=True)
-        with suppress(OSError):
-            folder.rmdir()
+        forget_fit(folder)
     is_chosen = trainer.callback_metrics.pop(CHOSEN_BY_CALIBRATION, None) is not None
+    if calibration is not None:  # its callback may not have been in this process's Trainer, and sees no picks
+        conformal.caveat = conformal.caveat or _caveat(fit, is_chosen)
     return Trained(conformal, is_chosen and calibration is not None)
+
+
+def _caveat(fit: Fit, is_chosen: bool) -> str | None:
+    if is_chosen:
+        return CHOSE_THE_MODEL.format("metric")
+    return STEERED_THE_PICKS if fit.calibrator and fit.calibrator.steers else None
 
 
 class _ReportCaveat(AnyCallback):
@@ -161,7 +178,11 @@ def _attach_conformal(
         if logs and has_items and (trainer.loggers or monitored):
             callbacks += own
     for callback in own:
-        callback.reader = reader.overridden_by(callback.reader)
+        require(
+            (reader.logits or not callback.reader.logits) and (reader.embeddings or not callback.reader.embeddings),
+            "Give logits= and embeddings= to LightningLearner, not to its callback: a loaded model has no Trainer.",
+        )
+        callback.reader = replace(reader, labels=callback.reader.labels)
         callback.loader = calibration if callback.loader is None else callback.loader
         callback.datamodule = callback.datamodule or datamodule
     unusable = [each for each in own if each.loader is None and not has_items]
@@ -184,21 +205,6 @@ def _default_conformal(fit: Fit) -> ConformalCallback:
         epsilon=settings.epsilon,
         class_conditional=settings.class_conditional,
     )
-
-
-def _attach_resuming(trainer: Any, folder: Path) -> Path | None:
-    """Returns the checkpoint to go on from, if there is one."""
-    for callback in trainer.checkpoint_callbacks:
-        # Lightning forgets the best checkpoint if its folder has changed, as a logger's version does at each start.
-        if getattr(callback, "monitor", None) and callback.dirpath is None:
-            callback.dirpath = str(folder.resolve())
-    resumable = Resumable(_resume_file(folder))
-    trainer.callbacks.append(resumable)
-    return resumable.usable_checkpoint()
-
-
-def _resume_file(folder: Path) -> Path:
-    return folder / "resume.ckpt"
 
 
 @contextmanager

@@ -3,16 +3,20 @@
 from copy import deepcopy
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from cpal.dataset_items.dataset import is_picture
-from cpal.dataset_items.randomness import Transform, fixed_randomness, is_random, without_random_steps
+from cpal.dataset_items.randomness import (
+    Transform,
+    fixed_randomness,
+    is_augmentation_of,
+    is_random,
+    steps_of,
+    without_random_steps,
+)
 from cpal.errors import InputError, require
 
 DRAWS = 8
-MAX_MEDIAN_SHIFT = 0.25
-"""Of an input's range. Augmentation seldom moves the median so far, and normalisation nearly always does."""
 
 
 def transformed(value: Any, transform: Transform | None) -> Any:
@@ -23,6 +27,16 @@ def transformed(value: Any, transform: Transform | None) -> Any:
     from torchvision.transforms.functional import to_tensor
 
     return to_tensor(value)
+
+
+def as_transform_takes(pixels: Tensor, transform: Transform | None) -> Any:
+    """An image of cpal's in [0, 1]; as a Pillow image for a transform that has a step to make a tensor of one."""
+    steps = [] if transform is None else steps_of(transform)
+    if pixels.ndim != 3 or not any(type(step).__name__ in ("ToTensor", "PILToTensor") for step in steps):
+        return pixels
+    from torchvision.transforms.functional import to_pil_image
+
+    return to_pil_image(pixels.mul(255).round().byte())
 
 
 def scoring_transform(train_transform: Transform | None, eval_transform: Transform | None, example: Any) -> Any:
@@ -38,7 +52,7 @@ def scoring_transform(train_transform: Transform | None, eval_transform: Transfo
     fixed_steps = without_random_steps(train_transform, example)
     plain = _tried(fixed_steps, example, "train_transform without its random steps")[0]
     require(
-        not isinstance(plain, Tensor) or _looks_like(plain, augmented),
+        is_augmentation_of(plain, augmented) and getattr(plain, "shape", None) == getattr(augmented[0], "shape", None),
         "train_transform also converts, resizes or normalises items in a random step, so scoring cannot just leave "
         "that out. Give an eval_transform that does the same without augmentation.",
     )
@@ -53,16 +67,3 @@ def _tried(transform: Transform, example: Any, name: str) -> list[Any]:
         kind = f"{example.dtype} tensor of the shape {tuple(example.shape)}" if isinstance(example, Tensor) else None
         given = kind or type(example).__name__
         raise InputError(f"{name} must take one item's input, which is a {given}. It failed: {error}") from error
-
-
-def _looks_like(plain: Tensor, augmented: list[Any]) -> bool:
-    if not all(
-        isinstance(each, Tensor) and (each.shape, each.dtype) == (plain.shape, plain.dtype) for each in augmented
-    ):
-        return False
-    is_image = plain.ndim == 3 and plain.is_floating_point() and plain.min() >= 0 and plain.max() <= 1
-    is_bytes = plain.dtype == torch.uint8
-    if not (is_image or is_bytes):
-        return True
-    least_shift = min(abs(float(each.median()) - float(plain.median())) for each in augmented)
-    return least_shift <= MAX_MEDIAN_SHIFT * (255 if is_bytes else 1)

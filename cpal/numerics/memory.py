@@ -13,6 +13,8 @@ ASSUMED_FREE_BYTES = 2**31
 INFERENCE_MEMORY_FACTOR = 16
 """A forward pass without gradients is assumed to need this many times its largest layer's output."""
 ALWAYS_HELD_BYTES = 256 * 10**6
+HELD_SHARE = 0.25
+"""Of all memory, and not of what is free: the same job must hold its items in the same way each time."""
 SMALL_ITEM_VALUES = 3 * 64 * 64
 
 
@@ -64,7 +66,7 @@ def is_worth_holding(items: int, values_each: int, bytes_per_value: int = 1) -> 
     They do if they take little, or if they fit and each is so small that reading it would take longer than learning.
     """
     total_bytes = items * values_each * bytes_per_value
-    fits = total_bytes <= USABLE_SHARE * free_memory(torch.device("cpu"))
+    fits = total_bytes <= HELD_SHARE * psutil.virtual_memory().total
     return total_bytes <= ALWAYS_HELD_BYTES or (values_each <= SMALL_ITEM_VALUES and fits)
 
 

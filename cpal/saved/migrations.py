@@ -31,6 +31,8 @@ def _from_format_1(record: Record) -> Record:
         "image_format": image_format,
         "columns": None,
         "is_table": False,
+        "keys": None,
+        "picture_mode": None,
         "reads_lazily": False,
         "caveat": _caveat_of_format_1(record),
     }

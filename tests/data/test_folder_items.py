@@ -169,7 +169,7 @@ def test_archives_and_small_images_that_fit_stay_in_memory(mixed, tmp_path, monk
     archive = shutil.make_archive(str(tmp_path / "packed"), "zip", mixed)
     assert isinstance(image_folder(archive, 65).inputs, torch.Tensor)
     assert isinstance(image_folder(str(mixed), 64).inputs, torch.Tensor)
-    monkeypatch.setattr(memory, "free_memory", lambda device: 2 * 6 * 3 * 64 * 64 - 1)
+    monkeypatch.setattr(memory, "HELD_SHARE", 0)
     assert isinstance(image_folder(str(mixed), 64).inputs, FolderItems)
 
 
@@ -189,7 +189,8 @@ def test_a_backbone_reads_blocks_and_other_extractors_get_a_tensor(mixed, backbo
 def test_an_active_learner_takes_a_folder(mixed, tmp_path, monkeypatch):
     monkeypatch.setattr(folder_items, "free_memory", lambda device: 10**6)
     with pytest.raises(InputError, match=r"Lower their size.*backbone"):
-        ActiveLearner(mixed, classes=2)
+        ActiveLearner(FolderItems(mixed, 512), classes=2)
+    assert ActiveLearner(mixed, classes=2).features.shape == (6, 3, 32, 32)
     active = ActiveLearner(str(mixed), classes=2, learner=Lazy(), strategy="random")
     active.teach([0, 1], [0, 1])
     active.save(tmp_path / "saved.pt")

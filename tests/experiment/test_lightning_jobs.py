@@ -7,7 +7,7 @@ import torch
 import cpal
 from cpal.errors import InputError
 from cpal.experiment.tables import read_csv
-from cpal.learners import fit_callbacks
+from cpal.learners import resuming
 from cpal.store import caching
 from tests.learners import projects
 
@@ -100,8 +100,8 @@ def test_a_warm_start_follows_its_own_arm(run):
 
 
 def test_a_killed_fit_goes_on_from_its_checkpoint(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(fit_callbacks, "FIRST_SAVE_SECONDS", 0)
-    monkeypatch.setattr(fit_callbacks, "SAVING_SHARE", 1)
+    monkeypatch.setattr(resuming, "FIRST_SAVE_SECONDS", 0)
+    monkeypatch.setattr(resuming, "SAVING_SHARE", 1)
     settings = [*job(epochs=5), "baselines=[]", "split.validation=10", "callbacks=early_stopping"]
     settings.append("callbacks.early_stopping.monitor=val_distance")
     with caching(False, 0):

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import cpal
 from cpal.errors import InputError
-from cpal.learners import fit_callbacks
+from cpal.learners import resuming
 from cpal.strategies import Strategy
 from cpal.strategies.dropout import mutual_information
 from tests.learners import projects
@@ -135,8 +135,8 @@ def test_a_warm_start_goes_on_from_the_last_round_also_after_loading(tmp_path):
 @pytest.mark.parametrize("limit", [{"max_epochs": 6}, {"max_epochs": None, "max_steps": 12}], ids=["epochs", "steps"])
 @pytest.mark.parametrize("validation", [0, 5])
 def test_a_killed_fit_goes_on_as_if_it_had_not_been(tmp_path, monkeypatch, limit, validation):
-    monkeypatch.setattr(fit_callbacks, "FIRST_SAVE_SECONDS", 0)
-    monkeypatch.setattr(fit_callbacks, "SAVING_SHARE", 1)
+    monkeypatch.setattr(resuming, "FIRST_SAVE_SECONDS", 0)
+    monkeypatch.setattr(resuming, "SAVING_SHARE", 1)
     epochs = []
 
     class Counted(projects.Killed):

@@ -137,6 +137,7 @@ def _distinguishing_settings(manifest: Manifest) -> dict[str, Any]:
     """The settings in which two studies can differ, by dotted key."""
     settings = manifest["settings"]
     nested = {key: settings[key] for key in ("data", "features", "learner", "protocol")}
+    nested |= {group: settings.get(group, {}) for group in ("model", "trainer", "callbacks")}
     nested |= manifest["sizes"]
     nested |= {key: settings["conformal"][key] for key in ("gamma", "epsilon", "smoothed")}
     if settings["protocol"] == "rounds":
