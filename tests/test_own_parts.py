@@ -205,7 +205,7 @@ def test_a_dataset_is_read_once_or_only_where_it_is_needed(tmp_path):
     assert set(lazily.read) == {*range(12), 66, 132, 199}  # a few show their shape, and whether they are random
     expected = taught(learner=NearestMean(), strategy="margin").query(5)
     assert np.array_equal(eager.query(5), expected) and np.array_equal(lazy.query(5), expected)
-    assert len(once.read) == 3 * 4 + len(POINTS)
+    assert len(once.read) == 40 + len(POINTS)
     assert lazy.predictor().predict(Counting()) == eager.predict(POINTS).tolist()
 
     lazy.save(tmp_path / "lazy.pt")

@@ -59,7 +59,8 @@ def tensor_ids(batch: Any) -> set[int]:
 def with_a_trainer(module: Any, datamodule: Any) -> Iterator[None]:
     """Give a module or a data module that has no Trainer a stand-in, since hooks ask it whether to augment."""
     flags = dict.fromkeys(STAGES, False) | {"validating": True, "evaluating": True}
-    stand_in = SimpleNamespace(**flags, current_epoch=0, global_step=0, datamodule=datamodule)
+    counts = dict.fromkeys(("current_epoch", "global_step", "global_rank", "local_rank"), 0)
+    stand_in = SimpleNamespace(**flags, **counts, world_size=1, logger=None, loggers=[], datamodule=datamodule)
     without = [part for part in (module, datamodule) if part is not None and _trainer_of(part) is None]
     for part in without:
         part.trainer = stand_in

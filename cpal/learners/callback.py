@@ -314,10 +314,9 @@ class ConformalCallback(AnyCallback):
         unless_stale = nullcontext() if self._has_loader() else suppress(InputError)
         if trainer.state.fn == "fit":
             self._check_monitors(trainer)  # its validation loaders may exist only now
-        if not trainer.sanity_checking:
-            with unless_stale:
-                calibration = self.calibration(pl_module)
-                self._set_logger = SetLogger(calibration, self.epsilon, self.reader, self._metric_suffix(trainer))
+        with unless_stale:
+            calibration = self.calibration(pl_module)
+            self._set_logger = SetLogger(calibration, self.epsilon, self.reader, self._metric_suffix(trainer))
 
     on_test_epoch_start = on_validation_epoch_start
 

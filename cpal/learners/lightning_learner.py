@@ -129,9 +129,10 @@ class LightningLearner(Learner):
             factory = context.network or (state["module"] and built_in_factory(state["module"]))
             require(factory, "This model has a module of your own. Pass its class: load_model(path, network=...).")
             learner = cls(factory, _no_trainer)
-        require(
-            learner.logits or "logits" not in state["needs"], "This model's LightningLearner had a logits function."
-        )
+        given = {"transform": learner.eval_transform or learner.train_transform, "logits": learner.logits}
+        for name, function in given.items():
+            advice = "Pass the LightningLearner that it was trained with: load_model(path, learner=...)."
+            require(function or name not in state["needs"], f"This model has a {name} function of your own. {advice}")
         require(
             context.datamodule is not None or "datamodule" not in state["needs"],
             "This model's batches pass through a data module. Pass it: load_model(path, datamodule=...).",

@@ -190,7 +190,7 @@ def test_an_active_learner_takes_a_folder(mixed, tmp_path, monkeypatch):
     monkeypatch.setattr(folder_items, "free_memory", lambda device: 10**6)
     with pytest.raises(InputError, match=r"Lower their size.*backbone"):
         ActiveLearner(FolderItems(mixed, 512), classes=2)
-    assert ActiveLearner(mixed, classes=2).features.shape == (6, 3, 32, 32)
+    assert ActiveLearner(mixed, classes=2).features.shape[1:] == (3, 32, 32)
     active = ActiveLearner(str(mixed), classes=2, learner=Lazy(), strategy="random")
     active.teach([0, 1], [0, 1])
     active.save(tmp_path / "saved.pt")

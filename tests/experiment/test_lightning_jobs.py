@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 import torch
+import torchvision
 
 import cpal
 from cpal.errors import InputError
@@ -174,6 +175,11 @@ def test_ddp_trains_a_fit_in_two_processes(run, tmp_path, monkeypatch):
         ([*job(), "+model.rate=3"], "model.rate is not a setting"),
         (job(f"{HERE}.Composed"), r"\+model.body=VALUE"),
         ([*job(), "callbacks=early_stopping"], "split.validation"),
+        ([*job(), "callbacks=model_checkpoint", "callbacks.model_checkpoint.mode=best"], "model_checkpoint: `mode`"),
+        ([*job(), "callbacks=early_stopping", "callbacks.early_stopping.patience=ten"], "patience: .* integer"),
+        ([*job(), "trainer.max_epochs=ten"], "max_epochs: .* integer"),
+        ([*job(), "trainer.val_check_interval=100"], "val_check_interval"),
+        ([*job(), "+trainer.logger=true"], "a group of its own"),
         ([*job(), "+callbacks.patience=3"], "_target_"),
         ([*job(), "callbacks=lr_monitor"], "no logger"),
         ([*job(), "trainer.devices=2", "+trainer.num_nodes=2"], "one machine"),
@@ -209,3 +215,37 @@ def test_a_logger_alone_keeps_the_fast_path_and_its_results(run, tmp_path):
 def test_a_model_of_cpals_own_loads_by_itself(run, tmp_path, model):
     run(*CNN[:-1], "learner=lightning", *model, "trainer.max_epochs=1")
     assert cpal.load_model(tmp_path / "run" / "model.pt").outputs(cpal.data.digits().inputs[:3]).shape == (3, 10)
+
+
+def test_a_cnn_can_start_cold_and_go_on_warm(run):
+    settings = ["split.initial_per_class=0", "protocol=rounds", "budgets=[20,40]", "learner.recipe.steps=3"]
+    warm, fresh = (run(*CNN, *settings, f"learner.warm_start={on}", into=on)["accuracy"] for on in ("true", "false"))
+    assert warm[1] == fresh[1] and warm[2] != fresh[2]
+
+
+def test_how_a_datasets_inputs_are_read_is_part_of_its_fingerprint(photos):
+    pictures = torchvision.datasets.ImageFolder(photos)
+    dicts = [{"good": x, "other": -x, "label": y} for x, y in projects.points()]
+    data = [cpal.data.from_dataset(pictures, **each) for each in ({}, {"size": 8}, {"grey": True})]
+    data += [cpal.data.from_dataset(dicts, input_key=key) for key in ("good", "other")]
+    assert len({each.fingerprint for each in data}) == 5
+
+
+def test_a_saved_model_gives_its_transform_whole_pictures(run, photos, tmp_path):
+    data = ["data.train._target_=torchvision.datasets.ImageFolder", f"+data.train.root={photos}", "data.size=4"]
+    transform = "+learner.train_transform={_target_:torchvision.transforms.ToTensor}"
+    run(*job(f"{THEIRS}.Pairs"), *data, transform, "+model.inputs=1440", "baselines=[]", "budgets=[6]")
+    learner = cpal.LightningLearner(
+        lambda: projects.Pairs(inputs=1440), projects.trainer(), train_transform=torchvision.transforms.ToTensor()
+    )
+    model = cpal.load_model(tmp_path / "run" / "model.pt", learner=learner)
+    assert model.predict([photos / "red" / "00.png", photos / "blue" / "00.png"]) == ["red", "blue"]
+    assert model.predict(torchvision.datasets.ImageFolder(photos))[::40] == ["blue", "green", "red"]
+
+
+def test_a_users_config_that_cpals_own_would_hide_is_named(command, tmp_path):
+    for name, content in {"logger/csv": "mine: {_target_: builtins.dict}", "logger/all": "defaults: [csv]"}.items():
+        (tmp_path / "conf" / "logger").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "conf" / f"{name}.yaml").write_text(content)
+    done = command("--config-dir", "conf", "logger=all")
+    assert done.returncode and "csv.yaml would go unused" in done.stderr

@@ -142,7 +142,11 @@ def rounds_in_processes(folder):
         best = lightning.pytorch.callbacks.ModelCheckpoint(folder, monitor="val_distance")
         return trainer(devices=2, strategy="ddp", callbacks=[best], enable_checkpointing=True)()
 
-    learner = cpal.LightningLearner(Validating, make_trainer, batch_size=4, checkpoint_dir=folder)
+    def logits(module, batch):
+        """As if the second process's GPU rounded very differently."""
+        return module(batch[0]) + (module.global_rank > 0) * (3 * batch[0][:, :3]).sin()
+
+    learner = cpal.LightningLearner(Validating, make_trainer, batch_size=4, checkpoint_dir=folder, logits=logits)
     active = cpal.ActiveLearner(points(), 3, learner=learner, strategy="cpal_lr", steer=True)
     for ids in (active.calibration_sample(19), active.validation_sample(10)):
         active.teach(ids, LABELS[ids])

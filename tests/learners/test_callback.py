@@ -362,3 +362,37 @@ def test_it_feeds_select(tmp_path):
     assert "steered" in conformal.caveat
     with pytest.raises(InputError, match="shuffle=False"):
         conformal.select_arguments(module, DataLoader(NOISY, shuffle=True))
+
+
+def test_a_modules_own_metric_prevails_and_odd_validation_batches_stop_nothing():
+    class Own(Plain):
+        def validation_step(self, batch):
+            self.log("val_coverage", 0.25)
+
+    def metrics(loader):
+        trainer = lightning.Trainer(
+            max_epochs=2, callbacks=[cpal.ConformalCallback(HELD)], enable_checkpointing=False, **stranger.QUIET
+        )
+        trainer.fit(Own(), PAIRS, loader)
+        return trainer.callback_metrics
+
+    assert metrics(OTHERS)["val_coverage"] == 0.25
+    assert metrics(DataLoader([(torch.zeros(5), 0)])).keys() == {"val_coverage"}
+    assert "val_set_size" in metrics(DataLoader([(RAW[0], 0), (RAW[1], -100)], 2))
+
+
+class Noisy(TensorDataset):
+    def __getitem__(self, row):
+        return RAW[row] + torch.randn(3), 0
+
+
+def test_calibration_items_that_train_or_are_augmented_have_no_guarantee(tmp_path):
+    for loader, cause in {
+        DataLoader(TensorDataset(*PAIRS.dataset.tensors)): "trained",
+        DataLoader(Noisy(RAW[:9])): "augm",
+    }.items():
+        conformal = cpal.ConformalCallback(loader)
+        fit([conformal], tmp_path)
+        assert cause in conformal.caveat
+    with pytest.raises(InputError, match="draws random numbers"):
+        conformal.select_arguments(Plain(), loader)

@@ -143,6 +143,13 @@ def test_a_killed_fit_goes_on_as_if_it_had_not_been(tmp_path, monkeypatch, limit
         def on_train_epoch_start(self):
             epochs.append(self.current_epoch)
 
+        def configure_optimizers(self):
+            if "max_steps" in limit:  # Lightning then skips a plateau's step in the first resumed epoch
+                return super().configure_optimizers()
+            optimiser = torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
+            plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, "max", factor=0.8, patience=0)
+            return {"optimizer": optimiser, "lr_scheduler": {"scheduler": plateau, "monitor": "train_loss"}}
+
     def active():
         learner = cpal.LightningLearner(
             Counted, trainer(**limit), train_transform=jitter, batch_size=10, checkpoint_dir=tmp_path / "fits"
@@ -157,6 +164,34 @@ def test_a_killed_fit_goes_on_as_if_it_had_not_been(tmp_path, monkeypatch, limit
     epochs.clear()
     assert_same_weights(active().model().module, unbroken)
     assert epochs == [3, 4, 5] and not list((tmp_path / "fits").iterdir())
+
+
+def test_a_resumed_fit_keeps_its_best_checkpoint_and_no_other_fit_resumes_from_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(resuming, "FIRST_SAVE_SECONDS", 0)
+    monkeypatch.setattr(resuming, "SAVING_SHARE", 1e-9)  # so it saves once, after the first epoch
+    scores = iter([5, 4, 9, 9, 1, 1, 1])  # as on a GPU, the replay of the second epoch is not the same
+    first_epochs = []
+
+    class Unrepeatable(projects.Killed):
+        def on_train_start(self):
+            first_epochs.append(self.current_epoch)
+
+        def on_train_epoch_end(self):
+            self.log("score", float(next(scores)))
+
+    def fit(**settings):
+        def make_trainer():
+            return trainer(callbacks=[ModelCheckpoint(monitor="score")], enable_checkpointing=True)()
+
+        return taught(cpal.LightningLearner(Unrepeatable, make_trainer, checkpoint_dir=tmp_path, **settings)).model()
+
+    for settings in ({}, {"train_transform": torch.tanh}):
+        os.environ["STOP_IN_EPOCH"] = "0" if settings else "2"
+        with pytest.raises(KeyboardInterrupt):
+            fit(**settings)
+    del os.environ["STOP_IN_EPOCH"]
+    assert_same_weights(fit().module, plain_fit(Pairs, trainer(1), points(), batch_size=64))
+    assert first_epochs == [0, 0, 1]
 
 
 def test_two_processes_agree_on_the_picks(tmp_path):
@@ -198,13 +233,14 @@ def test_the_callback_makes_the_scores_that_cpal_lr_uses():
     true_probabilities = model.module(POINTS[held]).softmax(1)[range(19), LABELS[held]]
     torch.testing.assert_close(calibration.scores.float(), 1 - true_probabilities)
     assert torch.equal(spy.pool.p_values, calibration.p_values(spy.pool.outputs))
+    assert "steered" in model.conformal.caveat
 
 
 @pytest.mark.parametrize("monitor, is_guaranteed", [("val_loss", True), ("val_set_size", False)])
 def test_coverage_is_measured_once_the_calibration_items_have_chosen_a_model(tmp_path, monitor, is_guaranteed):
     learner = cpal.LightningLearner(Pairs, lambda: trainer(2, callbacks=[EarlyStopping(monitor)])())
     active = taught(learner, validation=10, calibration=19)
-    assert active.guaranteed == active.predictor().guaranteed == is_guaranteed
+    assert active.guaranteed == active.predictor().guaranteed == active.model().conformal.guaranteed == is_guaranteed
     active.save(tmp_path / "active.pt")
     assert cpal.ActiveLearner.load(tmp_path / "active.pt", "logistic").guaranteed == is_guaranteed
 
@@ -244,7 +280,7 @@ def test_a_network_that_the_factory_closes_over_stays_untrained():
 
     def make_module():
         module = Pairs()
-        module.body = body
+        module.body[1].weight = nn.Parameter(body[1].weight.data)  # as `Embedding.from_pretrained` does
         return module
 
     assert not torch.equal(taught(cpal.LightningLearner(make_module, trainer(1))).model().module.body[1].weight, before)
@@ -260,8 +296,9 @@ def test_a_saved_model_needs_its_code_again(tmp_path):
     learner = cpal.LightningLearner(Pairs, trainer(1), eval_transform=torch.tanh)
     active = taught(learner)
     active.predictor().save(path)
-    with pytest.raises(InputError, match="learner="):
-        cpal.load_model(path, network=Pairs)
+    for without in ({"network": Pairs}, {"learner": cpal.LightningLearner(Pairs, trainer(1))}):
+        with pytest.raises(InputError, match="has a transform"):
+            cpal.load_model(path, **without)
     assert np.array_equal(cpal.load_model(path, learner=learner).outputs(POINTS), active.predict_proba())
 
     active.learner = cpal.LightningLearner(Pairs, trainer(1))
@@ -281,6 +318,31 @@ def test_it_trains_and_predicts_on_any_gpu(gpu):
     assert (active.predict() == LABELS.numpy()).mean() > 0.6
 
 
+def test_a_module_may_build_layers_in_setup_and_leave_weights_out_of_checkpoints():
+    class Late(Validating):
+        def setup(self, stage):
+            self.head = nn.Linear(16, 3)
+            self.strict_loading = False
+            self.epochs = self.trainer.max_epochs + 1
+
+        def on_save_checkpoint(self, checkpoint):
+            del checkpoint["state_dict"]["head.bias"]
+
+    def make_trainer():
+        return trainer(callbacks=[ModelCheckpoint(monitor="val_distance")], enable_checkpointing=True)()
+
+    learner = cpal.LightningLearner(Late, make_trainer)
+    assert len(cpal.ActiveLearner(POINTS, 3, learner=learner).query(3)) == 3
+    assert len(taught(learner, validation=5).query(3)) == 3
+
+
+def ending_in(function):
+    def forward(self, x):
+        return function(Pairs.forward(self, x))
+
+    return type("Squashed", (Pairs,), {"forward": forward})
+
+
 USED = EarlyStopping("train_loss")
 
 
@@ -291,6 +353,10 @@ USED = EarlyStopping("train_loss")
         (Pairs, trainer(1, callbacks=[USED]), "EarlyStopping has been used"),
         (partial(nn.Linear, 4, 3), trainer(), "no LightningModule"),
         (lightning.LightningModule, trainer(), "needs a method training_step"),
+        (ending_in(torch.sigmoid), trainer(1), "gives probabilities"),
+        (ending_in(lambda logits: logits.softmax(1).view(-1, 3)), trainer(1), "gives probabilities"),
+        (projects.OldPackage, trainer(), "Import both from one"),
+        (Pairs, lambda: trainer(callbacks=[cpal.ConformalCallback(logits=print)])(), "not to its callback"),
         (lambda width: Pairs(), trainer(), "needs a value for width"),
         (partial(Pairs, num_classes=5), trainer(1), "gives 5 logits"),
         (Pairs, lambda: trainer(callbacks=[EarlyStopping("val_loss")])(), "no validation items"),

@@ -94,6 +94,10 @@ def test_pillow_images_reach_the_transform_and_a_random_crop_becomes_the_central
     [
         (Photos(range(9), lambda x: AUGMENT(x)), {}, "unaugmented="),
         (IMAGES, {"train_transform": lambda x: AUGMENT(x)}, "Give an eval_transform"),
+        (Photos(range(9), v2.Compose([v2.Identity(), lambda x: AUGMENT(x)])), {}, "unaugmented="),
+        (100 + POINTS, {"train_transform": lambda x: x - 100 + torch.rand(4)}, "Give an eval_transform"),
+        (TensorDataset(POINTS, torch.arange(160), LABELS), {}, "label_key"),
+        ([(x, "cat.png", 0) for x in POINTS], {}, "label_key"),
         (IMAGES, {"eval_transform": AUGMENT}, "eval_transform draws random numbers"),
         (IMAGES, {"train_transform": torchvision.transforms.ToTensor()}, "one item's input, which is a torch.float32"),
         ([{"image": image, "species": 0} for image in IMAGES], {}, "label_key"),
@@ -114,12 +118,11 @@ Sample = namedtuple("Sample", "x y")
         ("x", ("x", 2)),
         (("x",), ("x", 2)),
         (("x", -1, 17), ("x", 2, 17)),
-        (("x", "cat.png", 0), ("x", "cat.png", 2)),
-        (("x", "cat"), ("x", 2)),
+        (("x", "cat", 7), ("x", 2, 7)),
         (Sample("x", 0.0), Sample("x", 2.0)),
         (("x", np.zeros(1, np.float32)), ("x", np.full(1, 2, np.float32))),
         (("x", torch.eye(3)[0]), ("x", torch.eye(3)[2])),
-        (("x", torch.ones(5), torch.tensor(0)), ("x", torch.ones(5), torch.tensor(2))),
+        ((torch.ones(5), torch.ones(5), torch.tensor(0)), ("x", torch.ones(5), torch.tensor(2))),
         ({"id": 4, "Image": "x", "Target": None}, {"id": 4, "Image": "x", "Target": 2}),
     ],
 )
@@ -239,3 +242,85 @@ def test_the_papers_network_draws_a_datasets_random_transforms_in_each_epoch():
     assert len(draws) >= 10 * 20
     draws.clear()
     assert (active.predict() == LABELS.numpy()).mean() > 0.9 and not draws
+
+
+class Wrapped(torch.utils.data.Dataset):
+    """The usual way to give the parts of a split their own transforms."""
+
+    def __init__(self, inner, transform):
+        self.inner = inner
+        self.transform = transform
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getitem__(self, row):
+        return self.transform(Fields().input_of(self.inner[row])), 0
+
+
+def data_module(train, validation=None, **loading):
+    hooks = {"train_dataloader": lambda self: DataLoader(train, 999, **loading)}
+    if validation is not None:
+        hooks["val_dataloader"] = lambda self: DataLoader(validation, 999)
+    return type("Theirs", (lightning.LightningDataModule,), hooks)()
+
+
+def test_only_the_random_one_of_nested_transforms_is_replaced():
+    inner = Photos(range(160), lambda image: image / 2)
+    items = DatasetItems(data_module(Wrapped(inner, lambda x: AUGMENT(x)), Wrapped(inner, NORMALISE)))
+    assert torch.equal(items[:], NORMALISE(IMAGES / 2))
+
+
+def test_each_source_of_a_concatenation_keeps_its_own_normalisation():
+    other = v2.Normalize([0.45] * 3, [0.3] * 3)
+    sources = Photos(range(80), AUGMENT), Photos(range(80, 160), v2.Compose([v2.RandomVerticalFlip(), other]))
+    items = DatasetItems(data_module(torch.utils.data.ConcatDataset(sources), Photos(range(9), NORMALISE)))
+    assert torch.equal(items[:], torch.cat([NORMALISE(IMAGES[:80]), other(IMAGES[80:])]))
+
+
+def test_augmentation_with_a_generator_of_its_own_is_seen():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        transform = v2.Compose([lambda x, rng=rng: x.flip(2) if rng.random() < 0.5 else x, NORMALISE])
+        assert torch.equal(DatasetItems(Photos(range(160), transform))[:], NORMALISE(IMAGES))
+
+
+def test_a_given_unaugmented_dataset_also_serves_beside_a_test_split():
+    train, plain = (Photos(range(100), transform) for transform in (lambda x: AUGMENT(x), NORMALISE))
+    data = cpal.data.from_dataset(train, Photos(range(100, 160), lambda x: NORMALISE(x)), unaugmented=plain)
+    assert torch.equal(data.items[:], NORMALISE(IMAGES))
+
+
+def test_a_random_collate_function_never_reaches_scoring():
+    def mixup(items):
+        inputs, labels = torch.utils.data.default_collate(items)
+        return inputs.lerp(inputs.roll(1, 0), torch.rand(())), labels
+
+    dataset = TensorDataset(IMAGES, LABELS)
+    assert torch.equal(recorded(data_module(dataset, dataset, collate_fn=mixup)).scored[-1], IMAGES)
+    with pytest.raises(InputError, match="collate_fn draws random numbers"):
+        recorded(data_module(dataset, collate_fn=mixup))
+
+
+def test_cpals_images_are_pillow_images_for_a_transform_that_makes_tensors(photos):
+    transform = torchvision.transforms.Compose([v2.RandomHorizontalFlip(), torchvision.transforms.ToTensor()])
+    items = cpal.data.FolderItems(photos, 8)
+    assert torch.equal(recorded(items, train_transform=transform).scored[-1], items[:] / 255)
+
+
+def test_new_items_reach_the_module_in_the_form_that_it_was_trained_on(photos):
+    def last_scored(items, new, **settings):
+        active = cpal.ActiveLearner(items, 3, learner=cpal.LightningLearner(Recorder, trainer(1), **settings))
+        active.teach([0], [1])
+        active.predict(new)
+        return active.model().module.scored[-1]
+
+    pixels = (255 * IMAGES[:9]).byte()
+    assert torch.equal(last_scored(pixels, TensorDataset(pixels.permute(0, 2, 3, 1))), pixels / 255)
+    named = DatasetItems([{"x": x, "species": 1} for x in POINTS], label_key="species")
+    assert torch.equal(last_scored(named, [{"x": x} for x in POINTS[:9]]), POINTS[:9])
+    pictures = torchvision.datasets.ImageFolder(photos)
+    expected = torchvision.transforms.functional.to_tensor(pictures[0][0])[None]
+    assert torch.equal(last_scored(pictures, [pictures.samples[0][0]]), expected)
+    with pytest.raises(InputError, match="takes Pillow images"):
+        last_scored(pictures, TensorDataset(expected))
