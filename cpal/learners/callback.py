@@ -324,9 +324,8 @@ class ConformalCallback(AnyCallback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         self._step_batch = batch
-        if (
-            self._set_logger and not trainer.predicting
-        ):  # before the step, so that a metric of the module's own by the same name prevails
+        # Before the step, so that a metric of the module's own by the same name prevails.
+        if self._set_logger and not trainer.predicting:
             self._set_logger.log(pl_module, "test" if trainer.testing else "val", batch)
 
     on_validation_batch_start = on_predict_batch_start

@@ -36,6 +36,7 @@ class FinalWeights(AnyCallback):
             pl_module.load_state_dict(checkpoint["state_dict"], strict=pl_module.strict_loading)
         if trainer.world_size > 1:  # each process has kept batch statistics of its own
             pl_module.load_state_dict(trainer.strategy.broadcast(pl_module.state_dict()))
+            trainer.strategy.barrier()  # a script may end right after this
         for each in trainer.checkpoint_callbacks:
             if getattr(each, "is_temporary", False) and each.best_model_path and trainer.is_global_zero:
                 Path(each.best_model_path).unlink()

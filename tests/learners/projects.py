@@ -159,6 +159,7 @@ def rounds_in_processes(folder):
     weights = {name: value.tolist() for name, value in module.state_dict().items()}
     found = {"picks": picks, "weights": weights, "processes": module.trainer.world_size}
     Path(folder, f"{module.global_rank}.json").write_text(json.dumps(found))
+    torch.distributed.destroy_process_group()  # or gloo's threads may abort the interpreter as it ends
 
 
 if __name__ == "__main__":
