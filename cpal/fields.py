@@ -1,6 +1,6 @@
 """Where the input and the label lie in a Dataset's item, or in a batch of such items."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from numbers import Number
@@ -77,21 +77,24 @@ class Fields:
         key = self.input_key_in(item)
         return item if key is None else item[key]
 
-    def with_values(self, item: Any, value: Any, label: int, classes: int) -> Any:
-        """A copy of the item with another input, and with a class index in the form of its own label."""
-        input_key = self.input_key_in(item)
-        label_key = self.label_key_in(item)
+    def with_values(self, items: Sequence[Any], values: Sequence[Any], labels: Tensor, classes: int) -> list[Any]:
+        """Copies of a batch's items with other inputs, and with class indices in the form of their own labels.
+
+        The first item stands for all: looking at each would take a fifth of a small network's training time.
+        """
+        first = items[0]
+        input_key = self.input_key_in(first)
+        label_key = self.label_key_in(first)
         if input_key is None or label_key is None:
-            return value, label
-        if isinstance(item, Mapping):
-            changed: Any = copy(item) if isinstance(item, MutableMapping) else dict(item)
-            changed[input_key] = value
-            changed[label_key] = _in_form_of(item.get(label_key), label, classes)
-            return changed
-        changed = list(item)
-        changed[input_key] = value
-        changed[label_key] = _in_form_of(item[label_key], label, classes)
-        return item._make(changed) if hasattr(item, "_make") else type(item)(changed)
+            return list(zip(values, labels.tolist(), strict=True))
+        is_dict = isinstance(first, Mapping)
+        own_label = first.get(label_key) if is_dict else first[label_key]
+        unpack: Any = (copy if isinstance(first, MutableMapping) else dict) if is_dict else list
+        changed = list(map(unpack, items))
+        for parts, value, label in zip(changed, values, _in_form_of(own_label, labels, classes), strict=True):
+            parts[input_key] = value
+            parts[label_key] = label
+        return changed if is_dict else list(map(getattr(first, "_make", type(first)), changed))
 
 
 def has_fields(item: Any) -> bool:
@@ -123,16 +126,16 @@ def _checked(key: Key, item: Any, setting: str) -> Key:
     return key
 
 
-def _in_form_of(own: Any, label: int, classes: int) -> Any:
+def _in_form_of(own: Any, labels: Tensor, classes: int) -> Sequence[Any]:
     """A module expects its labels as its Dataset gives them: a float for one logit, say, or a one-hot row."""
     if isinstance(own, np.ndarray):
-        return _in_form_of(torch.from_numpy(own.copy()), label, classes).numpy()
+        return [label.numpy() for label in _in_form_of(torch.from_numpy(own.copy()), labels, classes)]
     if isinstance(own, Tensor):
         if own.numel() == 1:
-            return torch.full_like(own, label)
+            return labels.to(own, copy=True).view(len(labels), *own.shape).unbind()
         require(
             own.shape == (classes,), f"The Dataset's labels have the shape {tuple(own.shape)}. Give each one class."
         )
-        return torch.nn.functional.one_hot(torch.tensor(label), classes).to(own.dtype)
+        return torch.nn.functional.one_hot(labels, classes).to(own).unbind()
     number: Any = type(own) if isinstance(own, float | bool | np.number) else int
-    return number(label)
+    return list(map(number, labels.tolist()))

@@ -1,6 +1,7 @@
 """The inputs of a data set, read by row number wherever they lie."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -33,9 +34,10 @@ class Items(ABC):
     is a batch.
 
     Attributes:
-        fields: for items that come from a `Dataset`, where `own_item` has its input and its label. Otherwise None.
+        fields: for items that come from a `Dataset`, where `own_items` have their input and their label. Otherwise None.
         loading: the settings of the data module that they come from, if they do.
         is_augmented: whether `augmented` differs from them.
+        read_picture: makes a tensor of a Pillow image from their Dataset, if they have a size for those.
 
     Example:
         >>> items = TensorItems(torch.arange(8.0).view(4, 2))
@@ -46,6 +48,7 @@ class Items(ABC):
     fields: Fields | None = None
     loading = Loading()
     is_augmented = False
+    read_picture: Callable[[Any], Tensor] | None = None
 
     @property
     @abstractmethod
@@ -113,11 +116,11 @@ class Items(ABC):
         """A few items as their `Dataset` gives them, from the first to the last. None without `fields`."""
         return []
 
-    def own_item(self, row: int) -> Any:
-        """One item as its `Dataset` gives it, for items that have `fields`.
+    def own_items(self, rows: Tensor) -> Iterator[Any]:
+        """Items as their `Dataset` gives them, each read when it is asked for. Only for items that have `fields`.
 
         Args:
-            row: its number.
+            rows: (m,) row numbers.
         """
         raise NotImplementedError
 

@@ -28,7 +28,7 @@ import cpal
 from cpal.learners.resnet import SmallResNet
 
 SCRIPTS = Path(__file__).resolve().parent
-PAIRS = 7
+PAIRS = 11
 FOLDER_SIZES = (2000, 20_000)
 FITS = {
     "ResNet-18 at a quarter of the width, 3 epochs": (partial(SmallResNet, (3, 32, 32), CLASSES, width=16), 3, None),

@@ -93,10 +93,10 @@ def _read_through(
     extremes = []
     held: list[Tensor] | None = []
     with fixed_randomness():
-        for row in progress(range(len(items)), "Reading", unit=" items"):
-            part, _, number = ids[row].partition("/")
+        own_items = progress(items.own_items(torch.arange(len(items))), "Reading", total=len(items), unit=" items")
+        for name, item in zip(ids, own_items, strict=True):
+            part, _, number = name.partition("/")
             place = f"Item {number} of data.{part}"
-            item = items.own_item(row)
             labels.append(_label_of(item, items.fields, place))
             digests.append(content_digest(item))
             given = items.fields.input_of(item)

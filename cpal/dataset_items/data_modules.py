@@ -1,12 +1,11 @@
 """Take a LightningDataModule apart into its Datasets, and the settings that it loads them with."""
 
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, Subset, default_collate
 
-from cpal.dataset_items.randomness import fixed_randomness, is_random
+from cpal.dataset_items.randomness import fixed_randomness, fresh_copy, is_random
 from cpal.errors import require
 from cpal.items import Loading
 from cpal.progress import warn_once
@@ -95,7 +94,7 @@ def _collates_at_random(loader: DataLoader) -> bool:
         return False
     with fixed_randomness():
         items = [loader.dataset[row] for row in range(min(2, len(loader.dataset)))]
-    return is_random(lambda: loader.collate_fn(deepcopy(items)))
+    return is_random(lambda: loader.collate_fn(fresh_copy(items)))
 
 
 def _dataset(loader: DataLoader) -> Any:

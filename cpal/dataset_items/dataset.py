@@ -1,6 +1,6 @@
 """The items of a torch `Dataset`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -75,8 +75,6 @@ class DatasetItems(Items):
         """The Dataset that is read."""
         if self.is_augmented and unaugmented is None:
             self.source = self._without_augmentation(evaluation)
-        self.read_picture: Callable[[Any], Tensor] | None = None
-        """Makes a tensor of a Pillow image."""
         self._has_given_source = unaugmented is not None
         self._held: Tensor | None = None
         self._is_subset = rows is not None
@@ -133,8 +131,8 @@ class DatasetItems(Items):
         with fixed_randomness():
             return [self.source[row] for row in _sample_rows(self.source)]
 
-    def own_item(self, row: int) -> Any:
-        return self.source[int(self.rows[row])]
+    def own_items(self, rows: Tensor) -> Iterator[Any]:
+        return map(self.source.__getitem__, self.rows[rows].tolist())
 
     def subset(self, rows: Tensor) -> "DatasetItems":
         subset = copy(self)  # the constructor would read the first items again

@@ -41,6 +41,15 @@ def fixed_randomness(seed: int = 0) -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
+def fresh_copy(value: Any) -> Any:
+    """For trying a transform that may work in place. `deepcopy` of a tensor's row would copy the whole tensor."""
+    if type(value) in (tuple, list):
+        return type(value)(map(fresh_copy, value))
+    if type(value) is dict:
+        return {key: fresh_copy(each) for key, each in value.items()}
+    return value.clone() if isinstance(value, Tensor) else deepcopy(value)
+
+
 def content_digest(value: Any) -> str:
     """A hash of an item: of tensors, arrays, Pillow images and plain values, however they are nested."""
     if isinstance(value, Mapping):
@@ -107,10 +116,10 @@ def without_random_steps(transform: Transform, example: Any) -> Steps:
     """
     kept: list[Transform] = []
     for step in steps_of(transform):
-        is_random_step = is_random(lambda: step(deepcopy(example)))  # noqa: B023
+        is_random_step = is_random(lambda: step(fresh_copy(example)))  # noqa: B023
         kept += _central_crop(step) if is_random_step else [step]
         with fixed_randomness():
-            example = step(deepcopy(example))
+            example = step(fresh_copy(example))
     return Steps(kept)
 
 
@@ -181,7 +190,7 @@ class _UnlessRandom:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.is_random is None:
-            self.is_random = is_random(lambda: self.own(*deepcopy(args), **deepcopy(kwargs)))
+            self.is_random = is_random(lambda: self.own(*fresh_copy(args), **fresh_copy(kwargs)))
         return (self.other if self.is_random else self.own)(*args, **kwargs)
 
 

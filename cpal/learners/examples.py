@@ -31,8 +31,7 @@ class ItemForm:
     def of(items: Items) -> "ItemForm":
         if items.fields is None:
             return ItemForm()
-        with fixed_randomness():
-            item = items.own_item(0)
+        item = items.sample_items()[0]
         keys = [items.fields.input_key_in(item), items.fields.label_key_in(item)] if isinstance(item, Mapping) else None
         value = items.fields.input_of(item)
         if not hasattr(value, "shape") or len(items.shape) == 1:
@@ -75,34 +74,43 @@ class Examples(Dataset):
     def __getitems__(self, positions: list[int]) -> list[Any]:
         """A loader asks for a batch at a time, which lets items decode their files side by side."""
         rows = self.rows[positions]
-        labels = self.labels[positions].tolist()
+        labels = self.labels[positions]
         if self.items.fields is not None and self.form.is_own:
-            return [self._own_example(row, label) for row, label in zip(rows.tolist(), labels, strict=True)]
+            return self._own_examples(rows, labels)
         values = [transformed(value, self.transform) for value in self._arrays(rows)]
-        return list(map(self.form.example, values, labels))
+        return list(map(self.form.example, values, labels.tolist()))
 
     def first_input(self) -> Any:
         """As a transform gets it."""
         with fixed_randomness():
             if self.items.fields is None or not self.form.is_own:
                 return self._arrays(self.rows[:1])[0]
-            return self.items.fields.input_of(self.items.own_item(int(self.rows[0])))
+            return self.items.fields.input_of(next(self.items.own_items(self.rows[:1])))
 
     def _arrays(self, rows: Tensor) -> list[Any]:
         values = self.form.inputs(self.items[rows].cpu())
         are_pixels = self.items.dtype == torch.uint8 and not self.form.is_own
         return [as_transform_takes(value, self.transform) if are_pixels else value for value in values]
 
-    def _own_example(self, row: int, label: int) -> Any:
+    def _own_examples(self, rows: Tensor, labels: Tensor) -> list[Any]:
+        """Each item is read and then transformed, so random numbers are drawn as they would be inside its Dataset."""
         fields = self.items.fields
         assert fields is not None
-        item = self.items.own_item(row)
-        value = fields.input_of(item)
-        if self.transform is None and is_picture(value) and len(self.items.shape) == 4:  # a job's data.size
-            value = ItemForm().inputs(self.items[row][None])[0]
-        elif self.transform is not None and isinstance(value, Tensor):
-            value = value.clone()  # a transform may work in place
-        value = transformed(value, self.transform)
-        if isinstance(item, Mapping) != (self.form.keys is not None):  # new items, in another form than it knows
-            return self.form.example(value, label)
-        return fields.with_values(item, value, label, self.classes)
+        items: list[Any] = []
+        values = []
+        for item in self.items.own_items(rows):
+            if not items:
+                key = fields.input_key_in(item)
+                is_plain = self.transform is None and not is_picture(fields.input_of(item))
+            value = item if key is None else item[key]
+            values.append(value if is_plain else self._prepared(value))
+            items.append(item)
+        if isinstance(items[0], Mapping) != (self.form.keys is not None):  # new items, in another form than it knows
+            return list(map(self.form.example, values, labels.tolist()))
+        return fields.with_values(items, values, labels, self.classes)
+
+    def _prepared(self, value: Any) -> Any:
+        if self.transform is None and self.items.read_picture is not None:  # a job's data.size
+            return ItemForm().inputs(self.items.read_picture(value)[None])[0]
+        # A transform may work in place.
+        return transformed(value.clone() if isinstance(value, Tensor) else value, self.transform)

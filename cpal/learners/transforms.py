@@ -1,6 +1,5 @@
 """A learner's transforms for training and for scoring."""
 
-from copy import deepcopy
 from typing import Any
 
 from torch import Tensor
@@ -9,6 +8,7 @@ from cpal.dataset_items.dataset import is_picture
 from cpal.dataset_items.randomness import (
     Transform,
     fixed_randomness,
+    fresh_copy,
     is_augmentation_of,
     is_random,
     steps_of,
@@ -43,7 +43,7 @@ def scoring_transform(train_transform: Transform | None, eval_transform: Transfo
     """`eval_transform`, or else `train_transform` without its random steps. Both are tried on an example input."""
     if eval_transform is not None:
         _tried(eval_transform, example, "eval_transform")
-        is_fixed = not is_random(lambda: eval_transform(deepcopy(example)))
+        is_fixed = not is_random(lambda: eval_transform(fresh_copy(example)))
         require(is_fixed, "eval_transform draws random numbers, but items are scored without augmentation.")
         return eval_transform
     if train_transform is None:
@@ -62,7 +62,7 @@ def scoring_transform(train_transform: Transform | None, eval_transform: Transfo
 def _tried(transform: Transform, example: Any, name: str) -> list[Any]:
     try:
         with fixed_randomness():
-            return [transformed(deepcopy(example), transform) for _ in range(DRAWS)]
+            return [transformed(fresh_copy(example), transform) for _ in range(DRAWS)]
     except (TypeError, ValueError, RuntimeError, AttributeError, LookupError) as error:
         kind = f"{example.dtype} tensor of the shape {tuple(example.shape)}" if isinstance(example, Tensor) else None
         given = kind or type(example).__name__

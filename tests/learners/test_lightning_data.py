@@ -128,7 +128,10 @@ Sample = namedtuple("Sample", "x y")
 )
 def test_a_taught_label_takes_the_place_and_the_form_of_the_datasets_own(item, expected):
     before = repr(item)
-    assert repr(Fields().with_values(item, "x", 2, classes=3)) == repr(expected) and repr(item) == before
+    assert (
+        repr(Fields().with_values([item], ["x"], torch.tensor([2]), classes=3)) == repr([expected])
+        and repr(item) == before
+    )
 
 
 def test_the_datasets_own_labels_reach_no_step():
