@@ -34,7 +34,7 @@ class Items(ABC):
     is a batch.
 
     Attributes:
-        fields: for items that come from a `Dataset`, where `own_items` have their input and their label. Otherwise None.
+        fields: for items from a `Dataset`, where `own_items` have their input and their label. Otherwise None.
         loading: the settings of the data module that they come from, if they do.
         is_augmented: whether `augmented` differs from them.
         read_picture: makes a tensor of a Pillow image from their Dataset, if they have a size for those.

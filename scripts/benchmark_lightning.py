@@ -6,6 +6,7 @@ Time: pairs of fits in turn, whose weights must be equal. Memory: the peak resid
 """
 
 import argparse
+import gc
 import logging
 import os
 import statistics
@@ -28,7 +29,7 @@ import cpal
 from cpal.learners.resnet import SmallResNet
 
 SCRIPTS = Path(__file__).resolve().parent
-PAIRS = 11
+PAIRS = 15
 FOLDER_SIZES = (2000, 20_000)
 FITS = {
     "ResNet-18 at a quarter of the width, 3 epochs": (partial(SmallResNet, (3, 32, 32), CLASSES, width=16), 3, None),
@@ -77,6 +78,7 @@ def time_ratios(make_module: Callable, epochs: int, transform: Callable | None, 
     seconds: dict[Callable, list[float]] = {plain: [], through_cpal: []}
     for pair in range(PAIRS):
         for fit in list(seconds)[:: 1 if pair % 2 else -1]:
+            gc.collect()  # or one fit would pay for what the other left
             started = time.perf_counter()
             fit()
             seconds[fit].append(time.perf_counter() - started)

@@ -49,6 +49,12 @@ class KeepSigterm(AnyCallback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         _restore(signal.SIGTERM, self.handler)
+        leave(trainer, self)
+
+
+def leave(trainer: Any, callback: Any) -> None:
+    """Take out a callback whose work is done. Lightning calls even its empty hooks in every step."""
+    trainer.callbacks = [each for each in trainer.callbacks if each is not callback]
 
 
 def package_of(part: Any) -> str:

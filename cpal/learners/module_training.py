@@ -22,7 +22,7 @@ from cpal.items import Items
 from cpal.learners.base import Fit
 from cpal.learners.calibration_checks import CHOSE_THE_MODEL, SET_METRICS, STEERED_THE_PICKS, monitored_names
 from cpal.learners.callback import ConformalCallback
-from cpal.learners.lightning_process import AnyCallback, fit_in_this_process, package_of, quiet_lightning
+from cpal.learners.lightning_process import fit_in_this_process, package_of, quiet_lightning
 from cpal.learners.loaders import Loaders
 from cpal.learners.module_outputs import BatchReader
 from cpal.learners.resuming import attach_resuming, forget_fit
@@ -91,7 +91,7 @@ def train_module(
     _require_validation(trainer, validation is not None or has_own_validation)
     conformal = _attach_conformal(trainer, calibration, fit, reader, datamodule, logs=validation is not None)
 
-    trainer.callbacks += [FinalWeights(), _ReportCaveat()]
+    trainer.callbacks.append(_EndOfFit())
     checkpoint = attach_resuming(trainer, folder) if folder else None
     if not checkpoint and (weights := fit.start_weights()):
         trainer.callbacks.append(WarmStart(weights))
@@ -119,8 +119,11 @@ def _caveat(fit: Fit, is_chosen: bool) -> str | None:
     return STEERED_THE_PICKS if fit.calibrator and fit.calibrator.steers else None
 
 
-class _ReportCaveat(AnyCallback):
+class _EndOfFit(FinalWeights):
+    """Also passes on whether the calibration items have chosen those weights."""
+
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        super().on_fit_end(trainer, pl_module)
         if any(isinstance(each, ConformalCallback) and each.caveat for each in trainer.callbacks):
             trainer.callback_metrics[CHOSEN_BY_CALIBRATION] = torch.ones(())
 

@@ -8,7 +8,7 @@ import lightning
 from cpal.errors import require
 from cpal.learners.base import Weights
 from cpal.learners.checkpoints import read_checkpoint
-from cpal.learners.lightning_process import AnyCallback, OtherCheckpoint
+from cpal.learners.lightning_process import AnyCallback, OtherCheckpoint, leave
 
 
 class WarmStart(AnyCallback):
@@ -19,6 +19,7 @@ class WarmStart(AnyCallback):
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         pl_module.load_state_dict(self.weights)
+        leave(trainer, self)
 
 
 class FinalWeights(AnyCallback):
