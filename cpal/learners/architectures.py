@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from cpal.dataset_items.data_modules import overrides
 from cpal.errors import require
 from cpal.learners.lenet import LeNet
 from cpal.learners.pretrained import Timm, as_network
@@ -37,15 +38,10 @@ def fresh_module(architecture: Architecture, shape: tuple[int, ...], classes: in
 
 
 def _refuse_own_training(module: nn.Module) -> None:
-    """Refuse a LightningModule with training code of its own.
-
-    This looks at where its methods were defined, and not at its class, since Lightning comes under two package names.
-    """
+    """Refuse a LightningModule with training code of its own."""
     for name in ("training_step", "configure_optimizers"):
-        method = getattr(module, name, None)
-        defined_in = getattr(method, "__module__", None)
         require(
-            defined_in is None or defined_in.partition(".")[0] in ("lightning", "pytorch_lightning"),
+            not overrides(module, name),
             f"{type(module).__name__} has its own {name}, which cpal would ignore: it trains by learner.recipe. "
             "To train it by its own code, use learner=lightning or cpal.LightningLearner.",
         )

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from cpal.errors import InputError, require
 from cpal.fields import Fields, Key
 from cpal.learners.batch_hooks import prepare_batch, with_a_trainer
+from cpal.learners.factories import required_parameters
 from cpal.numerics.memory import GrowingRows
 from cpal.numerics.modes import eval_mode, exact_convolutions, full_precision
 from cpal.strategies.head import Head
@@ -107,21 +108,22 @@ class BatchReader:
     def call(self, function: Any, method: Any, batch: Any) -> Any:
         """Call a function with what the signature of a method asks for: the inputs, or a dict's entries by name."""
         parameters = inspect.signature(method).parameters
+        required = required_parameters(method)
         if isinstance(batch, Mapping):
-            return self._call_with_dict(function, parameters, batch)
+            return self._call_with_dict(function, parameters, required, batch)
         if not isinstance(batch, tuple | list):
             return function(batch)
         first = self.fields.input_key if isinstance(self.fields.input_key, int) else 0
-        required = [name for name, each in parameters.items() if _is_required(each)]
         if isinstance(batch[first], Mapping) and len(required) != 1:  # a tokeniser's output, say
             return function(**batch[first])
         count = max(1, len(required), min(len(parameters), int(self._label_key(batch) or 0) - first))
         return function(*batch[first : first + count])
 
-    def _call_with_dict(self, function: Any, parameters: Mapping[str, inspect.Parameter], batch: Any) -> Any:
+    def _call_with_dict(
+        self, function: Any, parameters: Mapping[str, inspect.Parameter], required: list[str], batch: Any
+    ) -> Any:
         label_key = self._label_key(batch)
         entries = {key: value for key, value in batch.items() if key != label_key}
-        required = [name for name, each in parameters.items() if _is_required(each)]
         if required == ["batch"]:
             return function(batch)
         named = {key: value for key, value in entries.items() if key in parameters}
@@ -161,11 +163,6 @@ class BatchReader:
             return logits.float()
         values = last["input"].float()
         return values.reshape(len(values), -1, values.shape[-1]).mean(1).cpu()  # over tokens, if it has any
-
-
-def _is_required(parameter: inspect.Parameter) -> bool:
-    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    return parameter.default is parameter.empty and not is_variadic
 
 
 @contextmanager

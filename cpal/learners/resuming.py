@@ -15,6 +15,7 @@ from cpal.items import Items
 from cpal.learners.base import Fit
 from cpal.learners.lightning_process import AnyCallback
 from cpal.learners.loaders import Loaders
+from cpal.learners.weight_callbacks import monitoring_checkpoints
 from cpal.writing import atomic
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ DIGESTED_EXAMPLES = 8
 
 def attach_resuming(trainer: Any, folder: Path) -> Path | None:
     """Returns the checkpoint to go on from, if there is one."""
-    for callback in _monitoring(trainer):
+    for callback in monitoring_checkpoints(trainer):
         # Lightning forgets the best checkpoint if its folder has changed, as a logger's version does at each start.
         if callback.dirpath is None:
             callback.dirpath = str(folder.resolve())
@@ -52,15 +53,11 @@ def attach_resuming(trainer: Any, folder: Path) -> Path | None:
         log.warning(f"{path} is damaged, or cannot be read without running code. This fit starts again.")
         return None
     # A later epoch may have replaced the best checkpoint that this one knows, and a replay need not repeat that.
-    for callback, (name, content) in zip(_monitoring(trainer), state["best"], strict=False):
+    for callback, (name, content) in zip(monitoring_checkpoints(trainer), state["best"], strict=False):
         if name and not Path(callback.dirpath, Path(name).name).exists():
             with atomic(Path(callback.dirpath, Path(name).name)) as scratch:
                 scratch.write_bytes(content.numpy().tobytes())
     return path
-
-
-def _monitoring(trainer: Any) -> list[Any]:
-    return [each for each in trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
 
 
 def _best_file(callback: Any) -> tuple[str, torch.Tensor]:
@@ -116,7 +113,7 @@ class Resumable(AnyCallback):
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if self._is_saving:
-            best = [_best_file(each) for each in _monitoring(trainer)]
+            best = [_best_file(each) for each in monitoring_checkpoints(trainer)]
             checkpoint["callbacks"][self.state_key] = _generators(pl_module.device) | {"best": best}
             _between_epochs(checkpoint["loops"]["fit_loop"])
             for key in UNPLAIN_ENTRIES:

@@ -11,6 +11,10 @@ from cpal.learners.checkpoints import read_checkpoint
 from cpal.learners.lightning_process import AnyCallback, OtherCheckpoint, leave
 
 
+def monitoring_checkpoints(trainer: Any) -> list[Any]:
+    return [each for each in trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
+
+
 class WarmStart(AnyCallback):
     """Loads earlier weights once the module is whole, since it may build layers in `setup`."""
 
@@ -26,7 +30,7 @@ class FinalWeights(AnyCallback):
     """Leaves every process with the same weights: the best checkpoint's if one was monitored, or else the last."""
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        monitoring = [each for each in trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
+        monitoring = monitoring_checkpoints(trainer)
         best_path = monitoring[0].best_model_path if monitoring else ""
         if monitoring and monitoring[0].save_top_k and not trainer.fast_dev_run:
             logged = ", ".join(trainer.callback_metrics) or "nothing"
