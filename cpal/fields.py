@@ -77,10 +77,13 @@ class Fields:
         key = self.input_key_in(item)
         return item if key is None else item[key]
 
-    def with_values(self, items: Sequence[Any], values: Sequence[Any], labels: Tensor, classes: int) -> list[Any]:
+    def with_values(
+        self, items: Sequence[Any], values: Sequence[Any], labels: Tensor, classes: int, stacked: bool = False
+    ) -> list[Any]:
         """Copies of a batch's items with other inputs, and with class indices in the form of their own labels.
 
         The first item stands for all: looking at each would take a fifth of a small network's training time.
+        `stacked` says that torch's default collate function is all that will see them.
         """
         first = items[0]
         input_key = self.input_key_in(first)
@@ -89,6 +92,8 @@ class Fields:
             return list(zip(values, labels.tolist(), strict=True))
         is_dict = isinstance(first, Mapping)
         own_label = first.get(label_key) if is_dict else first[label_key]
+        if stacked and isinstance(own_label, Tensor) and own_label.dtype == torch.long and not own_label.ndim:
+            own_label = 0  # ints make the same batch, in a fifth of the time
         unpack: Any = (copy if isinstance(first, MutableMapping) else dict) if is_dict else list
         changed = list(map(unpack, items))
         for parts, value, label in zip(changed, values, _in_form_of(own_label, labels, classes), strict=True):

@@ -22,6 +22,7 @@ from pathlib import Path
 import lightning
 import torch
 from lightning_cases import CLASSES, SIDE, Tiny, write_folder
+from scipy import stats
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision.transforms import v2
 
@@ -29,7 +30,8 @@ import cpal
 from cpal.learners.resnet import SmallResNet
 
 SCRIPTS = Path(__file__).resolve().parent
-PAIRS = 15
+SECONDS_EACH = 120
+"""Pairs are timed for so long. A single pair of short fits is off by a tenth or more."""
 FOLDER_SIZES = (2000, 20_000)
 FITS = {
     "ResNet-18 at a quarter of the width, 3 epochs": (partial(SmallResNet, (3, 32, 32), CLASSES, width=16), 3, None),
@@ -76,8 +78,8 @@ def time_ratios(make_module: Callable, epochs: int, transform: Callable | None, 
 
     torch.testing.assert_close(plain().state_dict(), through_cpal().state_dict(), atol=0, rtol=0)
     seconds: dict[Callable, list[float]] = {plain: [], through_cpal: []}
-    for pair in range(PAIRS):
-        for fit in list(seconds)[:: 1 if pair % 2 else -1]:
+    while sum(map(sum, seconds.values())) < SECONDS_EACH:
+        for fit in list(seconds)[:: 1 if len(seconds[plain]) % 2 else -1]:
             gc.collect()  # or one fit would pay for what the other left
             started = time.perf_counter()
             fit()
@@ -87,10 +89,11 @@ def time_ratios(make_module: Callable, epochs: int, transform: Callable | None, 
 
 
 def report_times(folder: str) -> None:
-    print("| Fit | Plain | cpal over plain: median (range) |\n|---|---|---|")
+    print("| Fit | Plain | Pairs | cpal over plain: median (95% interval) |\n|---|---|---|---|")
     for name, case in FITS.items():
         plain, ratios = time_ratios(*case, folder)
-        print(f"| {name} | {plain:.1f} s | {statistics.median(ratios):.3f} ({min(ratios):.2f} to {max(ratios):.2f}) |")
+        low, high = stats.quantile_test(ratios).confidence_interval()
+        print(f"| {name} | {plain:.1f} s | {len(ratios)} | {statistics.median(ratios):.3f} ({low:.3f} to {high:.3f}) |")
 
 
 def peak_gigabytes(arguments: list[str], folder: str) -> float:

@@ -68,7 +68,7 @@ class Rounds:
     def reserve_calibration(self, size: int) -> Tensor:
         """Draw the calibration sample, unless there already is one of that size."""
         if self._is_to_be_drawn("calibration", self.calibrator.ids, size):
-            self.calibrator = self.calibrator.with_sample(size, len(self.labels), self.seed)
+            self.calibrator = self.calibrator.with_sample(size, len(self.labels), self.seed, self.validation)
             self._forget_models()
         return self.calibrator.ids
 
@@ -76,7 +76,7 @@ class Rounds:
         """The same for the validation sample: the other end of the same shuffle, so either can be drawn first."""
         if self._is_to_be_drawn("validation", self.validation, size):
             require(size, "size must be 1 or more.")
-            self.validation = shuffled_rows(len(self.labels), self.seed)[-size:]
+            self.validation = shuffled_rows(len(self.labels), self.seed, self.calibrator.ids)[-size:]
             self._forget_models()
         return self.validation
 

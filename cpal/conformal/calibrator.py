@@ -75,11 +75,11 @@ class Calibrator:
         """The models that the sample calibrates: each fold's, or without folds the main one, which is None."""
         return range(self.folds) if self.folds else [None]
 
-    def with_sample(self, size: int, items: int, seed: int) -> "Calibrator":
-        """The same, with `size` ids drawn uniformly from the first `items` row numbers."""
+    def with_sample(self, size: int, items: int, seed: int, taken: Tensor | None = None) -> "Calibrator":
+        """The same, with `size` ids drawn uniformly from the first `items` row numbers, less those `taken`."""
         fewest = max(1, self.folds)
         require(fewest <= size < items, f"size must be from {fewest} to {items - 1}, got {size}.")
-        return replace(self, ids=shuffled_rows(items, seed)[:size])
+        return replace(self, ids=shuffled_rows(items, seed, taken)[:size])
 
     def training_ids(self, labelled: Tensor, fold: int | None = None) -> Tensor:
         """The sorted rows that a model trains on, out of all those that have a label.
@@ -147,6 +147,7 @@ class Calibrator:
         return replace(calibration, scores=calibration.scores.masked_fill(is_missing, STRANGEST))
 
 
-def shuffled_rows(items: int, seed: int) -> Tensor:
-    """The order in which row numbers are set aside as samples."""
-    return torch.randperm(items, generator=generator(seed, "calibration"))
+def shuffled_rows(items: int, seed: int, taken: Tensor | None = None) -> Tensor:
+    """The order in which row numbers are set aside as samples. Those `taken` by another sample are left out."""
+    rows = torch.randperm(items, generator=generator(seed, "calibration"))
+    return rows if taken is None else rows[~torch.isin(rows, taken)]

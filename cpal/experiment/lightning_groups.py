@@ -109,21 +109,20 @@ class LightningGroups:
     def _trainer(
         self, fit: Fit, package: str, device: torch.device, loggers: list[Any], defaults: dict[str, Any]
     ) -> Any:
+        from cpal.learners.lightning_process import silent_settings
+
         kinds = import_module(f"{package}.callbacks")
-        environments = import_module(f"{package}.plugins.environments")
         callbacks = [self._make_callback(name, fit, package) for name in sorted(self.callbacks)]
         given = _in_package({"_target_": TRAINER} | self.trainer, package)
         arguments = {
-            "accelerator": device.type,
-            "devices": [device.index] if device.type == "cuda" and "accelerator" not in self.trainer else 1,
+            **silent_settings(device, package),
+            **({"devices": 1} if "accelerator" in self.trainer else {}),
             "enable_checkpointing": any(isinstance(each, kinds.Checkpoint) for each in callbacks),
             "enable_progress_bar": any(isinstance(each, kinds.ProgressBar) for each in callbacks),
-            "enable_model_summary": False,
             "log_every_n_steps": None if self.trainer.get("barebones") else LOG_EVERY_N_STEPS,
             "default_root_dir": fit.log_folder,
             "logger": loggers or False,
             "callbacks": callbacks,
-            "plugins": [environments.LightningEnvironment()],  # a job is one task, also in Slurm
             **defaults,
             **build(given | {"_target_": "builtins.dict"}, "trainer"),
         }

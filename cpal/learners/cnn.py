@@ -194,8 +194,9 @@ class Cnn(Learner):
             offered = {"fit": fit, "module": module, "device": device}
             trainer = call_asking(self.trainer or self._plain_trainer, offered, "trainer")
             trained = train_module(module, trainer, items, fit, loaders, BatchReader(), fit.checkpoint_folder)
-        model = self.model_of(module.float(), items, device)
-        return replace(model, chosen_by_calibration=trained.chosen_by_calibration)
+        is_distributed = trainer.world_size > 1
+        model = self.model_of(module.float(), items, trainer.strategy.root_device if is_distributed else device)
+        return replace(model, chosen_by_calibration=trained.chosen_by_calibration, is_distributed=is_distributed)
 
     def _plain_trainer(self, fit: Fit, module: "RecipeModule", device: torch.device) -> Any:
         from cpal.learners.lightning_process import silent_trainer

@@ -13,7 +13,7 @@ from cpal.learners.architectures import CNN_SETTINGS, Architecture
 from cpal.learners.base import Model, Weights
 from cpal.learners.prediction import Prediction
 from cpal.learners.recipe import Recipe, augment, normalise, tta_draws
-from cpal.numerics.devices import CPU, image_layout
+from cpal.numerics.devices import CPU, from_first_process, image_layout
 from cpal.numerics.dropout import dropout_layers, dropout_on
 from cpal.numerics.memory import GrowingRows, inference_batch_size
 from cpal.numerics.modes import default_modes, exact_convolutions
@@ -40,6 +40,8 @@ class CnnModel(Model):
     moments: Tensor
     """(2, channels, 1, 1) each channel's mean and standard deviation. The model predicts on their device."""
     chosen_by_calibration: bool = False
+    is_distributed: bool = False
+    """Whether other processes have the same model."""
 
     @default_modes
     @torch.no_grad()
@@ -78,6 +80,9 @@ class CnnModel(Model):
             "moments": self.moments.cpu(),
             "weights": {name: value.cpu() for name, value in self.network.state_dict().items()},
         }
+
+    def agreed(self, picks: Tensor) -> Tensor:
+        return from_first_process(picks, self.moments.device) if self.is_distributed else picks
 
     def weights(self) -> Weights:
         """A copy of the network's, and the moments."""

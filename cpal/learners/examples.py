@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -64,21 +65,17 @@ class Examples(Dataset):
     classes: int
     transform: Transform | None = None
     form: ItemForm = ItemForm()
+    has_default_collate: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, position: int) -> Any:
-        return self.__getitems__([position])[0]
+        return self._examples([position], stacked=False)[0]
 
     def __getitems__(self, positions: list[int]) -> list[Any]:
         """A loader asks for a batch at a time, which lets items decode their files side by side."""
-        rows = self.rows[positions]
-        labels = self.labels[positions]
-        if self.items.fields is not None and self.form.is_own:
-            return self._own_examples(rows, labels)
-        values = [transformed(value, self.transform) for value in self._arrays(rows)]
-        return list(map(self.form.example, values, labels.tolist()))
+        return self._examples(positions, stacked=self.has_default_collate)
 
     def first_input(self) -> Any:
         """As a transform gets it."""
@@ -87,12 +84,21 @@ class Examples(Dataset):
                 return self._arrays(self.rows[:1])[0]
             return self.items.fields.input_of(next(self.items.own_items(self.rows[:1])))
 
+    def _examples(self, positions: list[int], stacked: bool) -> list[Any]:
+        index = np.array(positions)  # NumPy takes a few rows several times sooner than torch
+        rows = torch.from_numpy(self.rows.numpy()[index])
+        labels = torch.from_numpy(self.labels.numpy()[index])
+        if self.items.fields is not None and self.form.is_own:
+            return self._own_examples(rows, labels, stacked)
+        values = [transformed(value, self.transform) for value in self._arrays(rows)]
+        return list(map(self.form.example, values, labels.tolist()))
+
     def _arrays(self, rows: Tensor) -> list[Any]:
         values = self.form.inputs(self.items[rows].cpu())
         are_pixels = self.items.dtype == torch.uint8 and not self.form.is_own
         return [as_transform_takes(value, self.transform) if are_pixels else value for value in values]
 
-    def _own_examples(self, rows: Tensor, labels: Tensor) -> list[Any]:
+    def _own_examples(self, rows: Tensor, labels: Tensor, stacked: bool) -> list[Any]:
         """Each item is read and then transformed, so random numbers are drawn as they would be inside its Dataset."""
         fields = self.items.fields
         assert fields is not None
@@ -107,7 +113,7 @@ class Examples(Dataset):
             items.append(item)
         if isinstance(items[0], Mapping) != (self.form.keys is not None):  # new items, in another form than it knows
             return list(map(self.form.example, values, labels.tolist()))
-        return fields.with_values(items, values, labels, self.classes)
+        return fields.with_values(items, values, labels, self.classes, stacked)
 
     def _prepared(self, value: Any) -> Any:
         if self.transform is None and self.items.read_picture is not None:  # a job's data.size

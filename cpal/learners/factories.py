@@ -11,9 +11,12 @@ PARTIAL = "Give it one, as with functools.partial."
 
 
 def required_parameters(factory: Callable[..., Any]) -> list[str]:
+    return required_among(inspect.signature(factory).parameters)
+
+
+def required_among(parameters: Mapping[str, inspect.Parameter]) -> list[str]:
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    parameters = inspect.signature(factory).parameters.values()
-    return [each.name for each in parameters if each.default is each.empty and each.kind not in variadic]
+    return [name for name, each in parameters.items() if each.default is each.empty and each.kind not in variadic]
 
 
 def call_asking(factory: Callable[..., Any], offered: Mapping[str, Any], role: str, remedy: str = PARTIAL) -> Any:

@@ -11,7 +11,7 @@ from cpal.items import as_items
 from cpal.learners.base import Inputs, Model, Weights
 from cpal.learners.loaders import Loaders
 from cpal.learners.prediction import Prediction
-from cpal.numerics.devices import CPU, as_current, move_to_device
+from cpal.numerics.devices import CPU, as_current, from_first_process, move_to_device
 from cpal.numerics.dropout import dropout_layers, dropout_on
 from cpal.numerics.modes import default_modes
 from cpal.registry import Description
@@ -89,12 +89,7 @@ class LightningModel(Model):
             return self.conformal.reader.is_squashed(self.module, loader, self.conformal.datamodule)
 
     def agreed(self, picks: Tensor) -> Tensor:
-        if not (self.is_distributed and torch.distributed.is_initialized()):
-            return picks
-        shared = [picks.tolist()]
-        with as_current(self.device):
-            torch.distributed.broadcast_object_list(shared, src=0)
-        return torch.tensor(shared[0], dtype=torch.long)
+        return from_first_process(picks, self.device) if self.is_distributed else picks
 
     def weights(self) -> Weights:
         return move_to_device(dict(self.module.state_dict()), CPU)

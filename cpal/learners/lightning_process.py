@@ -7,11 +7,11 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning_utilities.core import rank_zero
 
 _log = rank_zero.log
@@ -26,6 +26,10 @@ IRRELEVANT_WARNINGS = (
     "available but not used",
     "`srun` command",
     "smaller than the logging interval",
+    "but have no `val_dataloader`",
+    "but have no `validation_step`",
+    "exists and is not empty",
+    "Total length of `list`",
 )
 """Parts of warnings that would come in every fit, about choices that are cpal's."""
 
@@ -63,18 +67,21 @@ def package_of(part: Any) -> str:
     return "pytorch_lightning" if is_other else "lightning.pytorch"
 
 
-def silent_trainer(device: torch.device, **arguments: Any) -> lightning.Trainer:
-    """One that runs in this process alone, even inside a Slurm allocation, and writes nothing unless it is told to."""
-    settings: dict[str, Any] = {
+def silent_settings(device: torch.device, package: str = "lightning.pytorch") -> dict[str, Any]:
+    """For a Trainer that is one task, even inside a Slurm allocation, and writes nothing unless it is told to."""
+    return {
         "accelerator": device.type,
         "devices": [device.index] if device.type == "cuda" else 1,
         "logger": False,
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
-        "plugins": [LightningEnvironment()],
+        "plugins": [import_module(f"{package}.plugins.environments").LightningEnvironment()],
     }
-    return lightning.Trainer(**settings | arguments)
+
+
+def silent_trainer(device: torch.device, **arguments: Any) -> lightning.Trainer:
+    return lightning.Trainer(**silent_settings(device) | arguments)
 
 
 def build_layers(module: Any, datamodule: Any, device: torch.device) -> None:

@@ -57,7 +57,8 @@ class Loaders:
         return self._examples(items, first, first, transform).first_input()
 
     def _examples(self, items: Items, rows: Tensor, labels: Tensor, transform: Transform | None) -> Examples:
-        return Examples(items, rows.cpu(), labels.cpu(), self.classes, transform, self.form)
+        has_default_collate = "collate_fn" not in self.loading.training | self.loading.scoring
+        return Examples(items, rows.cpu(), labels.cpu(), self.classes, transform, self.form, has_default_collate)
 
     def _settings(self, given: dict[str, Any], items: Items, module: nn.Module) -> dict[str, Any]:
         settings = dict(given)

@@ -1,7 +1,6 @@
 """One `Trainer.fit` of one LightningModule on one fit's items."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -33,12 +32,6 @@ SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 CHOSEN_BY_CALIBRATION = "chosen_by_calibration"
 """A key of `callback_metrics`, which are all that comes back from spawned processes beside the weights."""
 SETTING_ERRORS = ("Early stopping conditioned", "`val_check_interval`")
-EXPECTED_WARNINGS = (
-    "but have no `val_dataloader`",
-    "but have no `validation_step`",
-    "exists and is not empty",
-    "Total length of `list`",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +72,7 @@ def train_module(
         folder: for what a killed fit goes on from, or None.
     """
     _require_fresh(trainer)
+    require(trainer.accumulate_grad_batches >= 1, "The Trainer's accumulate_grad_batches must be 1 or more.")
     require(
         package_of(module) == package_of(trainer),
         f"The module is one of {package_of(module)}, and the Trainer of {package_of(trainer)}. Import both from one.",
@@ -91,14 +85,13 @@ def train_module(
     _require_validation(trainer, validation is not None or has_own_validation)
     conformal = _attach_conformal(trainer, calibration, fit, reader, datamodule, logs=validation is not None)
 
-    trainer.callbacks.append(_EndOfFit())
+    if _EndOfFit.has_work(trainer):  # Lightning calls even its empty hooks in every step
+        trainer.callbacks.append(_EndOfFit())
     checkpoint = attach_resuming(trainer, folder) if folder else None
     if not checkpoint and (weights := fit.start_weights()):
         trainer.callbacks.append(WarmStart(weights))
     needs_step = validation is not None and not overrides(module, "validation_step")
-    with callers_precision(), _validation_step(module, conformal.reader, needs_step), warnings.catch_warnings():
-        for message in EXPECTED_WARNINGS:
-            warnings.filterwarnings("ignore", f".*{message}")
+    with callers_precision(), _validation_step(module, conformal.reader, needs_step):
         try:
             fit_in_this_process(trainer, module, **data, ckpt_path=checkpoint, weights_only=True)
         except Exception as error:
@@ -122,9 +115,14 @@ def _caveat(fit: Fit, is_chosen: bool) -> str | None:
 class _EndOfFit(FinalWeights):
     """Also passes on whether the calibration items have chosen those weights."""
 
+    @staticmethod
+    def has_work(trainer: Any) -> bool:
+        has_conformal = any(isinstance(each, ConformalCallback) for each in trainer.callbacks)
+        return has_conformal or FinalWeights.has_work(trainer)
+
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
         super().on_fit_end(trainer, pl_module)
-        if any(isinstance(each, ConformalCallback) and each.caveat for each in trainer.callbacks):
+        if any(isinstance(each, ConformalCallback) and each.has_chosen_the_model for each in trainer.callbacks):
             trainer.callback_metrics[CHOSEN_BY_CALIBRATION] = torch.ones(())
 
 

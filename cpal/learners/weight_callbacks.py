@@ -15,6 +15,10 @@ def monitoring_checkpoints(trainer: Any) -> list[Any]:
     return [each for each in trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
 
 
+def _temporary_checkpoints(trainer: Any) -> list[Any]:
+    return [each for each in trainer.checkpoint_callbacks if getattr(each, "is_temporary", False)]
+
+
 class WarmStart(AnyCallback):
     """Loads earlier weights once the module is whole, since it may build layers in `setup`."""
 
@@ -29,6 +33,10 @@ class WarmStart(AnyCallback):
 class FinalWeights(AnyCallback):
     """Leaves every process with the same weights: the best checkpoint's if one was monitored, or else the last."""
 
+    @staticmethod
+    def has_work(trainer: Any) -> bool:
+        return trainer.world_size > 1 or bool(monitoring_checkpoints(trainer) or _temporary_checkpoints(trainer))
+
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
         monitoring = monitoring_checkpoints(trainer)
         best_path = monitoring[0].best_model_path if monitoring else ""
@@ -42,8 +50,8 @@ class FinalWeights(AnyCallback):
         if trainer.world_size > 1:  # each process has kept batch statistics of its own
             pl_module.load_state_dict(trainer.strategy.broadcast(pl_module.state_dict()))
             trainer.strategy.barrier()  # a script may end right after this
-        for each in trainer.checkpoint_callbacks:
-            if getattr(each, "is_temporary", False) and each.best_model_path and trainer.is_global_zero:
+        for each in _temporary_checkpoints(trainer):
+            if each.best_model_path and trainer.is_global_zero:
                 Path(each.best_model_path).unlink()
 
 

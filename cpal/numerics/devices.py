@@ -74,6 +74,16 @@ def on_device(part: T, setting: Device) -> T:
     return replace(part, device=str(setting))  # type: ignore[type-var]
 
 
+def from_first_process(ids: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Its ids, in every process of the default group. `device` is this process's own."""
+    if not torch.distributed.is_initialized():  # spawned processes have ended with their fit
+        return ids
+    shared = [ids.tolist()]
+    with as_current(device):
+        torch.distributed.broadcast_object_list(shared, src=0)
+    return torch.tensor(shared[0], dtype=torch.long)
+
+
 @contextmanager
 def as_current(device: torch.device) -> Iterator[None]:
     """Make a GPU this thread's current one for a while, for code that says only "cuda"."""

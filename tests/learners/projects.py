@@ -137,6 +137,7 @@ def points():
 
 def rounds_in_processes(folder):
     import cpal
+    from cpal.learners.cnn import Cnn, LeNet, Recipe
 
     def make_trainer():
         best = lightning.pytorch.callbacks.ModelCheckpoint(folder, monitor="val_distance")
@@ -158,6 +159,10 @@ def rounds_in_processes(folder):
     module = active.model().module
     weights = {name: value.tolist() for name, value in module.state_dict().items()}
     found = {"picks": picks, "weights": weights, "processes": module.trainer.world_size}
+    cnn = Cnn(LeNet(hidden=4), Recipe(steps=2, batch_size=2), trainer=trainer(1, devices=2, strategy="ddp"))
+    active = cpal.ActiveLearner(torch.rand(20, 1, 10, 10, generator=torch.manual_seed(0)), 2, learner=cnn)
+    active.teach(range(8), [0, 1] * 4)
+    found["cnn"] = active.model().agreed(torch.tensor([module.global_rank])).tolist()
     Path(folder, f"{module.global_rank}.json").write_text(json.dumps(found))
     torch.distributed.destroy_process_group()  # or gloo's threads may abort the interpreter as it ends
 

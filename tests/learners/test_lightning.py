@@ -202,6 +202,39 @@ def test_two_processes_agree_on_the_picks(tmp_path):
     assert len({row for batch in first["picks"] for row in batch}) == 54
 
 
+def test_the_samples_stay_apart_when_the_seed_changes_between_them():
+    for order in (("calibration_sample", "validation_sample"), ("validation_sample", "calibration_sample")):
+        active = cpal.ActiveLearner(POINTS[:40], 3)
+        first = getattr(active, order[0])(19)
+        active.seed = 1
+        assert len({*first, *getattr(active, order[1])(19)}) == 38
+
+
+def test_a_callbacks_own_items_take_no_guarantee_from_the_calibration_sample():
+    def make_trainer():
+        noisy = torch.utils.data.DataLoader(Noisy(), 8)
+        return trainer(1, callbacks=[cpal.ConformalCallback(noisy)])()
+
+    class Noisy(list):
+        def __len__(self):
+            return 16
+
+        def __getitem__(self, row):
+            return POINTS[row] + torch.randn(POINTS.shape[1]), LABELS[row]
+
+    active = cpal.ActiveLearner(POINTS, 3, learner=cpal.LightningLearner(Pairs, make_trainer))
+    ids = active.calibration_sample(19)
+    active.teach(ids, LABELS[ids])
+    active.teach(range(30), LABELS[:30])
+    assert "augmented" in active.model().conformal.caveat
+    assert active.guaranteed
+
+
+def test_no_accumulated_batches_are_refused():
+    with pytest.raises(InputError, match="accumulate_grad_batches"):
+        taught(cpal.LightningLearner(Pairs, trainer(1, accumulate_grad_batches=0))).model()
+
+
 def test_embeddings_are_the_last_linear_layers_input_unless_the_module_says_otherwise():
     class Embedding(Pairs):
         def embed(self, x):
