@@ -15,6 +15,8 @@ from cpal.strategies.registry import STRATEGIES, make_strategy, strategy_name
 RANDOM_ALL = "random_all"
 """Random picks, and training on the calibration labels too: the same budget without conformal prediction."""
 
+PLAIN = (str, int, float, type(None))
+
 
 @dataclass(frozen=True, eq=False)
 class Arm:
@@ -35,6 +37,19 @@ class Arm:
             return " ".join(f"{key}={value}" for key, value in vars(self.strategy).items())
         changed = [field.name for field in fields(self.strategy) if getattr(self.strategy, field.name) != field.default]
         return " ".join(f"{name}={str(getattr(self.strategy, name)).removesuffix('.0')}" for name in changed)
+
+    @property
+    def label(self) -> str:
+        """Such as "cpal_lr lam=0"."""
+        return f"{self.name} {self.setting}".strip()
+
+    @property
+    def all_settings(self) -> dict[str, Any]:
+        """Defaults included. A value that is no number, text, truth value or None is given as text."""
+        strategy = self.strategy
+        names = [field.name for field in fields(strategy)] if is_dataclass(strategy) else list(vars(strategy))
+        values = {name: getattr(strategy, name) for name in names if not name.startswith("_")}
+        return {name: value if isinstance(value, PLAIN) else str(value) for name, value in values.items()}
 
     @property
     def grid_values(self) -> dict[str, Any]:
@@ -59,7 +74,7 @@ def _grid_cells(main: Arm, grid: GridSettings) -> list[Arm]:
     require(axes.keys() <= main.grid_values.keys(), "grid varies eta and lam, so it needs strategy=cpal_lr.")
     strategy: Any = main.strategy
     cells = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
-    return [Arm(main.name, replace(strategy, **cell), in_grid=True) for cell in cells]
+    return [Arm(main.name, replace(strategy, **cell), in_grid=True, node=main.node) for cell in cells]
 
 
 def _baseline(entry: str | TargetConfig, settings: Settings) -> Arm:

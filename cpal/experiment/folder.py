@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cpal.errors import InputError, require
+from cpal.experiment.arms import Arm
 from cpal.experiment.manifest import FORMAT, MANIFEST, Manifest, read_manifest, same_job
 from cpal.experiment.plan import Plan
 from cpal.experiment.run_files import CORRECT_FILE, RunFiles, last_lines, read_run
@@ -25,7 +26,8 @@ log = logging.getLogger(__name__)
 SUPERSEDED = "superseded"
 """The sub-folder to which a job moves earlier results before it runs again."""
 LOGS = "logs"
-OUTPUTS = (*COLUMNS, CORRECT_FILE, "learning_curve.png", "model.pt")
+METRICS_FILE = "metrics.jsonl"
+OUTPUTS = (*COLUMNS, CORRECT_FILE, METRICS_FILE, "learning_curve.png", "model.pt")
 
 
 class RunFolder:
@@ -72,7 +74,7 @@ class RunFolder:
 
     def finish(self) -> RunFiles:
         """Mark the job as finished, delete the fits that it kept for resuming, and read its files back."""
-        arms = [f"{arm.name} {arm.setting}".strip() for arm in self.plan.arms]
+        arms = [arm.label for arm in self.plan.arms]
         self.update(finished=True, arms=arms, last_lines=last_lines(self.path))
         shutil.rmtree(self.path / "fits", ignore_errors=True)
         return read_run(self.path, self.manifest)
@@ -102,6 +104,17 @@ class RunFolder:
         return target
 
 
+def _described(arm: Arm) -> dict[str, Any]:
+    """`code` is None for cpal's own strategies, which the manifest's own `code` covers."""
+    is_own = type(arm.strategy).__module__.startswith("cpal.") and not _has_nested_target(arm.node or {})
+    code = None if is_own or not arm.node else source_digest(arm.node)
+    return {"name": arm.name, "settings": arm.all_settings, "code": code}
+
+
+def _has_nested_target(node: dict[str, Any]) -> bool:
+    return "_target_" in str([value for key, value in node.items() if key != "_target_"])
+
+
 def _new_manifest(plan: Plan) -> Manifest:
     nodes = [arm.node for arm in plan.arms if arm.node]
     return {
@@ -112,6 +125,8 @@ def _new_manifest(plan: Plan) -> Manifest:
         "study": plan.comparison_key,
         # What the results depend on besides the settings: the data's content, and the code.
         "origin": digest(plan.learner_key, nodes, source_digest(*nodes), code_digest()),
+        "code": code_digest(),
+        "strategies": {arm.label: _described(arm) for arm in plan.arms},
         "device": plan.device.type,
         "sizes": asdict(plan.sizes),
         "classes": len(plan.data.classes),

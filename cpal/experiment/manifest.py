@@ -42,6 +42,12 @@ class StoredSettings(BaseModel):
     conformal: ConformalSettings
 
 
+class StoredStrategy(BaseModel):
+    name: str
+    settings: dict[str, Any]
+    code: str | None
+
+
 class ManifestSchema(BaseModel):
     """What `run.json` must hold. None stands for what is not recorded: by format 1, or not yet."""
 
@@ -49,6 +55,8 @@ class ManifestSchema(BaseModel):
     learner: str
     study: str
     origin: str
+    code: str | None
+    strategies: dict[str, StoredStrategy] | None
     sizes: Sizes
     classes: int
     settings: StoredSettings
@@ -121,6 +129,8 @@ def _from_format_1(manifest: Manifest) -> Manifest:
         "format": FORMAT,
         "settings": settings | {"device": "auto", "split": settings["split"] | PLAIN_SPLIT},
         "own_test_split": _had_own_test_split(settings),
+        "code": None,
+        "strategies": None,
         "arms": None,
         "budgets": None,
         "last_lines": {},
