@@ -225,11 +225,17 @@ def report(
 def dashboard(
     entity: Annotated[str, typer.Argument(help="Your W&B user or team.")],
     project: Annotated[str, typer.Option(help="The wandb.project of your jobs.")] = "cpal",
+    jobs: Annotated[
+        Path | None, typer.Option(help="Plot the settings that vary below this folder; by default the latest sweep.")
+    ] = None,
 ) -> None:
-    """Save a W&B workspace with curves by strategy, an eta-lambda view and calibration. Goes online."""
-    from cpal.experiment.dashboard import save_workspace
+    """Save a W&B workspace with learning curves, training, calibration and a sweep's settings. Goes online."""
+    from cpal.experiment.dashboard import jobs_below, latest_sweep, save_workspace
 
-    print(save_workspace(entity, project))
+    folder = jobs.expanduser() if jobs else latest_sweep()
+    manifests = jobs_below(folder) if folder else []
+    print(f"Settings are those that vary in {folder}." if folder else "No sweep is here: --jobs plots its settings.")
+    print(save_workspace(entity, project, manifests))
 
 
 def main() -> None:

@@ -43,8 +43,7 @@ PRESENTATION_CODE = (
     "experiment/report",
     "experiment/statistics.py",
     "experiment/summary.py",
-    "experiment/tracking.py",
-    "experiment/wandb_logger.py",
+    "experiment/tracking",
     "experiment/wandb_runs.py",
 )
 """The parts of cpal that no result of a job passes through, so that editing them keeps the cache."""

@@ -84,7 +84,7 @@ def _run(settings: Settings, folder: Path, sweeping: bool) -> float:
         from cpal.experiment.wandb_runs import check_wandb
 
         check_wandb(settings.wandb)
-        sweep = f"sweep {Path(hydra_config.sweep.dir).name}" if sweeping else None
+        sweep = Path(hydra_config.sweep.dir) if sweeping else None
         return objective(run_job(plan, folder, sweep))
 
 

@@ -47,7 +47,8 @@ def test_the_default_job_is_quiet_and_ends_with_its_table(command, tmp_path):
     lines = done.stdout.splitlines()
     assert len(lines) < 17 and lines[4].split()[:6] == ["strategy", "acquired", "labels", "accuracy", "vs", "random"]
     [folder] = (tmp_path / "outputs").iterdir()
-    files = {"results.csv", "picks.csv", "correct.npz", "learning_curve.png", "model.pt", "run.json", "wandb"}
+    files = {"results.csv", "picks.csv", "correct.npz", "learning_curve.png", "model.pt", "run.json"}
+    files |= {"metrics.jsonl", "wandb"}
     assert {path.name for path in folder.iterdir()} == files
 
 

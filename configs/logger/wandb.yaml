@@ -1,3 +1,3 @@
-# A W&B run for each fit, which follows the wandb.* settings.
+# Every job logs to W&B as the wandb.* keys say. With this, a module also finds its run in self.logger.
 wandb:
-  _target_: cpal.experiment.wandb_logger.FitLogger
+  _target_: lightning.pytorch.loggers.WandbLogger

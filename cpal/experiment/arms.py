@@ -1,5 +1,6 @@
 """The arms of a job: the strategies and settings that it compares."""
 
+import re
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import product
 from typing import Any
@@ -9,12 +10,14 @@ from cpal.experiment.config_groups import strategy_config
 from cpal.experiment.settings import GridSettings, Settings, TargetConfig
 from cpal.experiment.targets import build, checked_config
 from cpal.interfaces import with_defaults
+from cpal.store import digest
 from cpal.strategies.pool import Strategy
 from cpal.strategies.registry import STRATEGIES, make_strategy, strategy_name
 
 RANDOM_ALL = "random_all"
 """Random picks, and training on the calibration labels too: the same budget without conformal prediction."""
 
+MAX_FOLDER_NAME = 80
 PLAIN = (str, int, float, type(None))
 
 
@@ -42,6 +45,12 @@ class Arm:
     def label(self) -> str:
         """Such as "cpal_lr lam=0"."""
         return f"{self.name} {self.setting}".strip()
+
+    @property
+    def folder_name(self) -> str:
+        """For its logs. A label that loses anything on the way is told from others by a hash."""
+        name = re.sub(r"[^\w=+.-]+", "_", self.label).lstrip(".")[:MAX_FOLDER_NAME]
+        return name if name == self.label.replace(" ", "_") else f"{name}-{digest(self.label)[:6]}"
 
     @property
     def all_settings(self) -> dict[str, Any]:

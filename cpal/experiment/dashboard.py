@@ -1,57 +1,98 @@
 """A saved W&B workspace for the runs that `tracking` logs."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
-from cpal.errors import require
+from cpal.errors import InputError, require
+from cpal.experiment.folder import SUPERSEDED
+from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest
+from cpal.experiment.tracking.rows import LABELS
+from cpal.experiment.tracking.run_config import varied_settings
 from cpal.experiment.wandb_runs import import_wandb, require_login
+from cpal.learners.journal import STEP
+
+MOST_CURVES = 50
+"""W&B draws ten by default."""
+MOST_SETTINGS = 8
 
 
-def build_workspace(entity: str, project: str) -> Any:
-    """Lay out the workspace's sections and panels. This needs no network."""
+def jobs_below(folder: Path) -> list[Manifest]:
+    """The manifests of the jobs that have begun there, in the order of their folders."""
+    require(folder.is_dir(), f"{folder} is not a folder. Give the folder of a sweep.")
+    manifests = []
+    for path in sorted(folder.rglob(MANIFEST)):
+        with suppress(InputError):  # another tool's
+            manifests += [] if SUPERSEDED in path.relative_to(folder).parts else [read_manifest(path.parent)]
+    require(manifests, f"{folder} holds no run of cpal.train. Give the folder of a sweep.")
+    return manifests
+
+
+def latest_sweep() -> Path | None:
+    """The sweep below `multirun` that was started last."""
+    started = max(Path("multirun").glob("*/multirun.yaml"), key=lambda path: path.stat().st_mtime, default=None)
+    return started.parent if started else None
+
+
+def build_workspace(entity: str, project: str, jobs: Sequence[Manifest] = ()) -> Any:
+    """Lay out the workspace's sections and panels, with the settings that some jobs vary. This needs no network."""
     require(find_spec("wandb_workspaces"), "This needs the dashboard extra: `pip install wandb-workspaces`.")
     import_wandb()
     import wandb_workspaces.reports.v2 as wr
     import wandb_workspaces.workspaces as ws
 
-    def curve(title: str, *metrics: str) -> Any:
-        return wr.LinePlot(title=title, x="labels", y=list(metrics), title_x="labels used")
+    def curve(title: str, *metrics: str, x: str = LABELS) -> Any:
+        bands: dict[str, Any] = {"groupby_aggfunc": "mean", "groupby_rangefunc": "stderr"}
+        x_title = "labels used" if x == LABELS else "steps of all rounds"
+        return wr.LinePlot(title=title, x=x, y=list(metrics), title_x=x_title, max_runs_to_show=MOST_CURVES, **bands)
 
-    def section(name: str, *panels: Any) -> Any:
-        return ws.Section(name=name, panels=list(panels), is_open=True)
-
-    # Settings are compared on validation items, so that looking at this view does not choose on the test set.
-    accuracy = wr.SummaryMetric("validation/accuracy")
-    eta = wr.Config("eta")
-    lam = wr.Config("lam")
-    axes = [wr.ParallelCoordinatesPlotColumn(each) for each in (wr.Config("eta_scale"), lam, accuracy)]
-    sections = [
-        section(
-            "Learning curves",
+    panels = {
+        "Learning curves": [
             curve("Test accuracy", "test/accuracy"),
             curve("Balanced test accuracy", "test/balanced_accuracy"),
-        ),
-        section(
-            "Eta and lambda",
-            wr.ScatterPlot(title="Validation accuracy at the last budget", x=eta, y=lam, z=accuracy, log_x=True),
-            wr.ParallelCoordinatesPlot(title="Settings to validation accuracy", columns=axes),
-        ),
-        section(
-            "Calibration",
+        ],
+        "Settings": _setting_panels(varied_settings(jobs)),
+        "Training": [curve("Loss", "train/loss", x=STEP), curve("Learning rate", "train/lr", x=STEP)],
+        "Calibration": [
             curve("Coverage", "test/coverage"),
             curve("Set size", "test/set_size"),
             curve("ValE against its target", "test/val_e", "test/epsilon"),
             curve("SinP", "test/sin_p"),
             curve("AvgC", "test/avg_c"),
-        ),
-        section("Solver", curve("Residual", "select/residual"), curve("Seconds", "select/seconds")),
-    ]
-    grouping = ws.RunsetSettings(groupby=[ws.Config(key) for key in ("study", "strategy", "setting")])
+        ],
+        "Solver": [curve("Residual", "select/residual"), curve("Seconds", "select/seconds")],
+    }
+    sections = [ws.Section(name=name, panels=each, is_open=True) for name, each in panels.items() if each]
+    grouping = ws.RunsetSettings(groupby=[ws.Config("curve")])
     return ws.Workspace(entity=entity, project=project, name="cpal", sections=sections, runset_settings=grouping)
 
 
-def save_workspace(entity: str, project: str) -> str:
+def _setting_panels(varied: Mapping[str, list[Any]]) -> list[Any]:
+    """Settings are compared on validation items, so that looking at this view does not choose on the test set."""
+    import wandb_workspaces.reports.v2 as wr
+
+    if not varied:
+        return []
+    accuracy = wr.SummaryMetric("validation/accuracy")
+    keys = list(varied)[:MOST_SETTINGS]
+    numeric = [key for key in keys if all(isinstance(value, Real) for value in varied[key])]
+    axes: list[Any] = [*map(wr.Config, keys), accuracy]
+    columns = list(map(wr.ParallelCoordinatesPlotColumn, axes))
+    panels: list[Any] = [wr.ParallelCoordinatesPlot(title="Validation accuracy at the last budget", columns=columns)]
+    for key in numeric:
+        spans_decades = 0 < 10 * min(varied[key]) <= max(varied[key])
+        panels.append(wr.ScatterPlot(title=f"By {key}", x=wr.Config(key), y=accuracy, log_x=spans_decades))
+    if len(numeric) == 2:
+        x, y = map(wr.Config, numeric)
+        panels.append(wr.ScatterPlot(title=f"By {' and '.join(numeric)}", x=x, y=y, z=accuracy))
+    return panels
+
+
+def save_workspace(entity: str, project: str, jobs: Sequence[Manifest] = ()) -> str:
     """Save the workspace to W&B, and return its URL."""
-    workspace = build_workspace(entity, project)
+    workspace = build_workspace(entity, project, jobs)
     require_login()
     return workspace.save().url

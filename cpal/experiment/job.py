@@ -9,21 +9,22 @@ import pandas as pd
 from cpal.errors import InputError
 from cpal.experiment.curves import learning_curves
 from cpal.experiment.drawing import save_figure
-from cpal.experiment.folder import LOGS, RunFolder
+from cpal.experiment.folder import LOGS, METRICS_FILE, RunFolder
 from cpal.experiment.guarantee import model_caveat
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import CurvePoint, is_final, run_protocol
-from cpal.experiment.results import check_diagnostic_names, write_results
+from cpal.experiment.results import check_diagnostic_names, result_row, write_results
 from cpal.experiment.scoring import Measures, measure
 from cpal.experiment.splits import Split
 from cpal.experiment.summary import closing_table
 from cpal.experiment.tables import RESULT_COLUMNS, arm_names
-from cpal.experiment.tracking import log_to_wandb
+from cpal.experiment.tracking.streams import streams_of, write_streams
+from cpal.experiment.tracking.tracker import Tracker
+from cpal.experiment.tracking.wandb_sink import WandbSink
 from cpal.experiment.trained_models import ModelResult, TrainedModels
 from cpal.interfaces import with_defaults
 from cpal.learners.base import Learner
-from cpal.progress import progress
 from cpal.saved.input_format import InputFormat
 from cpal.saved.predictor import Predictor
 from cpal.store import user_cache
@@ -31,8 +32,8 @@ from cpal.store import user_cache
 log = logging.getLogger(__name__)
 
 
-def run_job(plan: Plan, path: Path, sweep: str | None = None) -> pd.DataFrame:
-    """Run, or go on with, the job in a folder. Returns its `results.csv`."""
+def run_job(plan: Plan, path: Path, sweep: Path | None = None) -> pd.DataFrame:
+    """Run, or go on with, the job in a folder, which may be part of a sweep's. Returns its `results.csv`."""
     folder = RunFolder(path, plan)
     sizes = plan.sizes
     device = plan.device.type.upper().replace("CUDA", "GPU")
@@ -40,14 +41,20 @@ def run_job(plan: Plan, path: Path, sweep: str | None = None) -> pd.DataFrame:
         f"{plan.title} on the {device}: {sizes.initial} initial, "
         f"{sizes.calibration + sizes.holdout} calibration, {sizes.pool} pool and {sizes.test} test items."
     )
-    if files := folder.finished_files():
-        log.info("This job has already finished; showing its results.")
-    else:
-        _compute(plan, folder)
-        files = folder.finish()
-    results = files.tables["results.csv"]
-    print(f"\n{closing_table(results, folder.manifest)}\nSaved in {path}", flush=True)
-    log_to_wandb(plan, folder, files, sweep)
+    streams = streams_of(plan)
+    wandb = WandbSink(folder, streams, sweep)
+    try:
+        if files := folder.finished_files():
+            log.info("This job has already finished; showing its results.")
+        else:
+            _compute(plan, folder, Tracker(folder, streams, wandb))
+            write_streams(streams, path / METRICS_FILE)
+            files = folder.finish()
+        results = files.tables["results.csv"]
+        print(f"\n{closing_table(results, folder.manifest)}\nSaved in {path}", flush=True)
+        wandb.finish(files.tables["picks.csv"])
+    finally:
+        wandb.abandon()
     return results[RESULT_COLUMNS]
 
 
@@ -58,12 +65,11 @@ def objective(results: pd.DataFrame) -> float:
     return float(results["validation_accuracy"][is_counted].mean())
 
 
-def _compute(plan: Plan, folder: RunFolder) -> None:
+def _compute(plan: Plan, folder: RunFolder, tracker: Tracker) -> None:
     models = TrainedModels(plan, folder.fits, user_cache(), folder.path / LOGS)
     measured: dict[CurvePoint, Measures] = {}
-    total = plan.settings.trials * len(plan.arms) * (1 + len(plan.budgets))
-    with progress(None, "Training", delay=0, total=total, unit=" results", smoothing=0) as bar:
-        for points, result in run_protocol(plan, models):
+    with tracker.running():
+        for points, result in run_protocol(plan, models, tracker.expect):
             first = points[0]
             measures = measure(plan, first.split, result.table, first.arm.trains_on_all_labels)
             for point in points:
@@ -71,7 +77,7 @@ def _compute(plan: Plan, folder: RunFolder) -> None:
                 measured[point] = measures
                 if is_final(plan, point):
                     _save_model(plan, point.split, result, folder.path / "model.pt")
-            bar.update(len(points))
+            tracker.add(points, [result_row(plan, point, measures) for point in points], result)
     log.info("Models: " + ", ".join(f"{count} {origin}" for origin, count in models.origins.items()) + ".")
     results = write_results(plan, measured, folder.path)
     curves = learning_curves(results.assign(arm=arm_names(results)), Intervals.of(folder.manifest), plan.title)

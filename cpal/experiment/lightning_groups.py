@@ -10,7 +10,7 @@ import torch
 from hydra.utils import get_object
 
 from cpal.errors import InputError, require
-from cpal.experiment.settings import Settings, TargetConfig, WandbSettings
+from cpal.experiment.settings import Settings, TargetConfig
 from cpal.experiment.targets import build, checked_config
 from cpal.learners.base import Fit
 from cpal.learners.factories import call_asking, module_arguments, required_parameters
@@ -32,21 +32,26 @@ class LightningGroups:
     trainer: dict[str, Any]
     callbacks: dict[str, TargetConfig]
     loggers: dict[str, TargetConfig]
-    wandb: WandbSettings
+    has_wandb: bool
+    """Whether a module gets the job's W&B run as a logger. `loggers` are the others."""
+    learner: TargetConfig
 
     @staticmethod
-    def of(settings: Settings) -> "LightningGroups":
+    def of(settings: Settings, learner: TargetConfig) -> "LightningGroups":
         for key in OWN_GROUPS:
             require(not settings.trainer.get(key), f"trainer.{key} is a group of its own here. Set {key} in its place.")
         trainer = {key: value for key, value in settings.trainer.items() if value is not None and key not in OWN_GROUPS}
         if trainer:
             checked_config({"_target_": TRAINER} | trainer, "trainer")
+        loggers = _by_name(settings.logger, "logger")
+        others = {name: node for name, node in loggers.items() if not _is_wandb(name, node)}
         return LightningGroups(
             model=checked_config(settings.model, "model") if settings.model else {},
             trainer=trainer,
             callbacks=_by_name(settings.callbacks, "callbacks"),
-            loggers=_by_name(settings.logger, "logger"),
-            wandb=settings.wandb,
+            loggers=others,
+            has_wandb=len(others) < len(loggers),
+            learner=learner,
         )
 
     @property
@@ -54,8 +59,14 @@ class LightningGroups:
         """Those that are set, and can change a model."""
         return [node for node in (self.model, self.trainer, self.callbacks) if node]
 
-    def arguments_of(self, learner: TargetConfig) -> dict[str, Any]:
-        """The factories for a learner's parameters `module`, `trainer` and `logger`. No group may go unused."""
+    @property
+    def reach_the_learner(self) -> bool:
+        """Whether each fit has a Trainer from these groups, and so loggers of its own."""
+        return "trainer" in self.learner_arguments()
+
+    def learner_arguments(self) -> dict[str, Any]:
+        """The factories for the learner's parameters `module` and `trainer`. No group may go unused."""
+        learner = self.learner
         target = get_object(learner["_target_"])
         open_parameters = inspect.signature(target).parameters.keys() - learner.keys()
         required = set(required_parameters(target)) - learner.keys()
@@ -69,9 +80,6 @@ class LightningGroups:
         if self.trainer or self.callbacks or "trainer" in required:
             require("trainer" in open_parameters, "trainer and callbacks are for networks, which this learner lacks.")
             arguments["trainer"] = self.make_trainer
-        if self.loggers and "trainer" not in arguments:
-            require("logger" in open_parameters, "logger is for networks, which this learner lacks.")
-            arguments["logger"] = self.make_loggers
         return arguments
 
     def make_module(self, shape: tuple[int, ...], classes: int) -> Any:
@@ -79,22 +87,28 @@ class LightningGroups:
         factory = build(self.model | {"_partial_": True}, "model")
         return call_asking(factory, module_arguments(shape, classes), "model", "Add it, as in +model.{}=VALUE.")
 
-    def make_loggers(self, fit: Fit, package: str = "lightning.pytorch") -> list[Any]:
+    def make_loggers(self, name: str, folder: Path | None, package: str = "lightning.pytorch") -> list[Any]:
+        """All but W&B's, for one fit or one curve: `folder` is its own, and ends in its `name`."""
         loggers = []
-        for name, node in self.loggers.items():
-            node = _below(fit, node, "save_dir")
-            factory = build(_in_package(node, package) | {"_partial_": True}, f"logger.{name}")
+        for key, node in self.loggers.items():
+            node = _below(name, folder, node, "save_dir")
+            factory = build(_in_package(node, package) | {"_partial_": True}, f"logger.{key}")
             try:
-                loggers.append(call_asking(factory, {"fit": fit, "wandb": self.wandb}, f"logger.{name}"))
+                loggers.append(call_asking(factory, {}, f"logger.{key}"))
             except ModuleNotFoundError as error:
-                raise InputError(f"logger.{name}: {' '.join(str(error).split())}") from None
+                raise InputError(f"logger.{key}: {' '.join(str(error).split())}") from None
         return loggers
 
     def make_trainer(self, fit: Fit, module: Any, device: torch.device) -> Any:
         from cpal.learners.lightning_process import package_of
 
         package = package_of(module)
-        return self._trainer(fit, package, device, self.make_loggers(fit, package), self._module_defaults(module))
+        loggers = self.make_loggers(fit.name, fit.log_folder, package)
+        if self.has_wandb:
+            from cpal.experiment.tracking.module_logger import ModuleLogger
+
+            loggers.insert(0, ModuleLogger(fit.journal, str(fit.log_folder)))
+        return self._trainer(fit, package, device, loggers, self._module_defaults(module))
 
     def check(self, device: torch.device) -> None:
         """Raise `InputError` now for what Lightning would refuse in the first fit."""
@@ -134,7 +148,7 @@ class LightningGroups:
     def _make_callback(self, name: str, fit: Fit, package: str) -> Any:
         node = self.callbacks[name]
         if not getattr(get_object(node["_target_"]), "is_temporary", False):
-            node = _below(fit, node, "dirpath", default="checkpoints")
+            node = _below(fit.name, fit.log_folder, node, "dirpath", default="checkpoints")
         factory = build(_in_package(node, package) | {"_partial_": True}, f"callbacks.{name}")
         return _checked(factory, {}, f"callbacks.{name}")
 
@@ -153,12 +167,21 @@ def _by_name(group: dict[str, Any], where: str) -> dict[str, TargetConfig]:
     return {name: checked_config(node, f"{where}.{name}") for name, node in nodes.items()}
 
 
-def _below(fit: Fit, node: TargetConfig, key: str, default: str = "") -> TargetConfig:
-    """A folder that the target takes lies below the fit's. An absolute one gets a sub-folder for each fit."""
-    if fit.log_folder is None or key not in inspect.signature(get_object(node["_target_"])).parameters:
+def _is_wandb(name: str, node: TargetConfig) -> bool:
+    """Lightning's logger for W&B would start runs of its own, and go online."""
+    if not node["_target_"].endswith(".WandbLogger"):
+        return False
+    keys = [key for key in node if key != "_target_"]
+    require(not keys, f"logger.{name} takes no settings, but has {', '.join(keys)}. Set the keys of wandb instead.")
+    return True
+
+
+def _below(name: str, folder: Path | None, node: TargetConfig, key: str, default: str = "") -> TargetConfig:
+    """A folder that the target takes lies below a fit's. An absolute one gets a sub-folder with the fit's name."""
+    if folder is None or key not in inspect.signature(get_object(node["_target_"])).parameters:
         return node
     given = Path(node.get(key) or default).expanduser()
-    return node | {key: str(given / fit.name if given.is_absolute() else fit.log_folder / given)}
+    return node | {key: str(given / name if given.is_absolute() else folder / given)}
 
 
 def _in_package(config: Any, package: str) -> Any:

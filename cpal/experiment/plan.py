@@ -41,6 +41,7 @@ class Plan:
     fitter: Fitter
     """The learner, with what it sees: the data's own inputs, or their features."""
     learner_name: str
+    groups: LightningGroups
     arms: list[Arm]
     sizes: Sizes
     budgets: list[int]
@@ -93,8 +94,8 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     data_node = checked_config(settings.data, "data")
     learner_node = checked_config(settings.learner, "learner")
     features_node = checked_config(settings.features, "features") if settings.features else {}
-    groups = LightningGroups.of(settings)
-    factories = groups.arguments_of(learner_node)
+    groups = LightningGroups.of(settings, learner_node)
+    factories = groups.learner_arguments()
     if "trainer" in factories:
         groups.check(resolve_device(settings.device))
 
@@ -114,7 +115,7 @@ def make_plan(settings: Settings, learner_name: str) -> Plan:
     if fitter.uses_held_out:  # a callback may monitor the sets
         nodes.append(settings.conformal.model_dump(include={"score", "gamma", "epsilon", "class_conditional"}))
     key = digest(data.fingerprint, *nodes, source_digest(*nodes))
-    return Plan(settings, data, extractor, fitter, learner_name, arms, sizes, budgets, key)
+    return Plan(settings, data, extractor, fitter, learner_name, groups, arms, sizes, budgets, key)
 
 
 def _data(node: TargetConfig) -> Data:

@@ -1,7 +1,6 @@
 """Take all arms and trials of a job through their rounds together."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,12 +12,12 @@ from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split, draw_split
 from cpal.experiment.trained_models import ModelRequest, ModelResult, TrainedModels
 from cpal.interfaces import with_defaults
+from cpal.learners.journal import Journal
 from cpal.loop import Batch, build_pool, choose
 from cpal.numerics.devices import float64_device
 from cpal.strategies.pool import Strategy
 
 NO_ROWS = torch.empty(0, dtype=torch.long)
-MAX_NAME = 80
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +40,13 @@ class CurvePoint:
         return torch.cat([split.initial, self.picks, *set_aside])
 
 
-def run_protocol(plan: Plan, models: TrainedModels) -> Iterator[tuple[list[CurvePoint], ModelResult]]:
+def run_protocol(
+    plan: Plan, models: TrainedModels, announce: Callable[[list[CurvePoint], list[Journal]], None]
+) -> Iterator[tuple[list[CurvePoint], ModelResult]]:
     """Each distinct model as it is ready, with the points that share it.
 
     `protocol=once` chooses every budget from the initial model. `protocol=rounds` retrains after each budget.
+    `announce` gets each round's points before their models train, and the journals of those models.
     """
     settings = plan.settings
     splits = [draw_split(plan.data, settings.split, plan.sizes, settings.seed + i) for i in range(settings.trials)]
@@ -52,13 +54,14 @@ def run_protocol(plan: Plan, models: TrainedModels) -> Iterator[tuple[list[Curve
     rounds = [plan.budgets] if settings.protocol == "once" else [[budget] for budget in plan.budgets]
     for budgets in [*rounds, []]:  # the last models are only tested
         requests = [_request(plan, point, will_choose=bool(budgets)) for point in points]
+        announce(points, [models.journal(request) for request in requests])
         next_points: list[CurvePoint] = []
         for result in models.get(requests):
             sharing = [points[position] for position in result.request_positions]
             yield sharing, result
             if budgets:
                 next_points += _acquire(plan, sharing, result, budgets)
-        points = next_points
+        points = sorted(next_points, key=lambda point: len(point.picks))  # so that the curves grow from the left
 
 
 def is_final(plan: Plan, point: CurvePoint) -> bool:
@@ -91,8 +94,7 @@ def _request(plan: Plan, point: CurvePoint, will_choose: bool) -> ModelRequest:
 def _name(point: CurvePoint) -> str:
     """For its logs, and so fit for a path. A model that several arms share goes by the first."""
     is_initial = not len(point.picks) and not point.arm.trains_on_all_labels
-    arm = "initial" if is_initial else f"{point.arm.name} {point.arm.setting}".strip()
-    folder = re.sub(r"[^\w=+.-]+", "_", arm).lstrip(".")[:MAX_NAME]
+    folder = "initial" if is_initial else point.arm.folder_name
     return f"{folder}/seed-{point.split.seed}/acquired-{len(point.picks)}"
 
 

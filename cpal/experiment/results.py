@@ -22,7 +22,7 @@ STRATEGY_COLUMNS = ("eta", "eta_scale", "lam", "unweighted", "residual")
 def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: Path) -> pd.DataFrame:
     """Returns the rows of `results.csv`, with `correct` and `test_labels` as `read_run` gives them."""
     points = sorted(measured, key=lambda point: (plan.arms.index(point.arm), point.split.seed, len(point.picks)))
-    rows = [_result_row(plan, point, measured[point]) for point in points]
+    rows = [result_row(plan, point, measured[point]) for point in points]
     columns = dict.fromkeys([*RESULT_COLUMNS, *(name for row in rows for name in row)])
     results = pd.DataFrame(rows, columns=list(columns)).astype({"unweighted": "Int64"})
 
@@ -64,7 +64,8 @@ def _keys(plan: Plan, point: CurvePoint) -> dict[str, Any]:
     }
 
 
-def _result_row(plan: Plan, point: CurvePoint, measures: Measures) -> dict[str, Any]:
+def result_row(plan: Plan, point: CurvePoint, measures: Measures) -> dict[str, Any]:
+    """A point's row of `results.csv`."""
     row = _keys(plan, point) | _strategy_cells(point) | measures.accuracies
     row["learner"] = plan.learner_name
     row["labels"] = plan.sizes.labelled + len(point.picks)

@@ -1,5 +1,6 @@
 """Train each distinct model of a job once, and store what it said."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split
 from cpal.interfaces import with_defaults
 from cpal.learners.base import Fit, Model, Weights, saved_state
+from cpal.learners.journal import Journal, Row
 from cpal.learners.prediction import Prediction
 from cpal.loop import PredictionTable
 from cpal.numerics.devices import CPU, hardware_name, move_to_device
@@ -66,6 +68,10 @@ class ModelResult:
     table: PredictionTable
     """For all items of its split."""
     model: StateOnlyModel | None
+    training: list[Row]
+    """What it logged while it trained, in this job or another."""
+    was_trained: bool = False
+    """Whether it was not stored."""
 
 
 class TrainedModels:
@@ -78,10 +84,17 @@ class TrainedModels:
         self.logs = logs
         self.origins: Counter[str] = Counter(trained=0)
         features = plan.fitter.items.fingerprint if plan.extractor else None  # a backbone's depend on its device
-        # A model that was trained without this job's loggers would leave them empty.
-        self._job_key = digest(
-            plan.learner_key, code_digest(), hardware_name(plan.device), features, plan.settings.logger
-        )
+        # A model that was trained without the loggers that its Trainer gets in this job would leave them empty.
+        loggers = plan.settings.logger if plan.groups.reach_the_learner else None
+        self._job_key = digest(plan.learner_key, code_digest(), hardware_name(plan.device), features, loggers)
+        self._journals: dict[str, Journal] = {}
+
+    def journal(self, request: ModelRequest) -> Journal:
+        """Where its model logs, if it has to be trained. Ask before `get`."""
+        key = self._key(request)
+        if key not in self._journals:
+            self._journals[key] = Journal(cast(Path, self.own.folder) / f"{key}.jsonl")
+        return self._journals[key]
 
     def get(self, requests: Sequence[ModelRequest]) -> Iterator[ModelResult]:
         """Each model as it is ready, the stored ones first."""
@@ -93,6 +106,7 @@ class TrainedModels:
         for key, positions in groups.items():
             request = _merged([requests[position] for position in positions])
             if record := self._stored(key, request):
+                self._journals.pop(key, None)
                 yield self._result(key, positions, request, record, partial(self._stored_model, key, request, record))
             else:
                 to_train[key] = request
@@ -101,10 +115,13 @@ class TrainedModels:
         for key, request in to_train.items():
             model = next(models)  # its folds' models come next, and `_record` takes them
             record = self._record(request, model, fold_models=models)
+            if (journal := self._journals.pop(key, None)) and (rows := Journal(journal.path).read()):
+                record["training"] = json.dumps(rows)
             self.own.put(key, record)
             self.shared.put(key, record)
             self.origins["trained"] += 1
-            yield self._result(key, groups[key], request, record, lambda model=model: model)  # type: ignore[misc]
+            result = self._result(key, groups[key], request, record, lambda model=model: model)  # type: ignore[misc]
+            yield replace(result, was_trained=True)
 
     def _key(self, request: ModelRequest) -> str:
         split = request.split
@@ -130,6 +147,7 @@ class TrainedModels:
             name=request.name + suffix,
             log_folder=self.logs / (request.name + suffix),
             checkpoint_folder=self.own.folder / (key + suffix) if self.own.folder else None,
+            journal=self._journals.get(key) if fold is None else None,
         )
 
     def _last_weights(self, key: str | None, fold: int | None) -> Callable[[], Weights | None] | None:
@@ -213,7 +231,8 @@ class TrainedModels:
         table = PredictionTable(
             request.split.ids, prediction, classes_seen, record["folds"], self.plan.fitter, get_model
         )
-        return ModelResult(key, positions, table, StateOnlyModel(record["model"]) if "model" in record else None)
+        model = StateOnlyModel(record["model"]) if "model" in record else None
+        return ModelResult(key, positions, table, model, json.loads(record.get("training", "[]")))
 
 
 def _merged(requests: Sequence[ModelRequest]) -> ModelRequest:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from cpal.errors import InputError, require
+from cpal.errors import CpalError, InputError, require
 from cpal.experiment.settings import WandbSettings
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,8 @@ NO_MACHINE_DETAILS: dict[str, Any] = {
     "disable_git": True,
     "host": "none",
 }
+FLUSH_EACH_SECOND: dict[str, Any] = {"x_transaction_log_flush_interval": 1}
+"""So that an offline run can be watched. W&B would write its file every 15 seconds."""
 
 
 def import_wandb() -> Any:
@@ -48,7 +50,7 @@ def _environment_limit() -> str | None:
 
 
 def check_wandb(settings: WandbSettings) -> None:
-    """Refuse now what W&B would refuse once the job is done, as far as that is known without asking it."""
+    """Refuse now what W&B would refuse later, as far as that is known without asking it."""
     mode = effective_mode(settings)
     if mode != settings.mode:
         log.info(f"W&B is {mode}, since WANDB_MODE says so.")
@@ -85,28 +87,33 @@ def require_login() -> None:
 
 
 def open_run(
-    settings: WandbSettings, path: Path, name: str, group: str | None, config: dict[str, Any], run_id: str | None = None
+    settings: WandbSettings, path: Path, *, name: str, group: str, job_type: str, config: dict[str, Any], run_id: str
 ) -> Any:
-    """With an id, an online run goes on from what it has."""
+    """An online run goes on from what it has."""
     wandb = import_wandb()
     # W&B reads the command line even where it does not keep it, and fails on bytes that are no text.
     sys.argv[1:] = map(encodable, sys.argv[1:])
     mode = effective_mode(settings)
     privacy = {} if settings.machine_details else NO_MACHINE_DETAILS
-    return wandb.init(
-        project=settings.project,
-        entity=settings.entity,
-        group=group,
-        name=encodable(name),
-        id=run_id,
-        resume="allow" if mode == "online" else None,
-        mode=mode,
-        dir=path,
-        config=config,
-        save_code=False,
-        reinit="create_new",
-        settings=wandb.Settings(console="off", silent=True, **privacy),
-    )
+    try:
+        return wandb.init(
+            project=settings.project,
+            entity=settings.entity,
+            group=group,
+            job_type=job_type,
+            name=encodable(name),
+            id=run_id,
+            resume="allow" if mode == "online" else None,
+            mode=mode,
+            dir=path,
+            config=config,
+            save_code=False,
+            reinit="create_new",
+            settings=wandb.Settings(console="off", silent=True, **FLUSH_EACH_SECOND, **privacy),
+        )
+    except wandb.Error as error:
+        advice = "wandb.mode=offline runs the job without the service."
+        raise CpalError(f"W&B could not start a run: {' '.join(str(error).split())} {advice}") from None
 
 
 def encodable(name: str) -> str:

@@ -13,6 +13,7 @@ from cpal.conformal.calibrator import Calibrator
 from cpal.errors import require
 from cpal.interfaces import with_defaults
 from cpal.items import as_vectors
+from cpal.learners.journal import Journal
 from cpal.learners.prediction import Prediction, checked_prediction
 from cpal.memory_cache import MemoryCache
 from cpal.numerics.devices import CPU, Device, float64_device, move_to_device, on_device, resolve_device
@@ -57,6 +58,7 @@ class Fit:
         name: in a job, such as "margin/seed-0/acquired-100".
         log_folder: in a job, for its loggers.
         checkpoint_folder: in a job, for what a killed fit goes on from. It is deleted when the job ends.
+        journal: in a job, takes the loss and the learning rate for its dashboards.
 
     Example:
         >>> Fit(ids=torch.tensor([4, 7]), labels=torch.tensor([1, 0]), seed=0).learnable_ids.tolist()
@@ -75,6 +77,7 @@ class Fit:
     name: str = ""
     log_folder: Path | None = None
     checkpoint_folder: Path | None = None
+    journal: Journal | None = None
 
     def start_weights(self) -> Weights | None:
         """What `last_weights` gives. None for a fresh start, as after a round without labels."""

@@ -216,7 +216,8 @@ class Cnn(Learner):
             module.set_moments(channel_moments([images]), images.dtype)
         module.to(device).network.to(memory_format=image_layout(device))
         run_class = CudaGraphTrainingRun if device.type == "cuda" and self.cuda_graphs else TrainingRun
-        return run_class(module, images.to(device), fit.labels.to(device), fit.seed, self._dtype(device), loggers)
+        labels = fit.labels.to(device)
+        return run_class(module, images.to(device), labels, fit.seed, self._dtype(device), loggers, fit.journal)
 
     def _any_network(self, inputs: Tensor | Items, classes: int) -> Any:
         """One whose first weights do not matter."""

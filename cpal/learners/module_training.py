@@ -21,6 +21,7 @@ from cpal.items import Items
 from cpal.learners.base import Fit
 from cpal.learners.calibration_checks import CHOSE_THE_MODEL, SET_METRICS, STEERED_THE_PICKS, monitored_names
 from cpal.learners.callback import ConformalCallback
+from cpal.learners.journal_callback import JournalCallback
 from cpal.learners.lightning_process import fit_in_this_process, package_of, quiet_lightning
 from cpal.learners.loaders import Loaders
 from cpal.learners.module_outputs import BatchReader
@@ -85,6 +86,8 @@ def train_module(
     _require_validation(trainer, validation is not None or has_own_validation)
     conformal = _attach_conformal(trainer, calibration, fit, reader, datamodule, logs=validation is not None)
 
+    if fit.journal:
+        trainer.callbacks.append(JournalCallback(fit.journal))
     if _EndOfFit.has_work(trainer):  # Lightning calls even its empty hooks in every step
         trainer.callbacks.append(_EndOfFit())
     checkpoint = attach_resuming(trainer, folder) if folder else None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cpal.items import Items
+from cpal.learners.journal import Journal
 from cpal.numerics.devices import autocast
 from cpal.numerics.dropout import restore_dropout, seed_dropout
 from cpal.numerics.tensors import generator, row_blocks
@@ -40,6 +41,7 @@ class TrainingRun:
         seed: decides the batches, augmentations and dropout.
         dtype: the precision of the forward pass.
         loggers: Lightning loggers, for `log`.
+        journal: likewise a job's.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class TrainingRun:
         seed: int,
         dtype: torch.dtype,
         loggers: Sequence[Any] = (),
+        journal: Journal | None = None,
     ) -> None:
         self.module = module
         self.is_normalised = _is_normalised_once(images.numel())
@@ -57,6 +60,7 @@ class TrainingRun:
         self.labels = labels
         self.dtype = dtype
         self.loggers = loggers
+        self.journal = journal
         self.optimiser, self.scheduler = module.optimiser_and_scheduler(module.recipe.steps)
         self.scaler = torch.amp.GradScaler(images.device.type, LOSS_SCALE, enabled=dtype == torch.float16)
         self.rng = generator(seed, "batches", images.device)
@@ -80,9 +84,14 @@ class TrainingRun:
         self.last_loss = loss.detach()
 
     def log(self, step: int) -> None:
-        """Give the loggers the latest step's metrics."""
+        """Give the loggers and the journal the latest step's metrics."""
+        if not (self.loggers or self.journal):
+            return
+        metrics = self.metrics()
         for logger in self.loggers:
-            logger.log_metrics(self.metrics(), step)
+            logger.log_metrics(dict(metrics), step)
+        if self.journal:
+            self.journal.write({"loss": metrics["train_loss"], "lr": metrics["lr"]}, step + 1)
 
     def metrics(self) -> dict[str, float]:
         """Of the latest step. This waits for the device."""

@@ -72,7 +72,7 @@ def test_loggers_write_each_fit_below_the_jobs_folder(run, tmp_path):
     logged = run(*job(), *settings, "logger=[csv,tensorboard]")
     pd.testing.assert_frame_equal(plain.drop(columns="select_seconds"), logged.drop(columns="select_seconds"))
     logs = tmp_path / "run" / "logs"
-    fits = sorted(str(path.relative_to(logs)) for path in logs.glob("*/*/*"))
+    fits = sorted(str(path.relative_to(logs)) for path in logs.glob("*/*/acquired-*"))
     assert fits == [
         *(f"cpal_lr/seed-0/acquired-{count}" for count in (12, 6)),
         "initial/seed-0/acquired-0",
@@ -81,15 +81,6 @@ def test_loggers_write_each_fit_below_the_jobs_folder(run, tmp_path):
     metrics = pd.read_csv(logs / fits[0] / "csv" / "version_0" / "metrics.csv")
     assert {"train_loss", "val_loss", "val_coverage", "val_set_size", "lr-SGD"} <= set(metrics)
     assert any((logs / fits[0]).glob("tensorboard/*/events.*")) and not any(tmp_path.rglob("*.ckpt"))
-
-
-def test_the_wandb_logger_stays_offline_with_a_run_for_each_fit(command, tmp_path):
-    done = command(
-        *job(f"{THEIRS}.Pairs"), "baselines=[]", "budgets=[6]", "logger=wandb", "trainer.log_every_n_steps=1"
-    )
-    assert done.returncode == 0, done.stderr
-    runs = list(tmp_path.glob("outputs/*/logs/*/*/*/wandb/offline-run-*"))
-    assert len(runs) == 2 and "train_loss" in command("leet", "summary", runs[0], module="wandb").stdout
 
 
 def test_a_warm_start_follows_its_own_arm(run):
@@ -169,7 +160,7 @@ def test_ddp_trains_a_fit_in_two_processes(run, tmp_path, monkeypatch):
         (["learner=lightning"], "model is not set"),
         (["model=resnet18"], "needs learner=lightning"),
         (["learner=logistic", "trainer.max_epochs=3"], "for networks"),
-        (["learner=logistic", "logger=csv"], "for networks"),
+        (["logger=wandb", "+logger.wandb.project=mine"], "keys of wandb"),
         ([*job(), "+trainer.max_epoch=3"], "Did you mean max_epochs"),
         ([*job(), "trainer.precision=17"], "trainer: .*17"),
         ([*job(), "+model.rate=3"], "model.rate is not a setting"),
@@ -208,7 +199,8 @@ def test_the_groups_work_for_the_papers_networks(run, tmp_path):
 def test_a_logger_alone_keeps_the_fast_path_and_its_results(run, tmp_path):
     plain, logged = (run(*CNN, "learner.recipe.steps=25", f"logger={name}", into=name) for name in ("none", "csv"))
     assert plain["accuracy"].equals(logged["accuracy"])
-    assert pd.read_csv(next((tmp_path / "csv").rglob("metrics.csv")))["step"].tolist() == [19, 24]
+    metrics = pd.read_csv(next((tmp_path / "csv").rglob("metrics.csv")))
+    assert metrics["train/step"].dropna().tolist() == [20, 25, 45, 50]
 
 
 @pytest.mark.parametrize("model", [["model=resnet18", "model.width=2"], ["model=cnn"]], ids=["resnet18", "cnn"])
