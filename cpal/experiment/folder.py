@@ -58,7 +58,7 @@ class RunFolder:
             files = read_run(self.path, self.manifest)
             require(not files.problems, " ".join(files.problems))
         except InputError as error:
-            moved_to = self._set_aside(OUTPUTS)
+            moved_to = self._set_aside([*OUTPUTS, LOGS])
             log.warning(f"{error} The job runs again; its earlier files are now in {moved_to}.")
             self.update(finished=False)
             return None

@@ -1,5 +1,6 @@
 """Train each distinct model of a job once, and store what it said."""
 
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -97,7 +98,10 @@ class TrainedModels:
             else:
                 to_train[key] = request
 
-        models = self.plan.fitter.train([fit for key, request in to_train.items() for fit in self._fits(key, request)])
+        fits = [fit for key, request in to_train.items() for fit in self._fits(key, request)]
+        for fit in fits:
+            _clear_unless_resumed(fit)
+        models = self.plan.fitter.train(fits)
         for key, request in to_train.items():
             model = next(models)  # its folds' models come next, and `_record` takes them
             record = self._record(request, model, fold_models=models)
@@ -214,6 +218,12 @@ class TrainedModels:
             request.split.ids, prediction, classes_seen, record["folds"], self.plan.fitter, get_model
         )
         return ModelResult(key, positions, table, StateOnlyModel(record["model"]) if "model" in record else None)
+
+
+def _clear_unless_resumed(fit: Fit) -> None:
+    """What a killed attempt has logged or kept would stand beside the new one's."""
+    if fit.log_folder and fit.checkpoint_folder and not fit.checkpoint_folder.exists():
+        shutil.rmtree(fit.log_folder, ignore_errors=True)
 
 
 def _merged(requests: Sequence[ModelRequest]) -> ModelRequest:

@@ -20,6 +20,7 @@ from cpal.learners.factories import call_asking
 from cpal.learners.lenet import LeNet
 from cpal.learners.loaders import Loaders
 from cpal.learners.pretrained import as_network
+from cpal.learners.rebuilt import Probe, require_same_network
 from cpal.learners.recipe import Recipe, channel_moments
 from cpal.learners.training_run import CudaGraphTrainingRun, TrainingRun, image_bytes_to_train, read_labelled
 from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, check_device, fast_dtype, image_layout, resolve_device
@@ -138,7 +139,8 @@ class Cnn(Learner):
             inputs: as in `fit`.
             device: where the model is to predict.
         """
-        return CnnModel(module.network, self.network, self.recipe, module.moments_for(inputs.dtype).to(device))
+        moments = module.moments_for(inputs.dtype).to(device)
+        return CnnModel(module.network, self.network, self.recipe, moments, Probe.of(inputs))
 
     @default_modes
     def with_weights(self, inputs: Tensor | Items, classes: int, weights: Weights) -> CnnModel:
@@ -159,7 +161,10 @@ class Cnn(Learner):
             network = as_network(module, context.input_shape, context.classes)
         network.load_state_dict(state["weights"])
         moments = state["moments"].to(resolve_device(context.device))
-        return CnnModel(network, architecture, Recipe(**state["recipe"]), moments)
+        probe = state.get("probe")  # version 1 has none
+        model = CnnModel(network, architecture, Recipe(**state["recipe"]), moments, Probe.of_state(probe))
+        require_same_network(probe, model.predict)
+        return model
 
     def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "Cnn":
         """A user's network is built again for each fit, so that each seed draws its own first weights."""

@@ -12,6 +12,7 @@ from cpal.items import Items, as_items
 from cpal.learners.architectures import CNN_SETTINGS, Architecture
 from cpal.learners.base import Model, Weights
 from cpal.learners.prediction import Prediction
+from cpal.learners.rebuilt import Probe
 from cpal.learners.recipe import Recipe, augment, normalise, tta_draws
 from cpal.numerics.devices import CPU, from_first_process, image_layout
 from cpal.numerics.dropout import dropout_layers, dropout_on
@@ -39,6 +40,7 @@ class CnnModel(Model):
     recipe: Recipe
     moments: Tensor
     """(2, channels, 1, 1) each channel's mean and standard deviation. The model predicts on their device."""
+    probe: Probe | None = None
     chosen_by_calibration: bool = False
     is_distributed: bool = False
     """Whether other processes have the same model."""
@@ -74,8 +76,10 @@ class CnnModel(Model):
         return logits.joined().transpose(0, 1)
 
     def state(self) -> Record:
+        description = CNN_SETTINGS.describe(self.architecture)
         return {
-            "architecture": CNN_SETTINGS.describe(self.architecture),
+            "architecture": description,
+            "probe": self.probe.state(self.predict) if self.probe and not description else None,
             "recipe": asdict(self.recipe),
             "moments": self.moments.cpu(),
             "weights": {name: value.cpu() for name, value in self.network.state_dict().items()},

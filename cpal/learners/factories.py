@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from cpal.errors import InputError
@@ -26,6 +27,15 @@ def call_asking(factory: Callable[..., Any], offered: Mapping[str, Any], role: s
     if missing:
         raise InputError(f"{role} needs a value for {', '.join(missing)}. {remedy.format(missing[0])}")
     return factory(**{name: offered[name] for name in required})
+
+
+def with_settings(factory: Callable[..., Any], settings: Mapping[str, Any]) -> Callable[..., Any]:
+    """A class gets those that it takes, as in `load_from_checkpoint`. Any other factory has its own."""
+    if not inspect.isclass(factory):
+        return factory
+    parameters = inspect.signature(factory).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return partial(factory, **{name: value for name, value in settings.items() if takes_any or name in parameters})
 
 
 def module_arguments(shape: tuple[int, ...], classes: int) -> dict[str, Any]:

@@ -20,9 +20,10 @@ from cpal.items import Items, Loading, as_items
 from cpal.learners.base import Fit, Inputs, Learner, LoadContext, Weights
 from cpal.learners.built_in_modules import built_in_factory, describe_module
 from cpal.learners.examples import ItemForm
-from cpal.learners.factories import call_asking, module_arguments
+from cpal.learners.factories import call_asking, module_arguments, with_settings
 from cpal.learners.lightning_model import LightningModel
 from cpal.learners.loaders import Loaders
+from cpal.learners.rebuilt import Probe, require_same_network
 from cpal.learners.transforms import scoring_transform
 from cpal.numerics.devices import check_device, resolve_device
 from cpal.numerics.modes import default_modes
@@ -137,7 +138,8 @@ class LightningLearner(Learner):
             context.datamodule is not None or "datamodule" not in state["needs"],
             "This model's batches pass through a data module. Pass it: load_model(path, datamodule=...).",
         )
-        learner = replace(learner, module=context.network or learner.module, device=str(context.device))
+        module = with_settings(context.network or learner.module, state["hparams"])
+        learner = replace(learner, module=module, device=str(context.device))
         loading = Loading() if context.datamodule is None else parts_of(context.datamodule).loading
         transform = learner.eval_transform or (learner.train_transform and Unaugmented(learner.train_transform))
         loaders = Loaders(
@@ -150,7 +152,9 @@ class LightningLearner(Learner):
             learner.num_workers,
         )
         with fixed_randomness():
-            return learner._without_trainer(context.input_shape, loaders, Fields(**state["fields"]), state["weights"])
+            model = learner._without_trainer(context.input_shape, loaders, Fields(**state["fields"]), state["weights"])
+        require_same_network(state["probe"], model.predict)
+        return replace(model, probe=Probe.of_state(state["probe"]))
 
     def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "LightningLearner":
         """A module that the learner's own config has built is built again for each fit, under that fit's seed."""
@@ -180,6 +184,7 @@ class LightningLearner(Learner):
             is_distributed=trainer.world_size > 1,
             chosen_by_calibration=trained.chosen_by_calibration,
             description=describe_module(module),
+            probe=Probe.of(items),
         )
 
     def _without_trainer(

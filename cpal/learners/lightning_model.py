@@ -11,10 +11,11 @@ from cpal.items import as_items
 from cpal.learners.base import Inputs, Model, Weights
 from cpal.learners.loaders import Loaders
 from cpal.learners.prediction import Prediction
+from cpal.learners.rebuilt import Probe
 from cpal.numerics.devices import CPU, as_current, from_first_process, move_to_device
 from cpal.numerics.dropout import dropout_layers, dropout_on
 from cpal.numerics.modes import default_modes
-from cpal.registry import Description
+from cpal.registry import Description, is_plain
 from cpal.store import Record
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class LightningModel(Model):
     chosen_by_calibration: bool = False
     description: Description | None = None
     """Of a module of cpal's own, which is loaded without a factory."""
+    probe: Probe | None = None
 
     @default_modes
     def predict(self, inputs: Inputs) -> Prediction:
@@ -107,6 +109,8 @@ class LightningModel(Model):
         return {
             "weights": self.weights(),
             "module": self.description,
+            "hparams": {name: value for name, value in self.module.hparams_initial.items() if is_plain(value)},
+            "probe": self.probe.state(self.predict) if self.probe and not self.description else None,
             "form": asdict(self.loaders.form),
             "fields": asdict(reader.fields),
             "needs": [name for name, is_needed in needs.items() if is_needed],

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
 from cpal.conformal.calibration import Calibration, calibrate
 from cpal.conformal.scores import Score, ScoreName
 from cpal.errors import InputError, require
-from cpal.learners.batch_hooks import overridden_hooks, prepare_batch, tensor_ids, with_a_trainer
+from cpal.learners.batch_hooks import overridden_hooks, tensor_ids, with_a_trainer
 from cpal.learners.calibration_checks import AUGMENTED, is_augmented
 from cpal.learners.module_outputs import BatchReader, FromBatch, ModuleOutputs
 from cpal.learners.stored_scores import StoredScores
@@ -115,7 +116,7 @@ class ModuleScores:
         Args:
             module: the classifier, as in `calibration`.
             batch: as the loader would give it, or the one that Lightning has just given to a validation, test or
-                prediction step.
+                prediction step. Or a whole `DataLoader`.
             epsilon: the error rate: a set holds the true class with a probability of at least `1 - epsilon`.
             plain: whether a set may lack the top class, and so be empty.
 
@@ -132,10 +133,8 @@ class ModuleScores:
             [[True, False]]
         """
         calibration = self.calibration(module)
-        with eval_mode(module), with_a_trainer(module, self.datamodule):
-            if not self._is_step_batch(batch):
-                batch = prepare_batch(self._as_in_the_loader(batch), module, self.datamodule)
-            logits = self.reader.logits_of(module, batch)
+        with eval_mode(module):
+            logits = self._logits(module, batch)
         if self.caveat:
             warnings.warn(f"These sets' coverage is measured, not guaranteed. {self.caveat}", stacklevel=2)
         return calibration.sets(logits.softmax(1), epsilon, "probabilities", plain=plain)
@@ -190,6 +189,14 @@ class ModuleScores:
             arguments |= {"calibration": (sample.probabilities, sample.labels), "score": self.score}
             self._has_steered = True
         return arguments
+
+    def _logits(self, module: LightningModule, batch: Any) -> Tensor:
+        require(not isinstance(batch, Dataset), "Sets are made for a batch or a DataLoader. Wrap the Dataset in one.")
+        if self._is_step_batch(batch):
+            with with_a_trainer(module, self.datamodule):
+                return self.reader.logits_of(module, batch)
+        batches = batch if isinstance(batch, DataLoader) else [batch]
+        return self.reader.run(module, map(self._as_in_the_loader, batches), self.datamodule).logits
 
     def _has_loader(self) -> bool:
         return self.loader is not None or callable(getattr(self.datamodule, "calibration_dataloader", None))

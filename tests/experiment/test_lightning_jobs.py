@@ -115,6 +115,16 @@ def test_a_killed_fit_goes_on_from_its_checkpoint(run, tmp_path, monkeypatch):
     assert [fit["epoch"] for fit in FITS] == [3, 0, 0] and picks(tmp_path / "run") == picks(tmp_path / "unbroken")
 
 
+def test_a_fit_that_starts_again_keeps_nothing_of_the_killed_one(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(resuming, "FIRST_SAVE_SECONDS", 1e9)
+    settings = [*job(epochs=4), "baselines=[]", "budgets=[6]", "callbacks=model_checkpoint"]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("STOP_IN_EPOCH", "2")
+        run(*settings)
+    run(*settings)
+    assert [path.name[:7] for path in (tmp_path / "run" / "logs" / "initial").rglob("*.ckpt")] == ["epoch=3"]
+
+
 def test_bald_runs_a_stored_network_without_training_it_again(run, tmp_path):
     run(*job(), "strategy=bald", "baselines=[]", into="first")
     FITS.clear()

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 import cpal
 from cpal.errors import InputError
 from cpal.learners import resuming
+from cpal.learners.cnn import Cnn, Recipe
 from cpal.strategies import Strategy
 from cpal.strategies.dropout import mutual_information
 from tests.learners import projects
@@ -228,6 +229,49 @@ def test_a_callbacks_own_items_take_no_guarantee_from_the_calibration_sample():
     active.teach(range(30), LABELS[:30])
     assert "augmented" in active.model().conformal.caveat
     assert active.guaranteed
+
+
+class Scaled(Pairs):
+    def __init__(self, scale=1.0, is_kept=False):
+        super().__init__()
+        self.scale = scale
+        if is_kept:
+            self.save_hyperparameters()
+
+    def forward(self, x):
+        return super().forward(self.scale * x)
+
+
+def test_a_saved_module_is_built_as_it_was_or_refused(tmp_path):
+    path = tmp_path / "model.pt"
+    active = taught(cpal.LightningLearner(partial(Scaled, -1.0, is_kept=True), trainer(1)))
+    active.predictor().save(path)
+    assert np.array_equal(cpal.load_model(path, network=Scaled).outputs(POINTS), active.predict_proba())
+    taught(cpal.LightningLearner(partial(Scaled, -1.0), trainer(1))).predictor().save(path)
+    cpal.load_model(path, network=partial(Scaled, -1.0)).save(path)
+    with pytest.raises(InputError, match="other outputs"):
+        cpal.load_model(path, network=Scaled)
+
+
+def test_a_cnns_own_network_is_checked_too(tmp_path):
+    def network(activation):
+        return lambda shape, classes: nn.Sequential(nn.Flatten(), nn.Linear(192, 8), activation, nn.Linear(8, classes))
+
+    active = taught(Cnn(network(nn.Tanh()), Recipe(steps=2)), projects.IMAGES)
+    active.predictor().save(tmp_path / "model.pt")
+    loaded = cpal.load_model(tmp_path / "model.pt", network=network(nn.Tanh()))
+    assert np.array_equal(loaded.outputs(projects.IMAGES), active.predict_proba())
+    with pytest.raises(InputError, match="other outputs"):
+        cpal.load_model(tmp_path / "model.pt", network=network(nn.ReLU()))
+
+
+def test_the_callback_makes_sets_for_a_loader_and_refuses_a_dataset():
+    loader = torch.utils.data.DataLoader(projects.points(), 50)
+    conformal = cpal.ConformalCallback(loader)
+    module = Pairs()
+    assert torch.equal(conformal.prediction_sets(module, loader), conformal.prediction_sets(module, POINTS))
+    with pytest.raises(InputError, match="Wrap the Dataset"):
+        conformal.prediction_sets(module, loader.dataset)
 
 
 def test_no_accumulated_batches_are_refused():
