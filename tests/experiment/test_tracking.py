@@ -13,7 +13,7 @@ import torch
 from cpal.errors import CpalError, InputError
 from cpal.experiment import job, wandb_runs
 from cpal.experiment.dashboard import build_workspace, jobs_below, save_workspace
-from cpal.experiment.tracking import terminal, tracker
+from cpal.experiment.tracking import terminal, tracker, wandb_sink
 from cpal.experiment.tracking.claims import Claims
 from cpal.learners.journal import Journal
 from cpal.learners.journal_callback import JournalCallback
@@ -86,8 +86,18 @@ def test_each_strategy_and_seed_is_a_run(run, photos, tmp_path):
     assert json.loads(files[0].read_text())["columns"] == ["rank", "id", "label"]
 
 
+def test_runs_beyond_those_that_may_be_open_are_logged_at_the_end(run, small, tmp_path, monkeypatch):
+    for module in (tracker, wandb_sink):
+        monkeypatch.setattr(module, "MOST_LIVE", 2)
+    run(*small, "budgets=[8]", "strategy=margin", "baselines=[]", "logger=csv", OFFLINE)
+    assert [len(rows_of(records)) for records in offline_runs(tmp_path).values()] == [2] * 3
+    assert [len(pd.read_csv(path)) for path in tmp_path.rglob("metrics.csv")] == [2] * 3
+
+
 def test_many_seeds_are_one_run_with_their_mean_and_spread(run, small, tmp_path):
-    by_labels = run(*small, "trials=11", "strategy=margin", "baselines=[]", OFFLINE).groupby("labels")["accuracy"]
+    by_labels = run(*small, "trials=11", "budgets=[8]", "strategy=margin", "baselines=[]", OFFLINE).groupby("labels")[
+        "accuracy"
+    ]
     [(name, records)] = offline_runs(tmp_path).items()
     assert name.endswith("margin, seeds 0 to 10")
     assert column(records, "test/accuracy") == pytest.approx(by_labels.mean().tolist())

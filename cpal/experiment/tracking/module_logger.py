@@ -1,5 +1,6 @@
 """`logger=wandb`: Lightning's `WandbLogger` on the job's own runs, for a module that logs pictures or tables."""
 
+import os
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
@@ -22,7 +23,14 @@ class ModuleLogger(WandbLogger):
         self.journal = journal
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
+        run = self.journal and self.journal.wandb_run
+        return vars(self) | {"_wandb_folder": run.settings.root_dir if run else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A spawned process attaches to the run, but would put its pictures below the working folder."""
+        vars(self).update(state)
+        if state["_wandb_folder"]:
+            os.environ["WANDB_DIR"] = state["_wandb_folder"]
 
     @property
     def experiment(self) -> Any:

@@ -14,6 +14,8 @@ from cpal.writing import atomic
 
 MOST_SEEDS = 10
 """With more, each strategy has one stream for all its seeds."""
+MOST_LIVE = 100
+"""Each run keeps a file open, of which a Mac allows 256. Any further ones are logged when the job ends."""
 
 
 class Stream:

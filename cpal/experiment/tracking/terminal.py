@@ -33,7 +33,7 @@ class Terminal:
         self._last_model = self._last_line = time.monotonic()
         self._pause = SECONDS_BETWEEN_LINES
         total = self.results_each * len(self.budgets)
-        self._bar = tqdm(total=total, bar_format="{desc} |{bar}| {percentage:.0f}%", leave=False, disable=None)
+        self._bar = tqdm(total=total, bar_format="{percentage:3.0f}%|{bar:20}| {desc}", leave=False, disable=None)
 
     def add(self, acquired: Sequence[int], was_trained: bool) -> None:
         """One model is ready, and is the result of some points."""

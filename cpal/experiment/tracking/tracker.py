@@ -9,7 +9,7 @@ from cpal.experiment.folder import RunFolder
 from cpal.experiment.protocols import CurvePoint
 from cpal.experiment.tracking.logger_sink import LoggerSink
 from cpal.experiment.tracking.rows import round_row
-from cpal.experiment.tracking.streams import Stream
+from cpal.experiment.tracking.streams import MOST_LIVE, Stream
 from cpal.experiment.tracking.terminal import Terminal
 from cpal.experiment.tracking.wandb_sink import WandbSink
 from cpal.experiment.trained_models import ModelResult
@@ -23,7 +23,8 @@ class Tracker:
 
     def __init__(self, folder: RunFolder, streams: Sequence[Stream], wandb: WandbSink) -> None:
         self.folder = folder
-        self.streams = {(stream.arm, seed): stream for stream in streams for seed in stream.seeds}
+        self.streams = streams
+        self._stream_of = {(stream.arm, seed): stream for stream in streams for seed in stream.seeds}
         self.wandb = wandb
         self.loggers: list[LoggerSink] = []
         self.terminal = Terminal(folder.plan)
@@ -34,12 +35,12 @@ class Tracker:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        with_loggers = self.streams if self.folder.plan.groups.loggers else []
         with ExitStack() as stack:
             stack.callback(self.terminal.close)
             stack.push(self._finish_loggers)
             self.wandb.open()
-            if self.folder.plan.groups.loggers:
-                self.loggers += (LoggerSink(self.folder, stream) for stream in dict.fromkeys(self.streams.values()))
+            self.loggers += (LoggerSink(self.folder, stream) for stream in with_loggers[:MOST_LIVE])
             has_ended = threading.Event()
             watcher = threading.Thread(target=self._watch, args=[has_ended], daemon=True)
             watcher.start()
@@ -47,13 +48,17 @@ class Tracker:
             stack.callback(watcher.join)
             stack.callback(has_ended.set)
             yield
+        for stream in with_loggers[MOST_LIVE:]:
+            sink = LoggerSink(self.folder, stream)
+            sink.send()
+            sink.finish("success")
 
     def expect(self, points: Sequence[CurvePoint], journals: Sequence[Journal]) -> None:
         """A round begins. Each point's model will write to one of the journals, unless it is stored."""
         with self._lock:
             self._journals = dict.fromkeys(journals, 0)
             for point, journal in zip(points, journals, strict=True):
-                stream = self.streams[point.arm, point.split.seed]
+                stream = self._stream_of[point.arm, point.split.seed]
                 stream.expect(point.split.seed, len(point.picks), journal)
                 is_shown = point.split.seed == stream.seeds[0] and self.folder.plan.groups.has_wandb
                 if is_shown and journal.wandb_run is None:
@@ -65,7 +70,7 @@ class Tracker:
             raise self._failure
         with self._lock:
             for point, result in zip(points, results, strict=True):
-                stream = self.streams[point.arm, point.split.seed]
+                stream = self._stream_of[point.arm, point.split.seed]
                 stream.add(point.split.seed, len(point.picks), round_row(result), model.training)
             self.terminal.add([len(point.picks) for point in points], model.was_trained)
 
@@ -78,7 +83,7 @@ class Tracker:
 
     def _pass_on(self) -> None:
         with self._lock:
-            for stream in dict.fromkeys(self.streams.values()):
+            for stream in self.streams:
                 stream.advance()
             self._show_loss()
             self.terminal.show()

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from cpal.experiment.folder import METRICS_FILE, RunFolder
 from cpal.experiment.tracking.claims import Claims
 from cpal.experiment.tracking.rows import LABELS, SECTIONS
 from cpal.experiment.tracking.run_config import arm_name, curve_key, run_config
-from cpal.experiment.tracking.streams import Stream, read_streams
+from cpal.experiment.tracking.streams import MOST_LIVE, Stream, read_streams
 from cpal.experiment.wandb_runs import LONGEST_NAME, effective_mode, encodable, import_wandb, open_run
 from cpal.learners.journal import STEP
 from cpal.store import digest
@@ -43,8 +44,9 @@ class WandbSink:
         self._had: dict[Stream, dict[str, float]] = {}
 
     def open(self) -> None:
-        """Start each run that is owed, and that no other job of the sweep has claimed."""
-        streams = [each for each in self.owed if each not in self.runs and self._claim(each)]
+        """Start the next runs that are owed, and that no other job of the sweep has claimed."""
+        unopened = (each for each in self.owed if each not in self.runs and self._claim(each))
+        streams = list(islice(unopened, MOST_LIVE - len(self.runs)))
         if streams and self.mode == "offline":
             self._delete_half_written({self._run_id(stream) for stream in streams})
         for stream in streams:
@@ -64,17 +66,18 @@ class WandbSink:
         """Once the job's files are written. `picks` is its `picks.csv`."""
         if any(not stream.rows and self._claim(stream) for stream in self.owed):  # it finished at another time
             read_streams(self.streams, self.folder.path / METRICS_FILE)
-        self.open()  # a job that had claimed a run may have failed since
-        self.send()
         first_picks = picks.query("seed == seed.min() and acquired == acquired.max()")
-        for stream, run in self.runs.items():
-            if self.folder.plan.settings.seed in stream.seeds:
-                run.summary["picks"] = self._picks_table(first_picks[first_picks["arm"] == encodable(stream.arm.label)])
-        for run in self.runs.values():
-            run.finish()
-        if self.runs:
+        self.open()  # a job that had claimed a run may have failed since
+        while self.runs:
+            self.send()
+            for stream, run in self.runs.items():
+                if self.folder.plan.settings.seed in stream.seeds:
+                    run.summary["picks"] = self._picks_table(first_picks[first_picks["arm"] == stream.arm.label])
+                run.finish()
             self.folder.update(logged=[*self.folder.manifest["logged"], *map(self._destination, self.runs)])
-        self.runs = {}
+            self.owed = [stream for stream in self.owed if stream not in self.runs]
+            self.runs = {}
+            self.open()
 
     def abandon(self) -> None:
         """Mark the runs that are still open as failed."""
