@@ -1,8 +1,9 @@
 """Time whole commands, each from an empty cache.
 
-    python scripts/benchmark_commands.py [--yaleb PATH] [--only answers jobs sweep]
+    python scripts/benchmark_commands.py [--yaleb PATH] [--only answers jobs sweep logging]
 
 answers: --help and refusals. jobs: whole experiments. sweep: a 3 x 3 multirun beside nine separate jobs.
+logging: yaleb_cnn with W&B, CSV and TensorBoard, and with none.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from cpal.experiment.tables import RUN_KEYS, read_csv
 from cpal.strategies.registry import PAPER_STRATEGIES
 
 ANSWERS = ["--help", "+trails=3", "strategy.lambda=1", "strategy.eta=0", "budgets=[5000]", "+experiment=ar_cnn"]
+PARTS = ["answers", "jobs", "sweep", "logging"]
 SCALES = ["0.5", "1", "2"]
 PENALTIES = ["0", "0.3", "1"]
 
@@ -53,10 +55,23 @@ def sweep() -> None:
     )
 
 
+def logging_cost(yaleb: Path) -> None:
+    """Twice each, in an order that cancels a steady drift of the machine's speed."""
+    job = ["+experiment=yaleb_cnn", f"data.root={yaleb.resolve()}"]
+    silent = "wandb.mode=disabled"
+    logged = "logger=[wandb,csv,tensorboard]"
+    seconds = {silent: 0.0, logged: 0.0}
+    for setting in (silent, logged, logged, silent):
+        seconds[setting] += timed(*job, setting)[0] / 2
+    print(
+        f"{seconds[logged]:6.1f} s  with all loggers: {seconds[logged] / seconds[silent]:.2f} of {seconds[silent]:.1f} s"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--yaleb", type=Path, help="the CroppedYale folder or archive")
-    parser.add_argument("--only", nargs="+", choices=["answers", "jobs", "sweep"], default=["answers", "jobs", "sweep"])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     if "answers" in arguments.only:
         for argument in ANSWERS:
@@ -73,6 +88,8 @@ def main() -> None:
             print(f"{seconds:6.1f} s  {title}", flush=True)
     if "sweep" in arguments.only:
         sweep()
+    if "logging" in arguments.only and arguments.yaleb:
+        logging_cost(arguments.yaleb)
 
 
 if __name__ == "__main__":
