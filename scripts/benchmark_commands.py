@@ -63,9 +63,8 @@ def logging_cost(yaleb: Path) -> None:
     seconds = {silent: 0.0, logged: 0.0}
     for setting in (silent, logged, logged, silent):
         seconds[setting] += timed(*job, setting)[0] / 2
-    print(
-        f"{seconds[logged]:6.1f} s  with all loggers: {seconds[logged] / seconds[silent]:.2f} of {seconds[silent]:.1f} s"
-    )
+    ratio = seconds[logged] / seconds[silent]
+    print(f"{seconds[logged]:6.1f} s  with all loggers: {ratio:.2f} of {seconds[silent]:.1f} s")
 
 
 def main() -> None:
