@@ -1,93 +1,273 @@
-"""Draw learning curves."""
+"""Draw learning curves, and their paired differences from random."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
 from numpy.typing import NDArray
 
+from cpal.experiment.drawing import POINTS_PER_INCH, text_width, wrapped
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
+from cpal.experiment.layout import EDGE, GAP, LEFT, LINE, SIZE, SMALL, WIDE, Layout, house_style, width_of
+from cpal.experiment.report.standings import RANDOM, Standings
 from cpal.experiment.statistics import Estimate
+from cpal.experiment.styles import RESERVED, Style, styles_of
 
-HIGHLIGHTS = {"cpal_lr": ("#c1121f", "-"), "random": ("#222222", "--"), "random_all": ("#888888", ":")}
-"""The colour and line style of the arms that stand out in every figure."""
-RESERVED_COLOURS = (3, 7)
-"""The red and the grey of matplotlib's tab10, which look like the highlights."""
-MARKERS = "osD^vP<X>h"
-MAX_BANDS = 4
-"""With more arms than this, only the highlights get a band for their interval, since bands would hide each other."""
+MOST_CURVES = 24
+"""Enough for every built-in strategy. Of more, a figure draws the best, and says so."""
+MOST_WITH_BARS = 4
+"""More curves than this have no room for error bars side by side. The panels of differences still have intervals."""
+SHIFT = 3.5
+"""The points between two curves' error bars."""
+MARKER_GAP = 0.16
+"""The least inches between two markers of a curve."""
+X_LABEL = "labels used"
+ZERO_LINE = RESERVED[RANDOM].line | {"marker": "", "linewidth": 0.7}
 
 Estimator = Callable[[pd.DataFrame], Estimate]
 """Makes an estimate from one row for each seed."""
 
 
-def count_range(counts: pd.Series) -> str:
-    """Such as "3 to 5", or "5" if all counts are equal."""
-    fewest = counts.min()
-    most = counts.max()
-    return f"{fewest} to {most}" if fewest < most else str(fewest)
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Means in percent at the increasing (points,) values `x`. The half-widths are NaN if there is one seed."""
+
+    x: NDArray
+    mean: NDArray
+    half_width: NDArray
 
 
-def seeds_text(counts: pd.Series) -> str:
-    """Say how many seeds the parts of a figure or a table rest on.
-
-    >>> seeds_text(pd.Series([3, 5])), seeds_text(pd.Series([1]))
-    ('3 to 5 seeds', '1 seed')
-    """
-    noun = "seeds" if counts.max() > 1 else "seed"
-    return f"{count_range(counts)} {noun}"
-
-
-def percent_curve(rows: pd.DataFrame, x: str, estimate: Estimator) -> tuple[NDArray, NDArray, NDArray]:
-    """The distinct values of column `x`, and at each the mean that its rows give and its half-width, in percent."""
+def percent_curve(rows: pd.DataFrame, x: str, estimate: Estimator) -> Curve:
+    """The estimate that the rows give at each distinct value of column `x`."""
     estimates = {value: estimate(by_seed) for value, by_seed in rows.groupby(x)}
     means = np.array([each.mean for each in estimates.values()])
     half_widths = np.array([each.half_width for each in estimates.values()])
-    return np.array(list(estimates)), 100 * means, 100 * half_widths
+    return Curve(np.array(list(estimates)), 100 * means, 100 * half_widths)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """What a figure of learning curves shows. Estimating it once serves every size of the figure.
+
+    Args:
+        measures: each arm's curve of accuracy, and perhaps of balanced accuracy, by the measure's name.
+        reference: the arm that is subtracted: random, or else the first.
+        differences: each other arm's paired difference in accuracy.
+        seeds: how many each mean rests on.
+        remarks: what the reader must know beyond that.
+    """
+
+    measures: dict[str, dict[str, Curve]]
+    reference: str
+    differences: dict[str, Curve]
+    seeds: int
+    remarks: list[str]
+
+    @property
+    def accuracy(self) -> dict[str, Curve]:
+        return next(iter(self.measures.values()))
+
+    @property
+    def labels(self) -> NDArray:
+        """The labels used at each budget."""
+        return self.accuracy[self.reference].x
 
 
 def learning_curves(results: pd.DataFrame, intervals: Intervals, title: str) -> Figure:
-    """Each arm's mean test accuracy with its 95% interval, against the number of labels used.
+    """Each arm's mean test accuracy against the labels used, and its paired difference from random.
 
-    Where the classes are uneven, a second panel has balanced accuracy.
+    Where the classes are uneven, a further panel has balanced accuracy.
     """
-    shown = results[~results["in_grid"]]
-    measures: dict[str, Estimator] = {"test accuracy (%)": lambda seeds: intervals.proportion(seeds["accuracy"])}
+    comparison = compare(results, intervals)
+    return draw_comparison(comparison, styles_of(comparison.accuracy), title, WIDE)
+
+
+def compare(results: pd.DataFrame, intervals: Intervals) -> Comparison:
+    """Estimate the curves of the arms that are no cells of a grid, best first."""
+    fixed = results[~results["in_grid"]]
+    # The jump from the initial model would dwarf the differences, so it is only told.
+    rows = fixed[fixed["acquired"] > 0]
+    reference = RANDOM if rows["arm"].eq(RANDOM).any() else rows["arm"].iloc[0]
+    remarks = _initial_model(fixed[(fixed["acquired"] == 0) & (fixed["arm"] == reference)])
+
+    ranked = Standings.of(results, intervals).arms
+    others = [arm for arm in ranked if arm != reference][: MOST_CURVES - 1]
+    if len(ranked) > MOST_CURVES:
+        remarks.append(f"Of {len(ranked)} strategies, {reference} and the best {len(others)} others are drawn.")
+    by_arm = {arm: rows[rows["arm"] == arm].set_index("seed") for arm in ranked if arm in (reference, *others)}
+
+    estimators: dict[str, Estimator] = {"test accuracy (%)": lambda seeds: intervals.proportion(seeds["accuracy"])}
     if shows_balanced_accuracy(results):
-        measures["balanced test accuracy (%)"] = intervals.balanced_accuracy
-    figure = Figure(figsize=(7.5 if len(measures) == 1 else 11, 4.2), layout="constrained")
-    panels = figure.subplots(ncols=len(measures), squeeze=False)[0]
-    for axes, (name, estimate) in zip(panels, measures.items(), strict=True):
-        _draw_curves(axes, shown, estimate)
-        axes.set(xlabel="labels used, calibration included", ylabel=name)
-
-    seeds = seeds_text(shown.groupby(["arm", "labels"]).size())
-    set_title = panels[0].set_title if len(panels) == 1 else figure.suptitle
-    set_title(f"{title}\n{seeds}, 95% intervals", fontsize=10)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
-    return figure
+        estimators["balanced test accuracy (%)"] = intervals.balanced_accuracy
+    measures = {}
+    for name, estimate in estimators.items():
+        measures[name] = {arm: percent_curve(own, "labels", estimate) for arm, own in by_arm.items()}
+    minus_reference = partial(_difference, intervals, by_arm[reference])
+    differences = {arm: percent_curve(by_arm[arm], "labels", minus_reference) for arm in others}
+    return Comparison(measures, reference, differences, rows["seed"].nunique(), remarks)
 
 
-def _draw_curves(axes: Axes, results: pd.DataFrame, estimate: Estimator) -> None:
-    arms = results.groupby("arm", sort=False)
-    colours = [colour for i, colour in enumerate(colormaps["tab10"](range(10))) if i not in RESERVED_COLOURS]
-    for i, (arm, rows) in enumerate(arms):
-        labels, mean, half_width = percent_curve(rows, "labels", estimate)
-        colour, line_style = HIGHLIGHTS.get(str(arm), (colours[i % len(colours)], "-"))
-        style: dict[str, Any] = {"color": colour, "marker": MARKERS[i % len(MARKERS)], "ms": 4, "label": arm}
-        if arm in HIGHLIGHTS or len(arms) <= MAX_BANDS:
-            axes.plot(labels, mean, line_style, lw=2, zorder=3, **style)
-            axes.fill_between(labels, mean - half_width, mean + half_width, color=colour, alpha=0.12, lw=0)
-        else:
-            axes.plot(labels, mean, line_style, lw=1, zorder=2, **style)
-            axes.errorbar(labels, mean, half_width, fmt="none", elinewidth=0.6, capsize=2, color=colour, zorder=2)
+@house_style()
+def draw_comparison(comparison: Comparison, styles: Mapping[str, Style], title: str, width: float) -> Figure:
+    """A figure of that width in inches: of curves, or of a dot for each arm if there is one budget."""
+    has_curves = len(comparison.labels) > 1
+    has_bars = not has_curves or len(comparison.accuracy) <= MOST_WITH_BARS
+    note = [seeds_note(comparison.seeds, has_bars), *comparison.remarks]
+    layout = Layout(width, title, " ".join(note))
+    if not has_curves:
+        _add_dots(layout, comparison, styles)
+        return layout.finish()
+    _add_curves(layout, comparison, styles, has_bars)
+    if comparison.differences:
+        _add_differences(layout, comparison, styles)
+    return layout.finish()
 
+
+def seeds_note(seeds: int, with_intervals: bool) -> str:
+    """A figure's sentence on its seeds. One seed gives no intervals.
+
+    >>> seeds_note(5, with_intervals=True), seeds_note(1, with_intervals=True)
+    ('Mean of 5 seeds, with 95% intervals.', '1 seed.')
+    """
+    if seeds == 1:
+        return "1 seed."
+    return f"Mean of {seeds} seeds{', with 95% intervals' if with_intervals else ''}."
+
+
+def draw_curves(axes: Axes, curves: Mapping[str, Curve], styles: Mapping[str, Style], with_bars: bool) -> None:
+    """Draw curves in percent on one panel, the first on top. Error bars stand side by side, each with its curve."""
+    has_intervals = any(np.isfinite(curve.half_width).any() for curve in curves.values())
+    shift = SHIFT if with_bars and has_intervals else 0
+    gap = max(MARKER_GAP, (len(curves) + 2) * shift / POINTS_PER_INCH)
+    for i, (name, curve) in enumerate(curves.items()):
+        offset = shift * (i - (len(curves) - 1) / 2)
+        shifted = offset_copy(axes.transData, axes.figure.figure, x=offset, units="points")
+        marked = _spaced(axes, curve.x, gap)
+        place = {"transform": shifted, "zorder": 3 - i / len(curves), "clip_on": False}
+        axes.plot(curve.x, curve.mean, markevery=marked, label=name, **place, **styles[name].line)
+        axes.update_datalim(np.column_stack([curve.x, curve.mean]))  # a shifted line does not count by itself
+        if shift:
+            low = (curve.mean - curve.half_width).clip(0, 100)[marked]
+            high = (curve.mean + curve.half_width).clip(0, 100)[marked]
+            axes.vlines(curve.x[marked], low, high, color=styles[name].colour, lw=0.7, transform=shifted, zorder=1.9)
+            axes.update_datalim(np.column_stack([np.tile(curve.x[marked], 2), np.concatenate([low, high])]))
+    axes.autoscale_view()
     bottom, top = axes.get_ylim()
-    axes.set_ylim(max(bottom, 0), min(top, 100.2))  # a line at 100% stays visible
-    axes.locator_params(axis="x", integer=True)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_ylim(max(bottom, 0), min(top, 100))
+    _mark_y(axes, most=6)
+
+
+def _initial_model(rows: pd.DataFrame) -> list[str]:
+    if rows.empty or rows["labels"].iloc[0] == 0:
+        return []
+    return [f"The initial model has {rows['accuracy'].mean():.1%} with {rows['labels'].iloc[0]} labels."]
+
+
+def _difference(intervals: Intervals, reference: pd.DataFrame, by_seed: pd.DataFrame) -> Estimate:
+    return intervals.difference(by_seed, reference[reference["labels"] == by_seed["labels"].iloc[0]])
+
+
+def _add_curves(layout: Layout, comparison: Comparison, styles: Mapping[str, Style], with_bars: bool) -> None:
+    layout.legend({arm: styles[arm] for arm in comparison.accuracy})
+    height = 1.9 if with_bars else 2.6
+    for name, curves in comparison.measures.items():
+        [[axes]] = layout.panels([""], least_width=1, height=height)
+        _mark_labels(axes, comparison.labels)
+        draw_curves(axes, curves, styles, with_bars)
+        axes.set_ylabel(name)
+    layout.x_label(X_LABEL)
+
+
+def _add_differences(layout: Layout, comparison: Comparison, styles: Mapping[str, Style]) -> None:
+    """A panel for each arm, so that no interval hides another, all on one scale."""
+    differences = comparison.differences
+    intervals = ", with 95% intervals" if comparison.seeds > 1 else ""
+    layout.text(f"Test accuracy minus {comparison.reference}'s, paired by seed{intervals}:")
+    rows = layout.panels(list(differences), least_width=0.75 if layout.width < WIDE else 1.05, height=0.85)
+    limits = _span(list(differences.values()))
+    for axes, (arm, curve) in zip(sum(rows, []), differences.items(), strict=True):
+        _mark_labels(axes, comparison.labels)
+        axes.axhline(0, **ZERO_LINE)
+        low = curve.mean - curve.half_width
+        high = curve.mean + curve.half_width
+        axes.fill_between(curve.x, low, high, color=styles[arm].colour, alpha=0.25, lw=0)
+        axes.plot(curve.x, curve.mean, markevery=_spaced(axes, curve.x, MARKER_GAP), label=arm, **styles[arm].line)
+        axes.set_ylim(limits)
+        _mark_y(axes, most=4)
+    for first, *rest in rows:
+        first.set_ylabel("points")
+        for axes in rest:
+            axes.tick_params(labelleft=False)
+    layout.x_label(X_LABEL)
+
+
+def _add_dots(layout: Layout, comparison: Comparison, styles: Mapping[str, Style]) -> None:
+    """A line for each arm, with its name, in a panel for each measure."""
+    arms = list(comparison.accuracy)
+    names = [wrapped(arm, 0.4 * layout.width, SMALL) for arm in arms]
+    left = EDGE + GAP + max(text_width(line, SMALL) for name in names for line in name.splitlines())
+    line_height = GAP / 2 + LINE * max(len(name.splitlines()) for name in names)
+    columns = {f"{name} with {comparison.labels[0]} labels": curves for name, curves in comparison.measures.items()}
+    if comparison.differences:
+        columns[f"accuracy minus {comparison.reference}'s, paired by seed (points)"] = comparison.differences
+
+    rows = layout.panels(list(columns), 1.15, line_height * len(arms), left=max(left, LEFT), gap=2 * GAP)
+    for axes, curves in zip(sum(rows, []), columns.values(), strict=True):
+        if curves is comparison.differences:
+            axes.axvline(0, **ZERO_LINE)
+        for arm, curve in curves.items():
+            y = [arms.index(arm)]
+            axes.hlines(y, curve.mean - curve.half_width, curve.mean + curve.half_width, color=styles[arm].colour, lw=1)
+            axes.plot(curve.mean, y, label=arm, **styles[arm].line)
+        axes.margins(x=0.08)
+        axes.xaxis.set_major_locator(MaxNLocator(int(3.5 * width_of(axes)), steps=[1, 2, 5, 10]))
+        axes.set_yticks(range(len(arms)), [""] * len(arms))
+        axes.set_ylim(len(arms) - 0.5, -0.5)
+        axes.grid()
+    for first, *_ in rows:
+        first.set_yticklabels(names)
+
+
+def _span(curves: Sequence[Curve]) -> tuple[float, float]:
+    """Limits that hold zero and every interval, with a margin."""
+    means = np.concatenate([curve.mean for curve in curves])
+    half_widths = np.nan_to_num(np.concatenate([curve.half_width for curve in curves]))
+    low = np.nanmin([0, *(means - half_widths)])
+    high = np.nanmax([0, *(means + half_widths)])
+    margin = max(0.1 * (high - low), 0.1)
+    return low - margin, high + margin
+
+
+def _mark_labels(axes: Axes, labels: NDArray) -> None:
+    """Span the x axis over the budgets, and number as many of them as fit."""
+    # Budgets that grow by a factor would crowd the left edge.
+    if np.median(labels) - labels[0] < 0.2 * np.ptp(labels) and len(labels) > 3:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    scale = axes.xaxis.get_transform()
+    first, last = scale.transform(labels[[0, -1]])
+    margin = (last - first) * 0.11 / width_of(axes)
+    axes.set_xlim(*scale.inverted().transform(np.array([first - margin, last + margin])))
+    ticks = labels[_spaced(axes, labels, text_width(f"{labels[-1]}00", SMALL))]
+    axes.set_xticks(ticks, [str(tick) for tick in ticks])
+
+
+def _mark_y(axes: Axes, most: int) -> None:
+    axes.yaxis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10]))
+    axes.grid(axis="y")
+
+
+def _spaced(axes: Axes, x: NDArray, gap: float) -> list[int]:
+    """The indices of values that lie at least `gap` inches apart on the x axis. The last is among them."""
+    inches = axes.transData.transform(np.column_stack([x, np.zeros(len(x))]))[:, 0] / axes.figure.dpi
+    chosen = [len(x) - 1]
+    for i in reversed(range(len(x) - 1)):
+        if inches[chosen[-1]] - inches[i] >= gap:
+            chosen.append(i)
+    return chosen[::-1]

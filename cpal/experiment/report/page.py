@@ -3,17 +3,23 @@
 import base64
 import logging
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 
-from cpal.experiment.drawing import save_figure
+from cpal.experiment.drawing import rendered
+from cpal.experiment.layout import NARROW, WIDE
+from cpal.experiment.report.across import across
+from cpal.experiment.report.cells import columns_of, holds_numbers, naming_columns
 from cpal.experiment.report.collect import Study, collect
-from cpal.experiment.report.comparisons import overview, tables_of
-from cpal.experiment.report.figures import figures_of
+from cpal.experiment.report.comparisons import tables_of
+from cpal.experiment.report.figures import FIGURE_TITLES, Drawing, figures_of
+from cpal.experiment.report.files import PAGE, replacing_earlier_files
+from cpal.experiment.report.latex import latex_of
 from cpal.experiment.report.table import Table
+from cpal.experiment.report.verdicts import conclusion, ranking
+from cpal.experiment.report.words import counted
 from cpal.experiment.tables import write_csv
 from cpal.progress import progress
 from cpal.writing import atomic
@@ -21,48 +27,84 @@ from cpal.writing import atomic
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Picture:
+    """A figure on the page, for a wide screen and for a phone. Each is a PNG file's content."""
+
+    title: str
+    wide: bytes
+    narrow: bytes
+
+
+@dataclass(frozen=True)
+class Section:
+    """A study's part of the page. Its first picture and first table are in view, and the others fold away."""
+
+    study: Study
+    stem: str
+    conclusion: str
+    pictures: list[Picture]
+    tables: list[Table]
+
+
 def write_report(root: Path, out: Path) -> Path:
     """Report every job below `root` into the folder `out`. Returns the page, which needs no file beside it."""
     studies, problems = collect(root)
     for line in problems:
         log.warning(f"warning: {line}")
-    sections = [_save_study(study, out) for study in progress(studies, "Drawing", delay=2)]
-    summary = overview(studies)
-    if summary:
-        _save_table(summary, out / "tables", summary.name)
+    with replacing_earlier_files(out) as written:
+        sections = [_save_study(study, studies, out, written) for study in progress(studies, "Drawing", delay=2)]
+        summaries = across(studies)
+        for table in summaries:
+            _save_table(table, out / "tables", table.name, written)
+        with atomic(out / PAGE) as scratch:
+            scratch.write_text(page_of(sections, summaries, problems), encoding="utf-8", errors="backslashreplace")
+    return out / PAGE
+
+
+def page_of(sections: list[Section], summaries: list[Table], problems: list[str]) -> str:
+    """The page's HTML."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    html = templates.get_template("page.html").render(sections=sections, summary=summary, problems=problems)
-    with atomic(out / "index.html") as scratch:
-        scratch.write_text(html, encoding="utf-8", errors="backslashreplace")
-    return out / "index.html"
+    helpers = (columns_of, counted, naming_columns, zip)
+    templates.globals |= {helper.__name__: helper for helper in helpers}
+    templates.filters |= {"address": _data_address, "holds_numbers": holds_numbers}
+    return templates.get_template("page.html").render(sections=sections, summaries=summaries, problems=problems)
 
 
-def _save_study(study: Study, out: Path) -> dict[str, Any]:
-    """Save a study's figures and tables, and return its section of the page."""
-    # A study keeps its file names as others join, so a new report replaces the old one's files.
-    manifest = study.manifest
-    slug = re.sub(r"[^a-z0-9]+", "_", f"{manifest['data']} {manifest['learner']}".lower()).strip("_")
-    stem = f"{slug[:60]}_{manifest['study'][:8]}"
-    figures = {}
-    for name, figure in figures_of(study):
-        figures[name] = _save_figure(figure, out / "figures", f"{stem}_{name}")
-    tables = list(tables_of(study))
+def _save_study(study: Study, studies: list[Study], out: Path, written: list[Path]) -> Section:
+    slug = re.sub(r"[^a-z0-9]+", "_", f"{study.manifest['data']} {study.manifest['learner']}".lower()).strip("_")
+    stem = f"{slug[:60]}_{study.key}"
+    pictures = []
+    for name, draw in figures_of(study, studies).items():
+        wide = _save_figure(draw, out / "figures", f"{stem}_{name}", written)
+        pictures.append(Picture(FIGURE_TITLES[name], wide, narrow=rendered(draw(NARROW), "png")))
+    tables = [ranking(study), *tables_of(study)]
     for table in tables:
-        _save_table(table, out / "tables", f"{stem}_{table.name}")
-    return {"study": study, "stem": stem, "figures": figures, "tables": tables}
+        _save_table(table, out / "tables", f"{stem}_{table.name}", written)
+    return Section(study, stem, conclusion(study), pictures, tables)
 
 
-def _save_figure(figure: Figure, folder: Path, stem: str) -> str:
-    """Save it as PNG and PDF, and return the PNG as base64, for the page."""
-    for suffix in ("png", "pdf"):
-        save_figure(figure, folder / f"{stem}.{suffix}")
-    return base64.b64encode((folder / f"{stem}.png").read_bytes()).decode()
+def _save_figure(draw: Drawing, folder: Path, stem: str, written: list[Path]) -> bytes:
+    """Save it as PNG and PDF, and return the PNG."""
+    figure = draw(WIDE)
+    contents = {suffix: rendered(figure, suffix) for suffix in ("png", "pdf")}
+    for suffix, content in contents.items():
+        _save(content, folder / f"{stem}.{suffix}", written)
+    return contents["png"]
 
 
-def _save_table(table: Table, folder: Path, stem: str) -> None:
+def _save_table(table: Table, folder: Path, stem: str, written: list[Path]) -> None:
     """Save it as CSV and LaTeX."""
     write_csv(table.values, folder / f"{stem}.csv")
-    latex = table.shown.astype(str).to_latex(index=False, escape=True).replace("±", r"$\pm$")
-    caption = " ".join(table.caption.split())  # on one line, as a comment
-    with atomic(folder / f"{stem}.tex") as scratch:
-        scratch.write_text(f"% {caption}\n{latex}", encoding="utf-8", errors="backslashreplace")
+    written.append(folder / f"{stem}.csv")
+    _save(latex_of(table).encode(), folder / f"{stem}.tex", written)
+
+
+def _save(content: bytes, path: Path, written: list[Path]) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+    written.append(path)
+
+
+def _data_address(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

@@ -1,0 +1,110 @@
+"""Draw CPAL-LR's accuracy over eta and lambda, like the paper's Figures 2 and 6."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from cpal.experiment.curves import seeds_note
+from cpal.experiment.drawing import text_width
+from cpal.experiment.layout import SMALL, Layout, house_style, width_of
+from cpal.experiment.report.standings import RANDOM
+from cpal.experiment.report.study import Study
+
+COLOURS = "YlGnBu"
+"""It darkens steadily, so it reads the same in grey."""
+LEAST_COLOUR_SPAN = 2
+"""The colours span at least so many points of accuracy, or noise would look like structure."""
+DARK_ABOVE = 0.6
+"""Cells in this upper part of the colour map get white text."""
+CELL_HEIGHT = 0.22
+MOST_ROWS = 16
+"""Beyond so many, rows get lower instead of the panel higher, and have no room for numbers."""
+NUMBER_WIDTH = text_width("88.8", SMALL) + 0.02
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+@house_style()
+def heat_maps(study: Study, width: float) -> Figure:
+    """A panel for the mean over budgets and one for each budget, on one colour scale. `width` is in inches."""
+    cells = study.grid_cells
+    # Unless a job fixes eta, it is a multiple (`eta_scale`) of a width that is chosen from the data.
+    auto = ~cells["setting"].str.contains(r"\beta=")
+    cells = cells.assign(auto=auto, width=cells["eta_scale"].where(auto, cells["eta"]))
+    maps = _means(cells, study.fixed[study.fixed["arm"] == RANDOM])
+    values = np.stack(list(maps.values()))
+    highest = np.nanmax(values)
+    scale = ScalarMappable(Normalize(min(np.nanmin(values), highest - LEAST_COLOUR_SPAN), highest), COLOURS)
+
+    seeds = seeds_note(study.seeds, with_intervals=False)
+    layout = Layout(width, study.title, f"CPAL-LR by eta and lambda. {seeds} Each panel's best cell is framed.")
+    first = next(iter(maps.values()))
+    x_label, x_names = _eta_axis(first.columns)
+    y_names = [f"{lam:g}" for lam in first.index]
+    cell_width = max(NUMBER_WIDTH, *(text_width(name, SMALL) for name in x_names)) + 0.06
+    rows = layout.panels(
+        list(maps),
+        least_width=max(cell_width * len(x_names), 1.15),
+        height=CELL_HEIGHT * min(max(len(y_names), 2), MOST_ROWS),
+        left=0.28 + max(text_width(name, SMALL) for name in y_names),
+    )
+    for axes, means in zip(sum(rows, []), maps.values(), strict=True):
+        _draw_cells(axes, means.to_numpy(), scale)
+        x_step = math.ceil((cell_width - 0.06) * len(x_names) / width_of(axes))
+        axes.set_xticks(np.arange(len(x_names))[::x_step], x_names[::x_step])
+        axes.set_yticks([])
+    y_step = math.ceil(len(y_names) / MOST_ROWS)
+    for leftmost, *_ in rows:
+        leftmost.set_yticks(np.arange(len(y_names))[::y_step], y_names[::y_step])
+        leftmost.set_ylabel("lambda")
+    layout.x_label(x_label)
+
+    [[bar]] = layout.panels([""], least_width=1, height=0.1, left=0.2 * width, right=0.2 * width)
+    bar.figure.colorbar(scale, cax=bar, orientation="horizontal", ticks=MaxNLocator(5, steps=[1, 2, 5, 10]))
+    layout.x_label("test accuracy (%)")
+    return layout.finish()
+
+
+def _means(cells: pd.DataFrame, random: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Percent by lambda and eta, in numeric order, under each panel's heading, which gives random's to compare."""
+    budgets = sorted(cells["labels"].unique())
+    panels = {"mean over budgets": budgets} if len(budgets) > 1 else {}
+    panels |= {f"{labels} labels": [labels] for labels in budgets}
+    maps = {}
+    for heading, labels in panels.items():
+        if len(random):
+            heading += f"\n(random: {100 * random.loc[random['labels'].isin(labels), 'accuracy'].mean():.1f})"
+        rows = cells[cells["labels"].isin(labels)]
+        maps[heading] = 100 * rows.pivot_table(index="lam", columns=["auto", "width"], values="accuracy")
+    return maps
+
+
+def _eta_axis(columns: pd.Index) -> tuple[str, list[str]]:
+    """The axis's label, and each column's."""
+    kinds = {is_auto for is_auto, _ in columns}
+    if len(kinds) == 1:
+        return "eta_scale" if kinds == {True} else "eta", [f"{value:g}" for _, value in columns]
+    names = [f"{value:g}{TIMES if is_auto else ''}" for is_auto, value in columns]
+    return f"eta, or with {TIMES} a multiple of the automatic eta", names
+
+
+def _draw_cells(axes: Axes, means: np.ndarray, scale: ScalarMappable) -> None:
+    rows, columns = means.shape
+    edges = (np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5)
+    axes.pcolormesh(*edges, means, cmap=scale.cmap, norm=scale.norm, edgecolors="white", linewidth=0.5)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0, pad=3)
+    has_room = rows <= MOST_ROWS and columns * NUMBER_WIDTH <= width_of(axes)
+    for (row, column), value in np.ndenumerate(means):
+        ink = "white" if np.greater(scale.norm(value), DARK_ABOVE) else "black"
+        if has_room and not np.isnan(value):
+            axes.text(column, row, f"{value:.1f}", ha="center", va="center_baseline", color=ink, size=SMALL)
+        if np.isclose(value, np.nanmax(means)):
+            x = column + 0.44 * np.array([-1, 1, 1, -1])
+            y = row + 0.38 * np.array([-1, -1, 1, 1])
+            axes.fill(x, y, fill=False, edgecolor=ink, lw=0.7)
