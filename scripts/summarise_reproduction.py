@@ -10,6 +10,7 @@ from pathlib import Path
 from cpal.experiment.report.collect import Study, collect
 from cpal.experiment.report.comparisons import set_quality
 from cpal.experiment.report.published import experiment_of, published_accuracy, published_sets
+from cpal.experiment.report.study import main_studies
 from cpal.experiment.tables import RUN_KEYS
 
 Row = dict[str, object]
@@ -77,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    paper = [study for study in collect(folder / "paper")[0] if experiment_of(study)]
+    paper = [study for study in main_studies(collect(folder / "paper")[0]) if experiment_of(study)]
     print_table(list(accuracies(paper)))
     print_table(list(set_sizes(paper)))
     print_table(list(accuracies(collect(folder / "seeds" / "selector")[0])))

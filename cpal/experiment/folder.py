@@ -10,6 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
+
 from cpal.errors import InputError, require
 from cpal.experiment.arms import Arm
 from cpal.experiment.manifest import FORMAT, MANIFEST, Manifest, read_manifest, same_job
@@ -115,6 +117,12 @@ def _has_nested_target(node: dict[str, Any]) -> bool:
     return "_target_" in str([value for key, value in node.items() if key != "_target_"])
 
 
+def _chosen_options() -> dict[str, str]:
+    """The option of each config group, by which the report knows a sweep's jobs. The settings do not show it."""
+    choices = HydraConfig.get().runtime.choices if HydraConfig.initialized() else {}
+    return {group: str(option) for group, option in choices.items() if not group.startswith("hydra/")}
+
+
 def _new_manifest(plan: Plan) -> Manifest:
     nodes = [arm.node for arm in plan.arms if arm.node]
     return {
@@ -128,6 +136,7 @@ def _new_manifest(plan: Plan) -> Manifest:
         "code": code_digest(),
         "strategies": {arm.label: _described(arm) for arm in plan.arms},
         "device": plan.device.type,
+        "choices": _chosen_options(),
         "sizes": asdict(plan.sizes),
         "classes": len(plan.data.classes),
         "own_test_split": plan.data.is_test is not None,

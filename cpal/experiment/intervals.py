@@ -1,14 +1,36 @@
 """Confidence intervals over seeds that also count the sampling noise of a finite test set."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 from cpal.experiment.manifest import Manifest, shares_test_items
-from cpal.experiment.statistics import Estimate, estimate
+from cpal.experiment.statistics import ROUNDING, Estimate, Noise, estimate, fewest_seeds
+
+
+class Outcomes(NamedTuple):
+    """How a strategy fared in each seed.
+
+    Args:
+        accuracy: (seeds,).
+        correct: (seeds, items) whether its model got each test item right, or which share of several models did.
+            None if that is not known.
+    """
+
+    accuracy: NDArray
+    correct: NDArray | None
+
+    @staticmethod
+    def of(rows: pd.DataFrame) -> "Outcomes":
+        """From the columns `accuracy` and `correct`."""
+        is_known = rows["correct"].notna().all()
+        return Outcomes(rows["accuracy"].to_numpy(), np.stack(rows["correct"].tolist()) if is_known else None)
 
 
 @dataclass(frozen=True)
@@ -67,9 +89,28 @@ class Intervals:
         first, second = first.align(second, join="inner", axis=0)
         if not len(first):
             return estimate([])
-        if first["correct"].isna().any() or second["correct"].isna().any():
-            return self._difference_of_accuracies(first["accuracy"].to_numpy(), second["accuracy"].to_numpy())
-        return self._difference_by_item(_item_differences(first, second))
+        return self.paired(Outcomes.of(first), Outcomes.of(second))
+
+    def paired(self, first: Outcomes, second: Outcomes) -> Estimate:
+        """Estimate the first accuracy minus the second, on the same seeds."""
+        if first.correct is None or second.correct is None:
+            return self._difference_of_accuracies(first.accuracy, second.accuracy)
+        return self._difference_by_item(np.subtract(first.correct, second.correct, dtype=float))
+
+    def is_beyond_seeds(self, gap: Estimate, level: float) -> bool:
+        """Whether no number of seeds would show a gap: it is zero, or within the noise that all seeds share."""
+        shared = gap.noise.extra_variance if self.shared_items else 0
+        return abs(gap.mean) <= ROUNDING - special.ndtri(level / 2) * math.sqrt(shared)
+
+    def seeds_to_show(self, gap: Estimate, level: float) -> int | None:
+        """How many seeds would show a gap at that level, if its size and noise are as observed. None if too many."""
+
+        def noise_at(seeds: int) -> Noise:
+            if self.shared_items:
+                return gap.noise
+            return gap.noise._replace(extra_variance=gap.noise.extra_variance * gap.n / seeds)
+
+        return fewest_seeds(gap.mean, noise_at, level)
 
     def balanced_accuracy(self, rows: pd.DataFrame) -> Estimate:
         """Estimate the mean recall over classes, from each seed's `balanced_accuracy`, `correct` and `test_labels`."""

@@ -57,6 +57,8 @@ class ManifestSchema(BaseModel):
     origin: str
     code: str | None
     strategies: dict[str, StoredStrategy] | None
+    device: str
+    choices: dict[str, str] = {}
     sizes: Sizes
     classes: int
     settings: StoredSettings
@@ -82,7 +84,7 @@ def read_manifest(folder: Path) -> Manifest:
             # A path in the settings may hold bytes that are no text, which pydantic would refuse.
             content = json.dumps(manifest, ensure_ascii=False).encode(errors="replace")
             ManifestSchema.model_validate_json(content, strict=True)
-    except (ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or is not cpal's. Restore it, or move its folder away.") from None
     require(not is_newer, f"{path} has format {manifest['format']}, from a newer cpal. Upgrade cpal.")
     return manifest
@@ -90,7 +92,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 def same_job(first: Manifest, second: Manifest) -> bool:
     """Whether their settings differ at most in how the job is carried out."""
-    return digest(_identifying_settings(first["settings"])) == digest(_identifying_settings(second["settings"]))
+    return digest(identifying_settings(first["settings"])) == digest(identifying_settings(second["settings"]))
 
 
 def split_settings(manifest: Manifest) -> SplitSettings:
@@ -114,7 +116,8 @@ def shares_test_items(manifest: Manifest) -> bool:
     return not test_was_drawn
 
 
-def _identifying_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def identifying_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that say which job it is, spelt alike for every format."""
     identifying = {key: value for key, value in settings.items() if key not in OPERATIONAL}
     identifying |= {group: settings.get(group, {}) for group in LIGHTNING_GROUPS}
     identifying["data"] = {key: value for key, value in settings["data"].items() if value is not None}

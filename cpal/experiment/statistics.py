@@ -1,15 +1,31 @@
 """Statistics over seeds: confidence intervals, multiple comparisons, and summaries of learning curves."""
 
 import math
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import integrate, optimize, special
+from scipy import optimize, special
 
 ALPHA = 0.05
 """The significance level. Intervals are 95%."""
+POWER = 0.8
+"""The chance of a significant result for which seeds are planned."""
+MOST_SEEDS = 10_000
 SMALLEST_LOG_P = math.log(1e-50)
+ROUNDING = 1e-12
+"""Means that are closer than this are equal."""
+
+
+class Noise(NamedTuple):
+    """The variances behind an interval: the values' own, and the two that `estimate` takes."""
+
+    variance: float = 0
+    min_variance: float = 0
+    extra_variance: float = 0
 
 
 @dataclass(frozen=True)
@@ -21,12 +37,14 @@ class Estimate:
         half_width: the interval is `mean ± half_width`. NaN if there are fewer than two values.
         p_value: two-sided, against a mean of zero.
         n: the number of values.
+        noise: what the interval rests on.
     """
 
     mean: float
     half_width: float
     p_value: float
     n: int
+    noise: Noise = field(default=Noise(), compare=False)
 
     def percent(self, sign: str = "") -> str:
         """As text, in percent. `sign="+"` marks a positive mean too.
@@ -47,7 +65,7 @@ class Estimate:
     def _text(self, scale: int, decimals: int, sign: str) -> str:
         if self.n == 0:
             return ""
-        mean = f"{scale * self.mean:{sign}.{decimals}f}"
+        mean = f"{scale * self.mean:{sign}z.{decimals}f}"  # z: never "-0.0"
         if self.n == 1:
             return mean
         half_width = max(scale * self.half_width, 10**-decimals)  # never shown as zero
@@ -73,14 +91,11 @@ def estimate(values: ArrayLike, min_variance: float = 0, extra_variance: float =
     mean = float(sample.mean())
     if n == 1:
         return Estimate(mean, math.nan, math.nan, n)
-    standard_error = math.sqrt(max(sample.var(ddof=1), min_variance) / n)
+    variance = float(sample.var(ddof=1))
+    standard_error = math.sqrt(max(variance, min_variance) / n)
 
     def half_width(log_p: float) -> float:
-        tail = math.exp(log_p) / 2
-        # The functions behind scipy.stats.t.ppf and norm.ppf, which cost too much per call for the search below.
-        t_quantile = special.stdtrit(n - 1, tail)
-        normal_quantile = special.ndtri(tail)
-        return math.hypot(t_quantile * standard_error, normal_quantile * math.sqrt(extra_variance))
+        return float(_half_width(math.exp(log_p), n, standard_error, extra_variance))
 
     # The p-value is the level at which the interval just reaches zero.
     if abs(mean) <= half_width(0):
@@ -89,7 +104,39 @@ def estimate(values: ArrayLike, min_variance: float = 0, extra_variance: float =
         log_p = SMALLEST_LOG_P
     else:
         log_p = optimize.brentq(lambda log_p: half_width(log_p) - abs(mean), SMALLEST_LOG_P, 0)
-    return Estimate(mean, half_width(math.log(ALPHA)), math.exp(log_p), n)
+    noise = Noise(variance, min_variance, extra_variance)
+    return Estimate(mean, half_width(math.log(ALPHA)), math.exp(log_p), n, noise)
+
+
+def _half_width(level: float, n: int, standard_error: float | NDArray, extra_variance: float) -> NDArray:
+    # The functions behind scipy.stats.t.ppf and norm.ppf, which cost too much per call for a search.
+    t_quantile = special.stdtrit(n - 1, level / 2)
+    normal_quantile = special.ndtri(level / 2)
+    return np.hypot(t_quantile * standard_error, normal_quantile * math.sqrt(extra_variance))
+
+
+def power(gap: float, n: int, noise: Noise, level: float) -> float:
+    """The chance that `estimate` finds a true gap at that level, from n normal values.
+
+    Without a least or an extra variance, this is the power of Student's test.
+    """
+    variance = max(noise.variance, noise.min_variance)
+    quantiles = np.linspace(0.0005, 0.9995, 1000)
+    sample_variances = variance * special.chdtri(n - 1, quantiles) / (n - 1)
+    standard_errors = np.sqrt(sample_variances.clip(min=noise.min_variance) / n)
+    needed = _half_width(level, n, standard_errors, noise.extra_variance)
+    return float(special.ndtr((abs(gap) - needed) / math.sqrt(variance / n)).mean())
+
+
+def fewest_seeds(gap: float, noise_at: Callable[[int], Noise], level: float) -> int | None:
+    """The fewest seeds that find a true gap with a chance of `POWER`; None if `MOST_SEEDS` do not.
+
+    >>> fewest_seeds(0.5, lambda seeds: Noise(variance=1), level=0.05)
+    34
+    """
+    counts = range(2, MOST_SEEDS + 1)
+    first = bisect_left(counts, True, key=lambda n: power(gap, n, noise_at(n), level) >= POWER)
+    return counts[first] if first < len(counts) else None
 
 
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:
@@ -106,20 +153,6 @@ def holm(p_values: ArrayLike) -> NDArray[np.float64]:
     return adjusted
 
 
-def area_under_curve(labels: ArrayLike, values: ArrayLike) -> NDArray[np.float64]:
-    """The mean height of a learning curve, by the trapezoidal rule.
-
-    Args:
-        labels: (points,) the increasing numbers of labels.
-        values: (points,) the curve, or (points, curves) several of them.
-
-    >>> float(area_under_curve([0, 10, 40], [0.0, 1.0, 1.0]))
-    0.875
-    """
-    x = np.asarray(labels)
-    return integrate.trapezoid(np.asarray(values, dtype=float), x, axis=0) / (x[-1] - x[0])
-
-
 def labels_to_reach(labels: ArrayLike, accuracy: ArrayLike, target: float) -> float:
     """Where a learning curve first gets to the target, interpolated linearly; infinite if it never does.
 
@@ -128,9 +161,38 @@ def labels_to_reach(labels: ArrayLike, accuracy: ArrayLike, target: float) -> fl
     """
     x = np.asarray(labels)
     y = np.asarray(accuracy)
-    reached = np.flatnonzero(y >= target - 1e-12)  # a target that is a mean may be off by rounding
+    reached = np.flatnonzero(y >= target - ROUNDING)
     if not len(reached):
         return math.inf
     first = reached[0]
     crossing = slice(max(first - 1, 0), first + 1)
     return float(np.interp(target, y[crossing], x[crossing]))
+
+
+class Saving(NamedTuple):
+    """How many labels fewer a strategy needs, and whether the curves only give a lower bound."""
+
+    labels: int
+    at_least: bool
+
+
+def labels_saved(labels: NDArray, accuracy: NDArray, baseline: NDArray) -> Saving | None:
+    """How much sooner a curve reaches the baseline's final accuracy for good than the baseline first reaches it.
+
+    Nothing is assumed before the first point or after the last. None if the curves show no saving.
+
+    Args:
+        labels: (points,) the increasing numbers of labels.
+        accuracy: (points,) the strategy's curve.
+        baseline: (points,) the other curve.
+
+    >>> labels_saved(np.array([100, 200]), np.array([0.6, 0.8]), np.array([0.5, 0.75]))
+    Saving(labels=25, at_least=False)
+    """
+    target = baseline[-1]
+    below = np.flatnonzero(accuracy < target - ROUNDING)
+    start = below[-1] if len(below) else 0
+    saved = labels_to_reach(labels, baseline, target) - labels_to_reach(labels[start:], accuracy[start:], target)
+    if saved < 1:
+        return None
+    return Saving(math.floor(saved + 1e-6), at_least=not len(below))

@@ -1,5 +1,6 @@
 """The table that a job prints when it ends."""
 
+import textwrap
 from typing import Any
 
 import pandas as pd
@@ -8,20 +9,25 @@ from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
 from cpal.experiment.manifest import Manifest, title_of
+from cpal.experiment.report.sentences import conclusion_of
+from cpal.experiment.report.standings import Standings
 from cpal.experiment.statistics import estimate
 
 SET_METRIC_TITLES = {"val_e": "ValE", "sin_p": "SinP", "avg_c": "AvgC", "empty": "empty"}
 """How the paper's measures of prediction sets, and the share of empty sets, are headed."""
+LINE_WIDTH = 100
 
 
 def closing_table(results: pd.DataFrame, manifest: Manifest) -> str:
-    """Means over seeds for each strategy and budget, with a heading above and notes below."""
+    """Means over seeds for each strategy and budget, with a heading above, and notes and the conclusion below."""
     has_sets = results["val_e"].notna().any()
-    lines = _table_lines(results, Intervals.of(manifest), has_sets)
+    intervals = Intervals.of(manifest)
+    lines = _table_lines(results, intervals, has_sets)
     table = pd.DataFrame(lines).sort_values("acquired", kind="stable").to_string(index=False)
     units = "percent (set size in classes)" if has_sets else "percent"
     heading = f"{title_of(manifest)}: {units}, mean of {results['seed'].nunique()} seed(s)"
-    return "\n".join([heading, table, *_notes(results, manifest, has_sets)])
+    conclusion = textwrap.fill(conclusion_of(Standings.of(results, intervals)), LINE_WIDTH, break_on_hyphens=False)
+    return "\n".join([heading, table, *_notes(results, manifest, has_sets), "", conclusion])
 
 
 def _table_lines(results: pd.DataFrame, intervals: Intervals, has_sets: bool) -> list[dict[str, Any]]:
@@ -64,7 +70,7 @@ def _set_cells(rows: pd.DataFrame) -> dict[str, str]:
 def _notes(results: pd.DataFrame, manifest: Manifest, has_sets: bool) -> list[str]:
     notes = []
     if results["seed"].nunique() > 1:
-        notes.append("Differences are paired by seed; ± is a 95% interval.")
+        notes.append("Differences are paired by seed; ± is a 95% interval for that budget alone.")
     else:
         notes.append("One seed gives no intervals.")
     if shows_balanced_accuracy(results):

@@ -1,146 +1,120 @@
 """Gather jobs into studies: the results that may be paired and averaged."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from cpal.errors import InputError, require
-from cpal.experiment.folder import SUPERSEDED
-from cpal.experiment.intervals import Intervals
-from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest, title_of
-from cpal.experiment.run_files import RunFiles, read_run
-from cpal.experiment.settings import FAILURE_FILE
-from cpal.experiment.tables import RUN_KEYS
+from cpal.errors import require
+from cpal.experiment.manifest import title_of
+from cpal.experiment.report.blocks import Block, blocks_of
+from cpal.experiment.report.jobs import Job, read_jobs
+from cpal.experiment.report.study import Study
+from cpal.experiment.report.titles import block_title, setup_titles
+from cpal.experiment.report.versions import by_setup, with_code_named, with_conflicts_named
+from cpal.experiment.report.words import listed, numeric_order
+from cpal.experiment.run_files import RESULT_KEYS, RunFiles
+from cpal.store import digest
 
+__all__ = ["Study", "collect"]
 
-@dataclass(frozen=True, eq=False)
-class Study:
-    """The jobs that share a data set, a split and a learner. An arm is one strategy at one setting.
-
-    Args:
-        title: its heading in the report.
-        manifest: the `run.json` of its first job.
-        folders: the files of each of its jobs.
-        results: the rows of all their `results.csv`, with each seed of each arm counted once.
-    """
-
-    title: str
-    manifest: Manifest
-    folders: dict[Path, RunFiles]
-    results: pd.DataFrame
-
-    @property
-    def intervals(self) -> Intervals:
-        return Intervals.of(self.manifest)
-
-    @property
-    def fixed(self) -> pd.DataFrame:
-        """The results of the settings that were fixed beforehand, as opposed to those of a `grid`."""
-        return self.results[~self.results["in_grid"]]
-
-    @property
-    def main_arm(self) -> str:
-        """The arm that the others are compared with."""
-        arms = self.fixed["arm"].tolist()
-        return "cpal_lr" if "cpal_lr" in arms else arms[0]
-
-    @property
-    def grid_cells(self) -> pd.DataFrame:
-        """CPAL-LR's results that differ from each other only in eta and lambda, from a `grid` or from a sweep."""
-        rows = self.results.query("strategy == 'cpal_lr' and acquired > 0")
-        if not len(rows):
-            return rows
-        other_settings = rows["setting"].str.replace(r"\b(eta|eta_scale|lam)=\S+", "", regex=True).str.strip()
-        commonest = other_settings.mode().iloc[0]
-        return rows[other_settings == commonest]
-
-    def table(self, name: str, keys: list[str]) -> pd.DataFrame:
-        """One CSV file of all its jobs, with one row for each value of the key columns."""
-        return _merge_tables(self.folders, name, keys)
+KEY_LENGTH = 8
 
 
 def collect(root: Path) -> tuple[list[Study], list[str]]:
     """The studies below a folder, and a sentence on each damaged file and each job that did not finish."""
     require(root.is_dir(), f"{root} is not a folder. Give the folder of a run or a sweep.")
-    failures = {}
-    for path in sorted(root.rglob(FAILURE_FILE)):
-        failures[path.parent] = path.read_text(encoding="utf-8", errors="replace")
+    jobs, problems = read_jobs(root)
+    setups = by_setup(with_code_named(jobs))
+    titles = dict(zip(setups, setup_titles([own[0].manifest for own in setups.values()]), strict=True))
+    blocks = {}
+    for setup in setups:
+        setups[setup], conflicts = with_conflicts_named(setups[setup])
+        problems += conflicts
+        if found := blocks_of(setups[setup]):
+            blocks[setup] = found
+    require(blocks, f"{root} holds no finished run of cpal.train. {' '.join(problems[:3])}".strip())
 
-    manifests: dict[str, Manifest] = {}  # both by the study's key
-    jobs: dict[str, dict[Path, RunFiles]] = defaultdict(dict)
-    problems = []
-    for folder in _job_folders(root):
-        try:
-            manifest = read_manifest(folder)
-            if not manifest["finished"]:
-                failures.setdefault(folder, "it was interrupted, or is still running")
-                continue
-            files = read_run(folder, manifest)
-        except InputError as error:
-            problems.append(f"Left out: {error}")
-            continue
-        problems += files.problems
-        jobs[manifest["study"]][folder] = files
-        manifests.setdefault(manifest["study"], manifest)
-    problems += [f"{folder.relative_to(root)}: {cause}" for folder, cause in failures.items()]
-    first_problem = problems[0] if problems else ""
-    require(jobs, f"{root} holds no finished run of cpal.train. {first_problem}".strip())
-
-    studies = []
-    for key, title in zip(manifests, _titles(list(manifests.values())), strict=True):
-        results = _merge_tables(jobs[key], "results.csv", RUN_KEYS)
-        # An arm that any job fixed beforehand counts as fixed.
-        results["in_grid"] = results.groupby("arm")["in_grid"].transform("all")
-        studies.append(Study(title, manifests[key], jobs[key], results))
-    return sorted(studies, key=lambda study: study.title), problems
+    # Among namesakes the weightiest comes first, and equal ones in the order of their settings.
+    order = sorted(blocks, key=lambda setup: numeric_order(titles[setup]))
+    order.sort(key=lambda setup: blocks[setup][0].weight, reverse=True)
+    order.sort(key=lambda setup: numeric_order(title_of(setups[setup][0].manifest)))
+    studies = [
+        _study(block_title(titles[setup], block, blocks[setup]), setup, block, setups[setup])
+        for setup in order
+        for block in blocks[setup]
+    ]
+    return _with_lasting_keys(studies), problems
 
 
-def _job_folders(root: Path) -> list[Path]:
-    """Every job's folder below the root. One that has lost its `run.json` is found by its picks."""
-    folders = {path.parent for path in (*root.rglob(MANIFEST), *root.rglob("picks.csv"))}
-    return sorted(folder for folder in folders if {SUPERSEDED, "wandb"}.isdisjoint(folder.relative_to(root).parts))
+def _study(title: str, setup: str, block: Block, jobs: list[Job]) -> Study:
+    parts = [
+        replace(job, tables={name: block.rows_of(name, rows) for name, rows in job.tables.items()}) for job in jobs
+    ]
+    parts = [part for part in parts if (part.results["acquired"] > 0).any()]
+    return Study(
+        title=title,
+        manifest=parts[0].manifest,
+        folders={part.folder: RunFiles(part.tables) for part in parts},
+        results=_merged_results(parts, block),
+        key=digest(setup, sorted(block.seeds), sorted(block.budgets))[:KEY_LENGTH],
+        setup=setup,
+        notes=_notes_on_versions(parts),
+    )
 
 
-def _merge_tables(folders: dict[Path, RunFiles], name: str, keys: list[str]) -> pd.DataFrame:
-    tables = [files.tables[name] for files in folders.values() if name in files.tables]
-    if not tables:
-        return pd.DataFrame()
-    table = pd.concat(tables, ignore_index=True)
-    if "in_grid" in table:  # of two equal rows, keep the one that was fixed beforehand
-        table = table.sort_values("in_grid", kind="stable")
-    return table.drop_duplicates(keys)
+def _with_lasting_keys(studies: list[Study]) -> list[Study]:
+    """The main section on some data, split and learner keeps its files' names when seeds or budgets are added."""
+    firsts: dict[str, Study] = {}
+    for study in studies:
+        firsts.setdefault(study.manifest["study"][:KEY_LENGTH], study)
+    lasting = {study: key for key, study in firsts.items()}
+    return [replace(study, key=lasting.get(study, study.key)) for study in studies]
 
 
-def _titles(manifests: list[Manifest]) -> list[str]:
-    """For each study its data, learner and kind of split, and whatever tells apart the studies that share those."""
-    names = [title_of(manifest) for manifest in manifests]
-    settings = [_distinguishing_settings(manifest) for manifest in manifests]
-    titles = []
-    times_used: Counter[str] = Counter()
-    for name, own in zip(names, settings, strict=True):
-        namesakes = [other for other_name, other in zip(names, settings, strict=True) if other_name == name]
-        title = name
-        for key, value in own.items():
-            if any(other.get(key) != value for other in namesakes):
-                title += f", {key}={value}"
-        times_used[title] += 1
-        if times_used[title] > 1:
-            title += f" (other data or code, {times_used[title]})"
-        titles.append(title)
-    return titles
+def _merged_results(jobs: list[Job], block: Block) -> pd.DataFrame:
+    """Each result once, in the order of the arms."""
+    rows = pd.concat([job.results for job in jobs], ignore_index=True)
+    # Of two equal rows, keep the one that says more: a grid's has no sets, and a damaged job's no `correct`.
+    rows = rows.assign(unknown=rows["correct"].isna()).sort_values(["in_grid", "unknown"], kind="stable")
+    rows = rows.drop_duplicates(RESULT_KEYS).drop(columns="unknown")
+    rows["in_grid"] = ~rows["arm"].isin(block.arms("ranked"))
+
+    is_initial = rows["acquired"] == 0
+    if is_initial.sum() < len(block.arms("result")) * len(block.seeds):  # some were deleted
+        rows = rows[~is_initial]
+    places = {arm: place for place, arm in enumerate(_arm_order(jobs))}
+    rows = rows.assign(place=rows["arm"].map(places)).sort_values(["in_grid", "place", "seed", "acquired"])
+    return rows.drop(columns="place").reset_index(drop=True)
 
 
-def _distinguishing_settings(manifest: Manifest) -> dict[str, Any]:
-    """The settings in which two studies can differ, by dotted key."""
-    settings = manifest["settings"]
-    nested = {key: settings[key] for key in ("data", "features", "learner", "protocol")}
-    nested |= {group: settings.get(group, {}) for group in ("model", "trainer", "callbacks")}
-    nested |= manifest["sizes"]
-    nested |= {key: settings["conformal"][key] for key in ("gamma", "epsilon", "smoothed")}
-    if settings["protocol"] == "rounds":
-        nested["budgets"] = settings["budgets"]
-    flat = pd.json_normalize(nested).iloc[0].to_dict()
-    return {str(key): value for key, value in flat.items() if key != "data.root"}
+def _arm_order(jobs: list[Job]) -> list[str]:
+    """Strategies as the jobs list them, and the arms of each by the values of their settings."""
+    places: dict[str, int] = {}
+    arms = {}
+    for job in jobs:
+        strategies = job.results["strategy"].unique().tolist()
+        for place, strategy in enumerate(strategies):
+            places[strategy] = min(place, places.get(strategy, place))
+        for row in job.results.drop_duplicates("arm").itertuples():
+            arms[str(row.arm)] = (str(row.strategy), _all_settings(job, str(row.arm)))
+    return sorted(arms, key=lambda arm: (places[arms[arm][0]], arms[arm][0], numeric_order(f"{arms[arm][1]} {arm}")))
+
+
+def _all_settings(job: Job, arm: str) -> str:
+    """An arm's name leaves out the defaults, which have their place among the values too."""
+    recorded = job.manifest["strategies"]
+    if recorded is None:  # format 1 has only the main strategy's
+        settings = job.manifest["settings"].get("strategy", {}) if arm == job.arms[0] else {}
+    else:
+        settings = recorded.get(arm, {}).get("settings", {})
+    return " ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def _notes_on_versions(jobs: list[Job]) -> list[str]:
+    """Say which jobs ran each version of a strategy, since its hash alone tells nobody."""
+    names: dict[str, list[str]] = {}
+    for job in jobs:
+        for code in job.results["setting"].str.extract(r"(?:^| )(code=[0-9a-f]+)$")[0].dropna().unique():
+            names.setdefault(code, []).append(job.name)
+    return [f"The version with {code} ran in {listed(found)}." for code, found in names.items()]

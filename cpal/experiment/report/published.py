@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from cpal.experiment.manifest import split_settings
-from cpal.experiment.report.collect import Study
+from cpal.experiment.report.study import Study
 
 
 class PaperProtocol(NamedTuple):

@@ -18,12 +18,14 @@ class Table:
         caption: what it shows, in sentences.
         shown: formatted text, for the page and for LaTeX.
         values: one number in each cell, for CSV.
+        title: a few words, for the line that unfolds it.
     """
 
     name: str
     caption: str
     shown: pd.DataFrame
     values: pd.DataFrame
+    title: str = ""
 
 
 def percent_columns(found: Estimate, sign: str = "") -> dict[str, Any]:

@@ -1,0 +1,74 @@
+"""Find the jobs below a folder, and read those that finished."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from cpal.errors import InputError
+from cpal.experiment.folder import SUPERSEDED
+from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest
+from cpal.experiment.report.sweeps import unstarted_jobs
+from cpal.experiment.run_files import read_run
+from cpal.experiment.settings import FAILURE_FILE
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A finished job.
+
+    Args:
+        folder: where it is.
+        name: that folder, from the report's root on.
+        manifest: its `run.json`.
+        tables: as in `RunFiles`.
+    """
+
+    folder: Path
+    name: str
+    manifest: Manifest
+    tables: dict[str, pd.DataFrame]
+
+    @property
+    def results(self) -> pd.DataFrame:
+        return self.tables["results.csv"]
+
+    @property
+    def arms(self) -> list[str]:
+        return self.results["arm"].unique().tolist()
+
+
+def read_jobs(root: Path) -> tuple[list[Job], list[str]]:
+    """The finished jobs, and a sentence on each damaged file and each job that did not finish."""
+    failures = {}
+    for path in sorted(root.rglob(FAILURE_FILE)):
+        failures[path.parent] = path.read_text(encoding="utf-8", errors="replace")
+
+    manifests = {}
+    jobs = []
+    problems = []
+    for folder in _job_folders(root):
+        try:
+            manifest = manifests[folder] = read_manifest(folder)
+            if not manifest["finished"]:
+                failures.setdefault(folder, "it was interrupted, or is still running")
+                continue
+            files = read_run(folder, manifest)
+        except InputError as error:
+            problems.append(f"Left out: {error}")
+            continue
+        problems += files.problems
+        jobs.append(Job(folder, _name(folder, root), manifest, files.tables))
+    problems += [f"{_name(folder, root)}: {cause}" for folder, cause in failures.items()]
+    problems += [f"{_name(sweep, root)}: {text}" for sweep, text in unstarted_jobs(root, manifests, failures)]
+    return jobs, problems
+
+
+def _name(folder: Path, root: Path) -> str:
+    return root.resolve().name if folder == root else folder.relative_to(root).as_posix()
+
+
+def _job_folders(root: Path) -> list[Path]:
+    """Every job's folder below the root. One that has lost its `run.json` is found by its picks."""
+    folders = {path.parent for path in (*root.rglob(MANIFEST), *root.rglob("picks.csv"))}
+    return sorted(folder for folder in folders if {SUPERSEDED, "wandb"}.isdisjoint(folder.relative_to(root).parts))

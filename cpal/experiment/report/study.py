@@ -1,0 +1,88 @@
+"""One section of the report."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from cpal.experiment.intervals import Intervals
+from cpal.experiment.manifest import Manifest
+from cpal.experiment.report.standings import Standings
+from cpal.experiment.run_files import RunFiles
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Results that may be paired, in which every arm has every seed and budget. An arm is a strategy at one setting.
+
+    Args:
+        title: its heading in the report.
+        manifest: the `run.json` of its first job.
+        folders: the files of each of its jobs, cut down to its own rows.
+        results: the rows of all their `results.csv`, with each seed of each arm counted once.
+        key: a short hash that no other section has, for the names of its files.
+        setup: equal for sections that differ only in their arms, seeds or budgets.
+        notes: sentences that say where its arms of one name come from.
+    """
+
+    title: str
+    manifest: Manifest
+    folders: dict[Path, RunFiles]
+    results: pd.DataFrame
+    key: str = ""
+    setup: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def intervals(self) -> Intervals:
+        return Intervals.of(self.manifest)
+
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings.of(self.results, self.intervals)
+
+    @property
+    def seeds(self) -> int:
+        return self.results["seed"].nunique()
+
+    @property
+    def precision(self) -> str:
+        """For captions: the seeds, and what follows a mean."""
+        return f"{self.seeds} seeds, with 95% intervals" if self.seeds > 1 else "1 seed"
+
+    @property
+    def fixed(self) -> pd.DataFrame:
+        """The results of the settings that were fixed beforehand, as opposed to those of a `grid`."""
+        return self.results[~self.results["in_grid"]]
+
+    @property
+    def main_arm(self) -> str:
+        """The arm whose prediction sets are shown."""
+        arms = self.fixed["arm"].tolist()
+        return "cpal_lr" if "cpal_lr" in arms else arms[0]
+
+    @property
+    def grid_cells(self) -> pd.DataFrame:
+        """CPAL-LR's results that differ from each other only in eta and lambda, from a `grid` or from a sweep."""
+        rows = self.results.query("strategy == 'cpal_lr' and acquired > 0")
+        if not len(rows):
+            return rows
+        other_settings = rows["setting"].str.replace(r"\b(eta|eta_scale|lam)=\S+", "", regex=True).str.strip()
+        commonest = other_settings.mode().iloc[0]
+        return rows[other_settings == commonest]
+
+    def table(self, name: str, keys: list[str]) -> pd.DataFrame:
+        """One CSV file of all its jobs, with one row for each value of the key columns."""
+        tables = [files.tables[name] for files in self.folders.values() if name in files.tables]
+        if not tables:
+            return pd.DataFrame()
+        return pd.concat(tables, ignore_index=True).drop_duplicates(keys)
+
+
+def main_studies(studies: list[Study]) -> list[Study]:
+    """The first of each setup, so that results which appear in several sections count once."""
+    firsts: dict[str, Study] = {}
+    for study in studies:
+        firsts.setdefault(study.setup, study)
+    return list(firsts.values())

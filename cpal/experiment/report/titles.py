@@ -1,0 +1,123 @@
+"""Name each section by its data and learner, and by what sets it apart from others of that name."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+from cpal.experiment.manifest import Manifest, identifying_settings, title_of
+from cpal.experiment.report.blocks import Block
+from cpal.experiment.report.versions import HASH_LENGTH
+from cpal.experiment.report.words import ranges
+from cpal.store import digest
+
+LONGEST_VALUE = 32
+SIZE_KEYS = {
+    "initial": "split.initial",
+    "calibration": "conformal.size",
+    "validation": "split.validation",
+    "pool": "split.pool",
+    "test": "split.test",
+}
+"""The setting behind each size. The pool and the test items come last, since they take what the others leave."""
+LAST_KEYS = ["device", "cpal code", "data content or learner code", "origin"]
+"""Named only where no setting tells two setups apart."""
+
+Traits = dict[str, str]
+
+
+def setup_titles(manifests: list[Manifest]) -> list[str]:
+    """A different title for each setup, from one manifest of each."""
+    names = [title_of(manifest) for manifest in manifests]
+    traits = [_traits(manifest) for manifest in manifests]
+    titles = []
+    for name, own in zip(names, traits, strict=True):
+        namesakes = [other for other_name, other in zip(names, traits, strict=True) if other_name == name]
+        titles.append(", ".join([name, *_differences(own, namesakes)]))
+    return titles
+
+
+def block_title(setup_title: str, block: Block, blocks: list[Block]) -> str:
+    """With its seeds and its budgets, if the setup's other blocks differ in them."""
+    parts = [setup_title]
+    if any(other.seeds != block.seeds for other in blocks):
+        noun = "seeds" if len(block.seeds) > 1 else "seed"
+        parts.append(f"{noun} {_shortened(ranges(block.seeds))}")
+    if any(other.budgets != block.budgets for other in blocks):
+        parts.append(f"budgets={_shortened(_text(sorted(block.budgets)))}")
+    return ", ".join(parts)
+
+
+def _differences(own: Traits, namesakes: list[Traits]) -> Iterator[str]:
+    """Just enough traits to tell it from each namesake. One that most of them share goes without saying."""
+    keys = dict.fromkeys(key for traits in namesakes for key in traits)
+    alike = namesakes
+    for key in sorted(keys, key=_priority):
+        value = own.get(key, "none")
+        values = Counter(traits.get(key, "none") for traits in namesakes)
+        still_alike = [traits for traits in alike if traits.get(key, "none") == value]
+        if len(still_alike) < len(alike) and 2 * values[value] <= len(namesakes):
+            yield f"{key}={_shortened(_distinct_tail(value, list(values)))}"
+        alike = still_alike
+
+
+def _priority(key: str) -> int:
+    """A kind of thing comes before its settings, and a cause before its effects."""
+    effects = [*SIZE_KEYS.values(), "budgets", *LAST_KEYS]
+    if key in effects:
+        return 2 + effects.index(key)
+    return int("." in key)
+
+
+def _traits(manifest: Manifest) -> Traits:
+    """All in which two setups can differ, by dotted key."""
+    settings = identifying_settings(manifest["settings"])
+    nested = {
+        key: settings[key] for key in ("protocol", "data", "features", "learner", "model", "trainer", "callbacks")
+    }
+    conformal = settings["conformal"]
+    nested["conformal"] = {key: conformal[key] for key in conformal if key not in ("size", "gammas", "epsilons")}
+    traits = dict(_flattened(nested))
+    traits |= {key: str(manifest["sizes"][size]) for size, key in SIZE_KEYS.items()}
+    if settings["protocol"] == "rounds":
+        traits["budgets"] = _text(manifest["budgets"] or settings["budgets"])
+    hashes = [manifest["code"] or "0.1.0", manifest["study"], manifest["origin"]]  # format 1 has no hash of the code
+    last = [manifest["device"], *(text[:HASH_LENGTH] for text in hashes)]
+    return traits | dict(zip(LAST_KEYS, last, strict=True))
+
+
+def _flattened(config: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
+    """A `_target_` goes under its parent's key, by the last part of its name."""
+    if "_target_" in config:
+        yield path, str(config["_target_"]).rpartition(".")[2]
+    for name, value in config.items():
+        key = f"{path}.{name}" if path else name
+        if isinstance(value, dict):
+            yield from _flattened(value, key)
+        elif name != "_target_":
+            yield key, _text(value)
+
+
+def _text(value: Any) -> str:
+    """As it is written in an override."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    if isinstance(value, bool) or value is None:
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _distinct_tail(value: str, values: list[str]) -> str:
+    """As few of a path's last parts as no other value ends in."""
+    parts = PurePath(value).parts
+    for count in range(1, len(parts)):
+        if all(PurePath(other).parts[-count:] != parts[-count:] for other in values if other != value):
+            return "/".join(parts[-count:])
+    return value
+
+
+def _shortened(text: str) -> str:
+    """A long text keeps its two ends, and gains a hash so that it stays distinct."""
+    if len(text) <= LONGEST_VALUE:
+        return text
+    return f"{text[:12]}...{text[-10:]} ({digest(text)[:4]})"

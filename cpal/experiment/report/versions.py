@@ -1,0 +1,121 @@
+"""Keep apart the results that share a name, but may not be pooled."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import pandas as pd
+
+from cpal.experiment.arms import RANDOM_ALL
+from cpal.experiment.report.jobs import Job
+from cpal.experiment.report.words import listed
+from cpal.experiment.run_files import KEY_DECIMALS
+from cpal.experiment.tables import arm_names
+from cpal.store import digest
+from cpal.strategies.registry import STRATEGIES
+
+HASH_LENGTH = 6
+
+
+def by_setup(jobs: list[Job]) -> dict[str, list[Job]]:
+    """Group the jobs whose results may be paired: the same data, split, learner, kind of device and code of cpal's."""
+    setups = defaultdict(list)
+    for job in jobs:
+        manifest = job.manifest
+        setups[digest(manifest["study"], manifest["device"], manifest["code"] or _old_code(job, jobs))].append(job)
+    return setups
+
+
+def _old_code(job: Job, jobs: list[Job]) -> str | None:
+    """Format 1 has one hash, `origin`, of cpal's code and the strategies' together.
+
+    If it differs between two jobs of the same built-in strategies, then cpal changed, and only equal origins are safe.
+    """
+    origins = defaultdict(set)
+    for other in jobs:
+        if other.manifest["code"] is None and other.manifest["study"] == job.manifest["study"]:
+            origins[_targets(other)].add(other.manifest["origin"])
+    built_in = [found for targets, found in origins.items() if all(name.startswith("cpal.") for name in targets)]
+    return job.manifest["origin"] if any(len(found) > 1 for found in built_in) else None
+
+
+def _targets(job: Job) -> frozenset[str]:
+    settings = job.manifest["settings"]
+    nodes = [settings.get("strategy"), *settings.get("baselines", [])]
+    return frozenset(str(node.get("_target_")) for node in nodes if isinstance(node, dict))
+
+
+def with_code_named(jobs: list[Job]) -> list[Job]:
+    """Where a user's strategy ran in several versions, its arms gain the setting `code=HASH`."""
+    codes = {job: _strategy_codes(job) for job in jobs}
+    versions = defaultdict(set)
+    for job in jobs:
+        for arm, code in codes[job].items():
+            versions[_namesakes(job, arm)].add(code)
+    named = []
+    for job in jobs:
+        changed = {arm: code for arm, code in codes[job].items() if code and len(versions[_namesakes(job, arm)]) > 1}
+        named.append(_with_settings(job, {arm: f"code={code[:HASH_LENGTH]}" for arm, code in changed.items()}))
+    return named
+
+
+def _strategy_codes(job: Job) -> dict[str, str | None]:
+    """For each arm, a hash that changes with a user's code. None for a built-in strategy."""
+    recorded = job.manifest["strategies"]
+    if recorded is not None:
+        return {arm: recorded[arm]["code"] for arm in job.arms if arm in recorded}
+    is_built_in = job.results["strategy"].isin([*STRATEGIES.built_in, RANDOM_ALL])
+    return dict.fromkeys(job.results.loc[~is_built_in, "arm"], job.manifest["origin"])
+
+
+def _namesakes(job: Job, arm: str) -> tuple[str, str]:
+    """Equal for the arms whose hashes can be compared. Format 1's also covers the data and the learner."""
+    recorded = job.manifest["strategies"]
+    return (arm, job.manifest["study"]) if recorded is None else (recorded[arm]["name"], "")
+
+
+def with_conflicts_named(jobs: list[Job]) -> tuple[list[Job], list[str]]:
+    """Where the jobs of a setup disagree about a result, their arms gain the setting `job=FOLDER`.
+
+    If one account of the arm has more rows behind it than any other, it keeps the plain name. Also returns a
+    sentence on each such arm.
+    """
+    results = pd.concat([job.results[["arm", "seed", "acquired", "accuracy"]] for job in jobs]).round(KEY_DECIMALS)
+    distinct = results.drop_duplicates()
+    disputed = distinct.loc[distinct.duplicated(["arm", "seed", "acquired"]), "arm"].unique()
+    settings: dict[Job, dict[str, str]] = defaultdict(dict)
+    problems = []
+    for arm in disputed:
+        accounts = _accounts(jobs, arm)
+        weights = [sum((job.results["arm"] == arm).sum() for job in account) for account in accounts]
+        for account, weight in zip(accounts, weights, strict=True):
+            if weight < max(weights) or weights.count(weight) > 1:
+                for job in account:
+                    settings[job][arm] = f"job={account[0].name}"
+        problems.append(
+            f"{arm} has different results for the same seed and budget among {listed([a[0].name for a in accounts])}, "
+            "with the same recorded settings and code. They are shown apart, marked with job=."
+        )
+    return [_with_settings(job, settings[job]) for job in jobs], problems
+
+
+def _accounts(jobs: list[Job], arm: str) -> list[list[Job]]:
+    """The jobs that ran an arm, grouped by having the very same results for it."""
+    accounts = defaultdict(list)
+    for job in jobs:
+        rows = job.results.loc[job.results["arm"] == arm, ["seed", "acquired", "accuracy"]].round(KEY_DECIMALS)
+        if len(rows):
+            accounts[frozenset(rows.itertuples(index=False, name=None))].append(job)
+    return list(accounts.values())
+
+
+def _with_settings(job: Job, settings: dict[str, str]) -> Job:
+    """The job with a further setting in the names of some arms, in all its tables."""
+    if not settings:
+        return job
+    tables = dict(job.tables)
+    for name, table in job.tables.items():
+        if "arm" in table:
+            setting = (table["setting"] + " " + table["arm"].map(lambda arm: settings.get(arm, ""))).str.strip()
+            renamed = table.assign(setting=setting)
+            tables[name] = renamed.assign(arm=arm_names(renamed))
+    return replace(job, tables=tables)
