@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from cpal.experiment.drawing import POINTS_PER_INCH, text_width, wrapped
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
-from cpal.experiment.layout import EDGE, GAP, LEFT, LINE, SIZE, SMALL, WIDE, Layout, house_style, width_of
+from cpal.experiment.layout import EDGE, GAP, LEFT, LINE, SMALL, WIDE, Layout, house_style, width_of
 from cpal.experiment.report.standings import RANDOM, Standings
 from cpal.experiment.statistics import Estimate
 from cpal.experiment.styles import RESERVED, Style, styles_of
@@ -191,7 +192,7 @@ def _add_differences(layout: Layout, comparison: Comparison, styles: Mapping[str
     layout.text(f"Test accuracy minus {comparison.reference}'s, paired by seed{intervals}:")
     rows = layout.panels(list(differences), least_width=0.75 if layout.width < WIDE else 1.05, height=0.85)
     limits = _span(list(differences.values()))
-    for axes, (arm, curve) in zip(sum(rows, []), differences.items(), strict=True):
+    for axes, (arm, curve) in zip(chain(*rows), differences.items(), strict=True):
         _mark_labels(axes, comparison.labels)
         axes.axhline(0, **ZERO_LINE)
         low = curve.mean - curve.half_width
@@ -218,7 +219,7 @@ def _add_dots(layout: Layout, comparison: Comparison, styles: Mapping[str, Style
         columns[f"accuracy minus {comparison.reference}'s, paired by seed (points)"] = comparison.differences
 
     rows = layout.panels(list(columns), 1.15, line_height * len(arms), left=max(left, LEFT), gap=2 * GAP)
-    for axes, curves in zip(sum(rows, []), columns.values(), strict=True):
+    for axes, curves in zip(chain(*rows), columns.values(), strict=True):
         if curves is comparison.differences:
             axes.axvline(0, **ZERO_LINE)
         for arm, curve in curves.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import chain
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -73,7 +74,7 @@ def picks_in_the_plane(study: Study, points: pd.DataFrame, picks: pd.DataFrame, 
         note += f" Of {len(with_picks)} strategies, {len(arms)} are drawn."
     layout = Layout(width, study.title, note)
     rows = layout.panels(arms or [""], least_width=1.2, height=1.25, left=EDGE, right=EDGE, below=GAP / 2)
-    for axes, arm in zip(sum(rows, []), arms, strict=False):
+    for axes, arm in zip(chain(*rows), arms, strict=False):
         for i, (_, members) in enumerate(points.groupby("label")):
             look = nth_style(i)
             axes.plot(members["x"], members["y"], look.marker, color=look.colour, ms=look.size / 2.2, mew=0, alpha=0.5)

@@ -1,6 +1,7 @@
 """Draw CPAL-LR's accuracy over eta and lambda, like the paper's Figures 2 and 6."""
 
 import math
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,7 @@ def heat_maps(study: Study, width: float) -> Figure:
         height=CELL_HEIGHT * min(max(len(y_names), 2), MOST_ROWS),
         left=0.28 + max(text_width(name, SMALL) for name in y_names),
     )
-    for axes, means in zip(sum(rows, []), maps.values(), strict=True):
+    for axes, means in zip(chain(*rows), maps.values(), strict=True):
         _draw_cells(axes, means.to_numpy(), scale)
         x_step = math.ceil((cell_width - 0.06) * len(x_names) / width_of(axes))
         axes.set_xticks(np.arange(len(x_names))[::x_step], x_names[::x_step])

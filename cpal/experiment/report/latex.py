@@ -23,6 +23,8 @@ LONGEST_WORD = 11
 MOST_LINES = 40
 """Of one block, so that it fits on a page."""
 
+LETTERS = {"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L"}
+GREEK = {"ε": "epsilon", "η": "eta", "λ": "lambda"}
 SYMBOLS = {
     **{character: "\\" + character for character in "&%#_{}"},
     "$": r"{\char36}",  # \$ takes a bitmap font where cm-super is not installed
@@ -40,11 +42,12 @@ SYMBOLS = {
     "\N{EN DASH}": "--",
     "\N{EM DASH}": "---",
     "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "·": r"$\cdot$",
     "…": r"\dots{}",
     "≥": r"$\geq$",
     "≤": r"$\leq$",
-    **{letter: f"\\{name}{{}}" for letter, name in zip("ßæÆœŒøØłŁ", "ss ae AE oe OE o O l L".split(), strict=True)},
-    **{letter: f"$\\{name}$" for letter, name in zip("εηλ", ["epsilon", "eta", "lambda"], strict=True)},
+    **{letter: f"\\{name}{{}}" for letter, name in LETTERS.items()},
+    **{letter: f"$\\{name}$" for letter, name in GREEK.items()},
 }
 ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
@@ -180,12 +183,16 @@ def _lines(column: Column, row: int) -> int:
 
 
 def _tabular(block: list[Column], rows: list[int]) -> str:
-    # \raggedright redefines \\, and a row that starts with [ or * would be read as its argument.
-    heading, *body = (" & ".join(_cell(column, row) for column in block) + r" \tabularnewline" for row in (0, *rows))
-    body = [re.sub(r"^(?=[\[*])", "{}", line) for line in body]
+    heading, *body = (_row(block, row) for row in (0, *rows))
     begin = r"\noindent\begin{tabular}{@{}" + "".join(map(_column_type, block)) + "@{}}"
-    heading = re.sub(r"^(?=[\[*])", "{}", heading)
     return "\n".join([begin, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", r"\end{tabular}%", ""])
+
+
+def _row(block: list[Column], row: int) -> str:
+    cells = " & ".join(_cell(column, row) for column in block)
+    end = r"\tabularnewline" if block[-1].wraps else r"\\"  # \raggedright redefines \\
+    # The line before would take a leading [ or * for its argument.
+    return re.sub(r"^(?=[\[*])", "{}", f"{cells} {end}")
 
 
 def _column_type(column: Column) -> str:
