@@ -58,7 +58,7 @@ class Comparison:
 
     Args:
         measures: each arm's curve of accuracy, and perhaps of balanced accuracy, by the measure's name.
-        reference: the arm that is subtracted: random, or else the first.
+        reference: the arm that is subtracted: random, or else the leader.
         differences: each other arm's paired difference in accuracy.
         seeds: how many each mean rests on.
         remarks: what the reader must know beyond that.
@@ -94,10 +94,10 @@ def compare(results: pd.DataFrame, intervals: Intervals) -> Comparison:
     fixed = results[~results["in_grid"]]
     # The jump from the initial model would dwarf the differences, so it is only told.
     rows = fixed[fixed["acquired"] > 0]
-    reference = RANDOM if rows["arm"].eq(RANDOM).any() else rows["arm"].iloc[0]
+    ranked = Standings.of(results, intervals).arms
+    reference = RANDOM if RANDOM in ranked else ranked[0]
     remarks = _initial_model(fixed[(fixed["acquired"] == 0) & (fixed["arm"] == reference)])
 
-    ranked = Standings.of(results, intervals).arms
     others = [arm for arm in ranked if arm != reference][: MOST_CURVES - 1]
     if len(ranked) > MOST_CURVES:
         remarks.append(f"Of {len(ranked)} strategies, {reference} and the best {len(others)} others are drawn.")
