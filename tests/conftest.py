@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from cpal.train import CONFIGS
 from tests import pretend
 
 ROOT = Path(__file__).parent.parent
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 REAL = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 
 
@@ -111,6 +113,26 @@ def command(tmp_path):
         )
 
     return start
+
+
+@pytest.fixture
+def page():
+    """A browser's tab that reaches no network. A request, a dialog or a script's error fails the test."""
+    if not CHROMIUM and not os.environ.get("REQUIRE_CHROMIUM"):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=offline).new_page()
+        faults = []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog))
+        page.on(
+            "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request)
+        )
+        yield page
+        assert not faults
 
 
 @pytest.fixture

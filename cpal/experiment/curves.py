@@ -1,5 +1,6 @@
 """Draw learning curves, and their paired differences from random."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +14,9 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import offset_copy
 from numpy.typing import NDArray
 
-from cpal.experiment.drawing import POINTS_PER_INCH, text_width, wrapped
+from cpal.experiment.drawing import text_width, wrapped
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
-from cpal.experiment.layout import EDGE, GAP, LEFT, LINE, SMALL, WIDE, Layout, house_style, width_of
+from cpal.experiment.layout import EDGE, GAP, LEFT, LINE, SIZE, SMALL, WIDE, Layout, house_style, width_of
 from cpal.experiment.report.standings import RANDOM, Standings
 from cpal.experiment.statistics import Estimate
 from cpal.experiment.styles import RESERVED, Style, styles_of
@@ -24,8 +25,13 @@ MOST_CURVES = 24
 """Enough for every built-in strategy. Of more, a figure draws the best, and says so."""
 MOST_WITH_BARS = 4
 """More curves than this have no room for error bars side by side. The panels of differences still have intervals."""
-SHIFT = 3.5
-"""The points between two curves' error bars."""
+SHIFT = 0.05
+"""The inches between two curves' markers at one budget."""
+MOST_SHIFT = 0.3
+"""Without error bars, all the shifts together take at most this share of the way between two budgets."""
+MOST_MARKERS = 6
+MARGIN = 0.07
+"""The inches between a panel's side and the nearest marker."""
 MARKER_GAP = 0.16
 """The least inches between two markers of a curve."""
 X_LABEL = "labels used"
@@ -42,6 +48,14 @@ class Curve:
     x: NDArray
     mean: NDArray
     half_width: NDArray
+
+    @property
+    def low(self) -> NDArray:
+        return self.mean - self.half_width
+
+    @property
+    def high(self) -> NDArray:
+        return self.mean + self.half_width
 
 
 def percent_curve(rows: pd.DataFrame, x: str, estimate: Estimator) -> Curve:
@@ -142,22 +156,28 @@ def seeds_note(seeds: int, with_intervals: bool) -> str:
 
 
 def draw_curves(axes: Axes, curves: Mapping[str, Curve], styles: Mapping[str, Style], with_bars: bool) -> None:
-    """Draw curves in percent on one panel, the first on top. Error bars stand side by side, each with its curve."""
-    has_intervals = any(np.isfinite(curve.half_width).any() for curve in curves.values())
-    shift = SHIFT if with_bars and has_intervals else 0
-    gap = max(MARKER_GAP, (len(curves) + 2) * shift / POINTS_PER_INCH)
+    """Draw curves in percent on one panel, the first on top.
+
+    All have the same x. Each is shifted a little sideways, so that markers and error bars stand side by side.
+    """
+    x = next(iter(curves.values())).x
+    _span_x(axes, x, margin=MARGIN + len(curves) * SHIFT / 2)
+    marked = _spaced(axes, x, (len(curves) + 1) * SHIFT if with_bars else MARKER_GAP)
+    shift = SHIFT if with_bars else min(SHIFT, np.diff(_inches(axes, x)).min() * MOST_SHIFT / len(curves))
+    turns = 1 if with_bars else math.ceil(len(marked) / MOST_MARKERS)  # crowded curves take turns to be marked
+
     for i, (name, curve) in enumerate(curves.items()):
-        offset = shift * (i - (len(curves) - 1) / 2)
-        shifted = offset_copy(axes.transData, axes.figure.figure, x=offset, units="points")
-        marked = _spaced(axes, curve.x, gap)
+        shifted = offset_copy(axes.transData, axes.figure.figure, x=shift * (i - (len(curves) - 1) / 2))
         place = {"transform": shifted, "zorder": 3 - i / len(curves), "clip_on": False}
-        axes.plot(curve.x, curve.mean, markevery=marked, label=name, **place, **styles[name].line)
-        axes.update_datalim(np.column_stack([curve.x, curve.mean]))  # a shifted line does not count by itself
-        if shift:
-            low = (curve.mean - curve.half_width).clip(0, 100)[marked]
-            high = (curve.mean + curve.half_width).clip(0, 100)[marked]
-            axes.vlines(curve.x[marked], low, high, color=styles[name].colour, lw=0.7, transform=shifted, zorder=1.9)
-            axes.update_datalim(np.column_stack([np.tile(curve.x[marked], 2), np.concatenate([low, high])]))
+        axes.plot(x, curve.mean, markevery=marked[i % turns :: turns], label=name, **place, **styles[name].line)
+        ends = [curve.mean]
+        if with_bars and np.isfinite(curve.half_width).any():
+            low = curve.low.clip(0, 100)
+            high = curve.high.clip(0, 100)
+            axes.vlines(x[marked], low[marked], high[marked], color=styles[name].colour, lw=0.7, transform=shifted)
+            ends += [low, high]
+        for y in ends:
+            axes.update_datalim(np.column_stack([x, y]))  # what is shifted does not count by itself
     axes.autoscale_view()
     bottom, top = axes.get_ylim()
     axes.set_ylim(max(bottom, 0), min(top, 100))
@@ -176,11 +196,12 @@ def _difference(intervals: Intervals, reference: pd.DataFrame, by_seed: pd.DataF
 
 def _add_curves(layout: Layout, comparison: Comparison, styles: Mapping[str, Style], with_bars: bool) -> None:
     layout.legend({arm: styles[arm] for arm in comparison.accuracy})
-    height = 1.9 if with_bars else 2.6
+    height = 1.9 if with_bars else 2.4
     for name, curves in comparison.measures.items():
         [[axes]] = layout.panels([""], least_width=1, height=height)
-        _mark_labels(axes, comparison.labels)
+        axes.set_xscale(_scale_for(comparison.labels))
         draw_curves(axes, curves, styles, with_bars)
+        _mark_x(axes, comparison.labels)
         axes.set_ylabel(name)
     layout.x_label(X_LABEL)
 
@@ -190,17 +211,19 @@ def _add_differences(layout: Layout, comparison: Comparison, styles: Mapping[str
     differences = comparison.differences
     intervals = ", with 95% intervals" if comparison.seeds > 1 else ""
     layout.text(f"Test accuracy minus {comparison.reference}'s, paired by seed{intervals}:")
-    rows = layout.panels(list(differences), least_width=0.75 if layout.width < WIDE else 1.05, height=0.85)
+    longest_name = max(text_width(arm, SIZE) for arm in differences)
+    least_width = np.clip(longest_name / 2, 0.7, 1.2)  # a name may take two lines
+    rows = layout.panels(list(differences), least_width, height=0.85, gap=1.5 * GAP)
     limits = _span(list(differences.values()))
     for axes, (arm, curve) in zip(chain(*rows), differences.items(), strict=True):
-        _mark_labels(axes, comparison.labels)
+        axes.set_xscale(_scale_for(curve.x))
+        _span_x(axes, curve.x, MARGIN)
+        _mark_x(axes, curve.x)
         axes.axhline(0, **ZERO_LINE)
-        low = curve.mean - curve.half_width
-        high = curve.mean + curve.half_width
-        axes.fill_between(curve.x, low, high, color=styles[arm].colour, alpha=0.25, lw=0)
+        axes.fill_between(curve.x, curve.low, curve.high, color=styles[arm].colour, alpha=0.25, lw=0)
         axes.plot(curve.x, curve.mean, markevery=_spaced(axes, curve.x, MARKER_GAP), label=arm, **styles[arm].line)
         axes.set_ylim(limits)
-        _mark_y(axes, most=4)
+        _mark_y(axes, most=5)
     for first, *rest in rows:
         first.set_ylabel("points")
         for axes in rest:
@@ -224,7 +247,7 @@ def _add_dots(layout: Layout, comparison: Comparison, styles: Mapping[str, Style
             axes.axvline(0, **ZERO_LINE)
         for arm, curve in curves.items():
             y = [arms.index(arm)]
-            axes.hlines(y, curve.mean - curve.half_width, curve.mean + curve.half_width, color=styles[arm].colour, lw=1)
+            axes.hlines(y, curve.low, curve.high, color=styles[arm].colour, lw=1)
             axes.plot(curve.mean, y, label=arm, **styles[arm].line)
         axes.margins(x=0.08)
         axes.xaxis.set_major_locator(MaxNLocator(int(3.5 * width_of(axes)), steps=[1, 2, 5, 10]))
@@ -232,29 +255,38 @@ def _add_dots(layout: Layout, comparison: Comparison, styles: Mapping[str, Style
         axes.set_ylim(len(arms) - 0.5, -0.5)
         axes.grid()
     for first, *_ in rows:
-        first.set_yticklabels(names)
+        # Not as the ticks' labels, which matplotlib writes again after they were made legible.
+        beside = offset_copy(first.get_yaxis_transform(), first.figure.figure, x=-GAP / 2)
+        for place, name in enumerate(names):
+            first.text(0, place, name, transform=beside, ha="right", va="center", size=SMALL)
 
 
 def _span(curves: Sequence[Curve]) -> tuple[float, float]:
     """Limits that hold zero and every interval, with a margin."""
-    means = np.concatenate([curve.mean for curve in curves])
-    half_widths = np.nan_to_num(np.concatenate([curve.half_width for curve in curves]))
-    low = np.nanmin([0, *(means - half_widths)])
-    high = np.nanmax([0, *(means + half_widths)])
+    values = np.concatenate([[0], *(each for curve in curves for each in (curve.low, curve.mean, curve.high))])
+    low = np.nanmin(values)
+    high = np.nanmax(values)
     margin = max(0.1 * (high - low), 0.1)
     return low - margin, high + margin
 
 
-def _mark_labels(axes: Axes, labels: NDArray) -> None:
-    """Span the x axis over the budgets, and number as many of them as fit."""
-    # Budgets that grow by a factor would crowd the left edge.
-    if np.median(labels) - labels[0] < 0.2 * np.ptp(labels) and len(labels) > 3:
-        axes.set_xscale("log")
-        axes.minorticks_off()
+def _scale_for(labels: NDArray) -> str:
+    """Budgets that grow by a factor would crowd the left end of a linear axis."""
+    is_crowded = len(labels) > 3 and np.median(labels) - labels[0] < 0.2 * np.ptp(labels)
+    return "log" if is_crowded else "linear"
+
+
+def _span_x(axes: Axes, x: NDArray, margin: float) -> None:
+    """Show the increasing values, and `margin` inches on either side."""
     scale = axes.xaxis.get_transform()
-    first, last = scale.transform(labels[[0, -1]])
-    margin = (last - first) * 0.11 / width_of(axes)
-    axes.set_xlim(*scale.inverted().transform(np.array([first - margin, last + margin])))
+    first, last = scale.transform(x[[0, -1]])
+    extra = (last - first) * margin / (width_of(axes) - 2 * margin)
+    axes.set_xlim(*scale.inverted().transform(np.array([first - extra, last + extra])))
+
+
+def _mark_x(axes: Axes, labels: NDArray) -> None:
+    """Number as many of the budgets as fit."""
+    axes.minorticks_off()
     ticks = labels[_spaced(axes, labels, text_width(f"{labels[-1]}00", SMALL))]
     axes.set_xticks(ticks, [str(tick) for tick in ticks])
 
@@ -264,9 +296,13 @@ def _mark_y(axes: Axes, most: int) -> None:
     axes.grid(axis="y")
 
 
+def _inches(axes: Axes, x: NDArray) -> NDArray:
+    return axes.transData.transform(np.column_stack([x, np.zeros(len(x))]))[:, 0] / axes.figure.dpi
+
+
 def _spaced(axes: Axes, x: NDArray, gap: float) -> list[int]:
     """The indices of values that lie at least `gap` inches apart on the x axis. The last is among them."""
-    inches = axes.transData.transform(np.column_stack([x, np.zeros(len(x))]))[:, 0] / axes.figure.dpi
+    inches = _inches(axes, x)
     chosen = [len(x) - 1]
     for i in reversed(range(len(x) - 1)):
         if inches[chosen[-1]] - inches[i] >= gap:

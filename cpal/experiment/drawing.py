@@ -4,9 +4,9 @@ import re
 from functools import cache
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
-import matplotlib
-from matplotlib import font_manager
+from matplotlib import font_manager, style
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -16,6 +16,10 @@ FONT = "DejaVu Sans"
 """It comes with matplotlib, so text has the same width on every machine."""
 DPI = 200
 POINTS_PER_INCH = 72
+SAVING: dict[Any, Any] = {
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "text.hinting": "none",  # hinting would change the measured widths
+}
 BREAK_AFTER = r"(?<=[ _/\\])"
 
 
@@ -30,7 +34,7 @@ def rendered(figure: Figure, file_format: str) -> bytes:
     for text in figure.findobj(Text):
         _make_legible(text)
     content = BytesIO()
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
+    with style.context(["default", SAVING]):
         figure.savefig(content, format=file_format, dpi=DPI)
     return content.getvalue()
 

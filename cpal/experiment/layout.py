@@ -57,7 +57,6 @@ LOOK: dict[Any, Any] = {
     "axes.axisbelow": True,
     "grid.color": "#e4e4e4",
     "grid.linewidth": 0.5,
-    "text.hinting": "none",  # hinting would change the measured widths
 }
 
 

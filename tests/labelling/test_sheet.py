@@ -1,29 +1,6 @@
-import os
 import shutil
 
-import pytest
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 HOSTILE = "<img src=x onerror=alert(1)></script>"
-
-
-@pytest.fixture
-def page():
-    if not CHROMIUM and not os.environ.get("REQUIRE_CHROMIUM"):
-        pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=offline).new_page()
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog))
-        page.on(
-            "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request)
-        )
-        yield page
-        assert not faults
 
 
 def test_a_batch_by_keyboard_with_a_reload(desk, page):

@@ -24,6 +24,7 @@ FIGURE_TITLES = {
     "picks": "picks in the plane",
     "gamma": "prediction sets by gamma",
 }
+MEANINGS = {"val_e": "sets that miss the class", "sin_p": "sets of one class", "avg_c": "set size over all classes"}
 MOST_PLANES = 12
 """Of more arms, the figure of picks draws these many, and says so."""
 LEAST_SWEEP = 4
@@ -101,9 +102,7 @@ def sets_against_gamma(study: Study, sets: pd.DataFrame, curves: dict[str, dict[
 
     panel_of = {}
     for metric, by_epsilon in curves.items():
-        [[axes]] = layout.panels([""], least_width=1, height=1.25, right=LEFT)
-        margin = 0.05 * (sets["gamma"].max() - sets["gamma"].min())
-        axes.set_xlim(sets["gamma"].min() - margin, sets["gamma"].max() + margin)
+        [[axes]] = layout.panels([MEANINGS[metric]], least_width=1, height=1.25, right=LEFT)
         if metric == "val_e":
             for epsilon, look in zip(sorted(sets["epsilon"].unique()), styles.values(), strict=True):
                 axes.axhline(100 * epsilon, color=look.colour, lw=0.5)

@@ -1,0 +1,159 @@
+from dataclasses import replace
+from itertools import combinations
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection, PolyCollection, QuadMesh
+from matplotlib.text import Text
+
+from cpal.experiment.curves import MOST_CURVES, compare, learning_curves
+from cpal.experiment.drawing import rendered
+from cpal.experiment.layout import NARROW, WIDE
+from cpal.experiment.report.figures import figures_of
+from cpal.experiment.report.verdicts import ranked_arms
+from cpal.experiment.styles import styles_of
+from tests.experiment import made_up
+
+ARTICLE_INCHES = 345 / 72.27
+PHONE_PIXELS = 360 - 2 * 12
+
+
+def curves(study):
+    return learning_curves(study.results, study.intervals, study.title)
+
+
+def lines(axes):
+    return {line.get_label(): line for line in axes.lines if not line.get_label().startswith("_child")}
+
+
+def look(line):
+    return line.get_marker(), line.get_markerfacecolor(), line.get_color(), line.get_linestyle()
+
+
+def shown_texts(figure):
+    """Those that are drawn, each with its box. A figure also holds the labels of ticks beyond its axes."""
+    boxes = {}
+    draw = Text.draw
+
+    def record(text, renderer):
+        draw(text, renderer)
+        if text.get_visible() and text.get_text():
+            boxes[text] = text.get_window_extent(renderer)
+
+    FigureCanvasAgg(figure)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Text, "draw", record)
+        rendered(figure, "png")
+    return boxes
+
+
+def test_curves_differ_without_their_colours():
+    arms = [*made_up.TEN, "random_all", *(f"arm {i}" for i in range(MOST_CURVES - 11))]
+    styles = styles_of(arms)
+    assert len({(style.marker, style.hollow) for style in styles.values()}) == MOST_CURVES
+    assert styles == styles_of(reversed(arms))
+
+
+def test_each_arm_has_its_own_panel_of_paired_differences():
+    study = made_up.study(made_up.TEN, uneven=True)
+    accuracy, balanced, *panels = curves(study).axes
+    assert list(lines(accuracy)) == list(lines(balanced)) == ranked_arms(study)
+    assert "balanced" in balanced.get_ylabel()
+    assert [axes.get_title() for axes in panels] == [arm for arm in ranked_arms(study) if arm != "random"]
+    assert len({axes.get_ylim() for axes in panels}) == 1
+
+    last = study.results.query("acquired == 30").set_index("seed")
+    for axes in panels:
+        [(arm, line)] = lines(axes).items()
+        [band] = axes.collections
+        gap = study.intervals.difference(last[last["arm"] == arm], last[last["arm"] == "random"])
+        x, y = band.get_paths()[0].vertices.T
+        assert line.get_ydata()[-1] == pytest.approx(100 * gap.mean)
+        assert np.ptp(y[x == 230]) == pytest.approx(200 * gap.half_width)
+        assert look(line) == look(lines(accuracy)[arm]) == look(lines(balanced)[arm])
+
+
+def test_the_initial_model_is_told_and_error_bars_stand_apart():
+    study = made_up.study(made_up.TEN[:4])
+    figure = curves(study)
+    axes = figure.axes[0]
+    initial = study.results.query("acquired == 0")["accuracy"].mean()
+    assert f"{initial:.1%} with 200 labels" in " ".join(figure.get_suptitle().split())
+    assert axes.get_xticks().tolist() == [210, 220, 230]
+    assert axes.get_xlim()[0] > 205 and axes.get_ylim()[0] > 60
+    places = sorted(bars.get_transform().transform((220, 80))[0] for bars in axes.collections)
+    assert len(places) == 4 and np.diff(places).min() > 2 * figure.dpi / 72
+
+
+@pytest.mark.parametrize("budgets", [[10], [10, 20]])
+def test_one_seed_claims_no_intervals(budgets):
+    figure = curves(made_up.study(["margin", "badge"], budgets, seeds=1))
+    words = " ".join(text.get_text() for text in figure.findobj(Text))
+    assert "1 seed." in words and "interval" not in words and "margin's" in words
+    for drawn in figure.findobj(lambda artist: isinstance(artist, LineCollection | PolyCollection)):
+        assert not any(np.isfinite(path.vertices).all() and len(path) for path in drawn.get_paths())
+
+
+def test_a_figure_says_when_it_leaves_arms_out():
+    study = made_up.study([*(f"arm{i}" for i in range(MOST_CURVES + 1)), "random"], [10], seeds=1)
+    comparison = compare(study.results, study.intervals)
+    assert len(comparison.accuracy) == MOST_CURVES and "random" in comparison.accuracy
+    assert f"Of {MOST_CURVES + 2} strategies" in comparison.remarks[-1]
+
+
+def test_an_arm_looks_the_same_in_every_section():
+    studies = [made_up.study(arms, seeds=1) for arms in (["badge", "margin"], ["margin"])]
+    first, second = (lines(figures_of(study, studies)["curves"](WIDE).axes[0]) for study in studies)
+    assert look(first["margin"]) == look(second["margin"])
+
+
+def test_a_sweep_leads_with_heat_maps_of_every_budget_on_one_scale():
+    study = made_up.study(made_up.SWEEP, budgets=range(1, 14), seeds=1)
+    figures = figures_of(study)
+    assert list(figures) == ["heat_map", "curves"]
+    *panels, bar = figures["heat_map"](WIDE).axes
+    headings = [axes.get_title().splitlines()[0] for axes in panels]
+    assert headings == ["mean over budgets", *(f"{labels} labels" for labels in range(201, 214))]
+    assert [label.get_text() for label in panels[0].get_xticklabels()] == ["0.5", "2", "10"]
+    assert [label.get_text() for label in panels[0].get_yticklabels()] == ["0", "0.3", "1"]
+    meshes = [axes.findobj(QuadMesh)[0] for axes in panels]
+    assert {mesh.get_clim() for mesh in meshes} == {bar.get_xlim()}
+    assert meshes[0].get_array()[2, 0] == pytest.approx(100 * study.standings.means["cpal_lr eta_scale=0.5 lam=1"])
+
+    # A grid's cells are not ranked, so the conclusion is about the curves.
+    grid = replace(study, results=study.results.assign(in_grid=study.results["arm"].isin(made_up.SWEEP[2:])))
+    assert list(figures_of(grid)) == ["curves", "heat_map"]
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+@pytest.mark.parametrize(
+    ("arms", "budgets", "width"),
+    [
+        ([*made_up.ODD, "random"], range(500, 10500, 500), WIDE),
+        ([*made_up.ODD, "random"], [10, 20, 40, 80, 160, 320], NARROW),
+        ([*made_up.ODD, "random"], [10], NARROW),
+        (made_up.SWEEP, [10, 20], NARROW),
+    ],
+)
+def test_text_is_legible_whole_and_apart(arms, budgets, width):
+    draw, *_ = figures_of(made_up.study(arms, budgets, seeds=2, data=made_up.ODD[-1])).values()
+    with matplotlib.rc_context({"font.size": 30, "savefig.bbox": "tight"}):  # as in a user's matplotlibrc
+        figure = draw(width)
+        boxes = shown_texts(figure)
+    smallest = min(text.get_fontsize() for text in boxes)
+    if width == WIDE:
+        assert smallest * ARTICLE_INCHES / width >= 6.5
+    else:
+        assert smallest / 72 * PHONE_PIXELS / width >= 10
+    right, top = figure.get_size_inches() * 200
+    for text, box in boxes.items():
+        assert box.x0 >= 0 and box.y0 >= 0 and box.x1 <= right and box.y1 <= top, text
+    for first, second in combinations(boxes, 2):
+        assert not boxes[first].overlaps(boxes[second]), (first, second)
+
+
+def test_a_pdf_has_the_figures_width_and_no_type_3_font():
+    pdf = rendered(curves(made_up.study(["random"], seeds=1)), "pdf")
+    assert b"/MediaBox [ 0 0 396 " in pdf and b"/Type3" not in pdf
