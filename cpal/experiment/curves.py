@@ -18,6 +18,7 @@ from cpal.experiment.drawing import text_width, wrapped
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
 from cpal.experiment.layout import EDGE, GAP, LEFT, LINE, SIZE, SMALL, WIDE, Layout, house_style, width_of
 from cpal.experiment.report.standings import RANDOM, Standings
+from cpal.experiment.report.words import numeric_order
 from cpal.experiment.statistics import Estimate
 from cpal.experiment.styles import RESERVED, Style, styles_of
 
@@ -26,9 +27,11 @@ MOST_CURVES = 24
 MOST_WITH_BARS = 4
 """More curves than this have no room for error bars side by side. The panels of differences still have intervals."""
 SHIFT = 0.05
-"""The inches between two curves' markers at one budget."""
+"""The inches between two curves' markers at one budget, where there is room."""
+BAR_SHIFT = 0.03
+"""The least inches between two error bars."""
 MOST_SHIFT = 0.3
-"""Without error bars, all the shifts together take at most this share of the way between two budgets."""
+"""All the shifts together take at most this share of the way between two budgets, unless error bars need more."""
 MOST_MARKERS = 6
 MARGIN = 0.07
 """The inches between a panel's side and the nearest marker."""
@@ -104,7 +107,7 @@ def learning_curves(results: pd.DataFrame, intervals: Intervals, title: str) -> 
 
 
 def compare(results: pd.DataFrame, intervals: Intervals) -> Comparison:
-    """Estimate the curves of the arms that are no cells of a grid, best first."""
+    """Estimate the curves of the arms that are no cells of a grid: the best first, or a sweep's in their order."""
     fixed = results[~results["in_grid"]]
     # The jump from the initial model would dwarf the differences, so it is only told.
     rows = fixed[fixed["acquired"] > 0]
@@ -115,7 +118,9 @@ def compare(results: pd.DataFrame, intervals: Intervals) -> Comparison:
     others = [arm for arm in ranked if arm != reference][: MOST_CURVES - 1]
     if len(ranked) > MOST_CURVES:
         remarks.append(f"Of {len(ranked)} strategies, {reference} and the best {len(others)} others are drawn.")
-    by_arm = {arm: rows[rows["arm"] == arm].set_index("seed") for arm in ranked if arm in (reference, *others)}
+    is_sweep = rows["strategy"].nunique() < len(ranked)
+    order = rows["arm"].unique() if is_sweep else ranked
+    by_arm = {arm: rows[rows["arm"] == arm].set_index("seed") for arm in order if arm in (reference, *others)}
 
     estimators: dict[str, Estimator] = {"test accuracy (%)": lambda seeds: intervals.proportion(seeds["accuracy"])}
     if shows_balanced_accuracy(results):
@@ -124,7 +129,7 @@ def compare(results: pd.DataFrame, intervals: Intervals) -> Comparison:
     for name, estimate in estimators.items():
         measures[name] = {arm: percent_curve(own, "labels", estimate) for arm, own in by_arm.items()}
     minus_reference = partial(_difference, intervals, by_arm[reference])
-    differences = {arm: percent_curve(by_arm[arm], "labels", minus_reference) for arm in others}
+    differences = {arm: percent_curve(by_arm[arm], "labels", minus_reference) for arm in by_arm if arm in others}
     return Comparison(measures, reference, differences, rows["seed"].nunique(), remarks)
 
 
@@ -161,13 +166,17 @@ def draw_curves(axes: Axes, curves: Mapping[str, Curve], styles: Mapping[str, St
     All have the same x. Each is shifted a little sideways, so that markers and error bars stand side by side.
     """
     x = next(iter(curves.values())).x
-    _span_x(axes, x, margin=MARGIN + len(curves) * SHIFT / 2)
-    marked = _spaced(axes, x, (len(curves) + 1) * SHIFT if with_bars else MARKER_GAP)
-    shift = SHIFT if with_bars else min(SHIFT, np.diff(_inches(axes, x)).min() * MOST_SHIFT / len(curves))
+    _span_x(axes, x, MARGIN)
+    room = np.diff(_inches(axes, x)).min() * MOST_SHIFT / len(curves)
+    shift = float(np.clip(room, BAR_SHIFT if with_bars else 0, SHIFT))
+    _span_x(axes, x, MARGIN + (len(curves) - 1) * shift / 2)
+    marked = _spaced(axes, x, max(MARKER_GAP, (len(curves) + 1) * shift) if with_bars else MARKER_GAP)
     turns = 1 if with_bars else math.ceil(len(marked) / MOST_MARKERS)  # crowded curves take turns to be marked
 
     for i, (name, curve) in enumerate(curves.items()):
-        shifted = offset_copy(axes.transData, axes.figure.figure, x=shift * (i - (len(curves) - 1) / 2))
+        # By name, since an order by rank would widen or narrow every lead on a rising curve.
+        steps = sorted(curves, key=numeric_order).index(name) - (len(curves) - 1) / 2
+        shifted = offset_copy(axes.transData, axes.figure.figure, x=shift * steps)
         place = {"transform": shifted, "zorder": 3 - i / len(curves), "clip_on": False}
         axes.plot(x, curve.mean, markevery=marked[i % turns :: turns], label=name, **place, **styles[name].line)
         ends = [curve.mean]
@@ -203,7 +212,7 @@ def _add_curves(layout: Layout, comparison: Comparison, styles: Mapping[str, Sty
         draw_curves(axes, curves, styles, with_bars)
         _mark_x(axes, comparison.labels)
         axes.set_ylabel(name)
-    layout.x_label(X_LABEL)
+    layout.x_label(X_LABEL + (" (curves offset for clarity)" if comparison.differences else ""))
 
 
 def _add_differences(layout: Layout, comparison: Comparison, styles: Mapping[str, Style]) -> None:
@@ -236,28 +245,29 @@ def _add_dots(layout: Layout, comparison: Comparison, styles: Mapping[str, Style
     arms = list(comparison.accuracy)
     names = [wrapped(arm, 0.4 * layout.width, SMALL) for arm in arms]
     left = EDGE + GAP + max(text_width(line, SMALL) for name in names for line in name.splitlines())
-    line_height = GAP / 2 + LINE * max(len(name.splitlines()) for name in names)
+    heights = np.array([GAP / 2 + LINE * len(name.splitlines()) for name in names])
+    places = heights.cumsum() - heights / 2
     columns = {f"{name} with {comparison.labels[0]} labels": curves for name, curves in comparison.measures.items()}
     if comparison.differences:
         columns[f"accuracy minus {comparison.reference}'s, paired by seed (points)"] = comparison.differences
 
-    rows = layout.panels(list(columns), 1.15, line_height * len(arms), left=max(left, LEFT), gap=2 * GAP)
+    rows = layout.panels(list(columns), 1.15, heights.sum(), left=max(left, LEFT), gap=2 * GAP)
     for axes, curves in zip(chain(*rows), columns.values(), strict=True):
         if curves is comparison.differences:
             axes.axvline(0, **ZERO_LINE)
         for arm, curve in curves.items():
-            y = [arms.index(arm)]
+            y = [places[arms.index(arm)]]
             axes.hlines(y, curve.low, curve.high, color=styles[arm].colour, lw=1)
             axes.plot(curve.mean, y, label=arm, **styles[arm].line)
         axes.margins(x=0.08)
         axes.xaxis.set_major_locator(MaxNLocator(int(3.5 * width_of(axes)), steps=[1, 2, 5, 10]))
-        axes.set_yticks(range(len(arms)), [""] * len(arms))
-        axes.set_ylim(len(arms) - 0.5, -0.5)
+        axes.set_yticks(places, [""] * len(arms))
+        axes.set_ylim(heights.sum(), 0)
         axes.grid()
     for first, *_ in rows:
         # Not as the ticks' labels, which matplotlib writes again after they were made legible.
         beside = offset_copy(first.get_yaxis_transform(), first.figure.figure, x=-GAP / 2)
-        for place, name in enumerate(names):
+        for place, name in zip(places, names, strict=True):
             first.text(0, place, name, transform=beside, ha="right", va="center", size=SMALL)
 
 

@@ -122,6 +122,8 @@ def test_a_sweep_leads_with_heat_maps_of_every_budget_on_one_scale():
     assert {mesh.get_clim() for mesh in meshes} == {bar.get_xlim()}
     assert meshes[0].get_array()[2, 0] == pytest.approx(100 * study.standings.means["cpal_lr eta_scale=0.5 lam=1"])
 
+    assert list(compare(study.results, study.intervals).differences) == made_up.SWEEP[1:]
+
     # A grid's cells are not ranked, so the conclusion is about the curves.
     grid = replace(study, results=study.results.assign(in_grid=study.results["arm"].isin(made_up.SWEEP[2:])))
     assert list(figures_of(grid)) == ["curves", "heat_map"]

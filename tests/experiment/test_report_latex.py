@@ -32,7 +32,7 @@ def every_table():
     return [
         *(table for study in studies for table in (ranking(study), *tables_of(study))),
         *across(studies),
-        table_of({"name": [character * 70 for character in characters]}, caption="".join(characters)),
+        table_of({"name": [character * 60 for character in characters]}, caption="".join(characters)),
         table_of(dict.fromkeys(made_up.ODD, made_up.ODD)),
     ]
 

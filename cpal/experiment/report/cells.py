@@ -26,8 +26,8 @@ def columns_of(shown: pd.DataFrame) -> list[list[str]]:
 
 
 def holds_numbers(column: list[str]) -> bool:
-    """Whether each cell below the heading is blank, a number or an interval, perhaps with the paper's in brackets."""
-    return all(re.fullmatch(rf"({NUMBER}( ± {NUMBER})?%?( \[{NUMBER}\])?)?", cell) for cell in column[1:])
+    """Whether each cell below the heading is blank, a number or an interval."""
+    return all(re.fullmatch(rf"({NUMBER}( ± {NUMBER})?%?)?", cell) for cell in column[1:])
 
 
 def naming_columns(columns: list[list[str]]) -> int:

@@ -8,13 +8,14 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
 
 from cpal.experiment.drawing import character_width, code_of
 from cpal.experiment.report.cells import MINUS, columns_of, holds_numbers, naming_columns
 from cpal.experiment.report.table import Table
 
-TEXT_WIDTH = 35.5
-r"""An article's text in \small type has 37.3 ems at 10 points, and 35.6 at 12."""
+TEXT_WIDTH = 37
+r"""An article's text in \small type has 37.3 ems."""
 COLUMN_GAP = 0.9
 WRAP_TO = 8
 """Rather than start another block, a column of text wraps to this width, or to that of its longest word."""
@@ -62,7 +63,7 @@ class Column:
     cells: list[str]
     width: float
 
-    @property
+    @cached_property
     def unwrapped_width(self) -> float:
         return max(map(_width, self.cells))
 
@@ -81,7 +82,7 @@ def latex_of(table: Table) -> str:
     caption = " ".join(table.caption.split())
     caption = "".join(character if character.isprintable() else code_of(character) for character in caption)
     start = f"% {caption}\n" + r"{\small\setlength{\tabcolsep}{" + f"{COLUMN_GAP / 2}em}}%\n"
-    return start + "\\par\\medskip\n".join(tabulars) + "}\n"
+    return start + "\\par\\bigskip\n".join(tabulars) + "}\n"
 
 
 def escaped(text: str) -> str:
@@ -99,6 +100,7 @@ def _printable(text: str) -> str:
     return "".join(character if _escaped_character(character) else code_of(character) for character in composed)
 
 
+@cache
 def _escaped_character(character: str) -> str:
     """Empty if there is no way to print it."""
     if character in SYMBOLS:
@@ -112,14 +114,16 @@ def _escaped_character(character: str) -> str:
     return ""
 
 
+@lru_cache(maxsize=4096)
 def _width(text: str) -> float:
     """At least the printed width, by the copy of LaTeX's font that comes with matplotlib."""
     return 1.02 * sum(map(_character_width, _printable(text)))
 
 
+@cache
 def _character_width(character: str) -> float:
     letter = unicodedata.normalize("NFD", character)[0]
-    if letter in "_{}\\^~|$":
+    if letter in "_{}\\^~|$·":
         return 0.5
     if letter in SYMBOLS:
         return 0.78 if letter in f"±<>&{MINUS}" else 1.2
