@@ -93,19 +93,24 @@ def estimate(values: ArrayLike, min_variance: float = 0, extra_variance: float =
         return Estimate(mean, math.nan, math.nan, n)
     variance = float(sample.var(ddof=1))
     standard_error = math.sqrt(max(variance, min_variance) / n)
+    half_width = float(_half_width(ALPHA, n, standard_error, extra_variance))
+    p_value = _p_value(mean, n, standard_error, extra_variance)
+    return Estimate(mean, half_width, p_value, n, Noise(variance, min_variance, extra_variance))
 
-    def half_width(log_p: float) -> float:
-        return float(_half_width(math.exp(log_p), n, standard_error, extra_variance))
 
-    # The p-value is the level at which the interval just reaches zero.
-    if abs(mean) <= half_width(0):
-        log_p = 0.0
-    elif abs(mean) >= half_width(SMALLEST_LOG_P):
-        log_p = SMALLEST_LOG_P
-    else:
-        log_p = optimize.brentq(lambda log_p: half_width(log_p) - abs(mean), SMALLEST_LOG_P, 0)
-    noise = Noise(variance, min_variance, extra_variance)
-    return Estimate(mean, half_width(math.log(ALPHA)), math.exp(log_p), n, noise)
+def _p_value(mean: float, n: int, standard_error: float, extra_variance: float) -> float:
+    """The level at which the interval just reaches zero."""
+    if standard_error and not extra_variance:  # Student's needs no search
+        return float(2 * special.stdtr(n - 1, -abs(mean) / standard_error))
+
+    def excess(log_p: float) -> float:
+        return float(_half_width(math.exp(log_p), n, standard_error, extra_variance)) - abs(mean)
+
+    if excess(0) >= 0:
+        return 1.0
+    if excess(SMALLEST_LOG_P) <= 0:
+        return math.exp(SMALLEST_LOG_P)
+    return math.exp(optimize.brentq(excess, SMALLEST_LOG_P, 0))
 
 
 def _half_width(level: float, n: int, standard_error: float | NDArray, extra_variance: float) -> NDArray:

@@ -81,8 +81,8 @@ def test_uneven_classes_show_balanced_accuracy_everywhere(run, small, tmp_path, 
     text = study.intervals.balanced_accuracy(main).percent()
     gain = study.intervals.balanced_difference(main, random).percent("+")
     assert f"{text} {gain}" in " ".join(printed.split()) and "svm, imbalance=2:" in printed
-    [table] = [table for table in tables_of(study) if table.name == "balanced_accuracy"]
-    assert table.shown["8"][0] == text
+    last_cells = {table.name: table.shown.iloc[0, -1] for table in tables_of(study)}
+    assert last_cells["balanced_accuracy"] == text and last_cells["balanced_against_random"] == gain
     assert len(learning_curves(study.results, study.intervals, "").axes) == 2
 
     (tmp_path / "run" / "correct.npz").unlink()

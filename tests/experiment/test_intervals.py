@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,44 +10,25 @@ from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import tables_of
 from cpal.experiment.statistics import estimate
 from cpal.experiment.tables import read_csv, write_csv
-
-REPEATS = 200
+from scripts.simulate_verdicts import TIES, claims, sections
 
 
 def rows(correct, with_items=True):
     return pd.DataFrame({"accuracy": correct.mean(1), "correct": list(correct) if with_items else None})
 
 
-def two_models(rng, seeds, size, shared, gain, disagreeing, lasting):
-    """Of accuracy about 0.85. A share `lasting` of a shared test set's items fare alike in every seed."""
-    draws = rng.random((seeds, size))
-    if shared:
-        draws = np.where(rng.random(size) < lasting, draws[0], draws)
-    first_only = draws < (disagreeing + gain) / 2
-    second_only = ~first_only & (draws < disagreeing)
-    both = draws > disagreeing + 0.1
-    return both | first_only, both | second_only
-
-
-def share_of_verdicts(seeds, size, shared, with_items, **models):
-    rng = np.random.default_rng(seeds)
-    pairs = (two_models(rng, seeds, size, shared, **models) for _ in range(REPEATS))
-    found = [Intervals(size, shared).difference(rows(a, with_items), rows(b, with_items)) for a, b in pairs]
-    assert all(each.half_width > 0 and (each.p_value < 0.05) == (abs(each.mean) > each.half_width) for each in found)
-    return np.mean([each.p_value < 0.05 for each in found])
-
-
-@pytest.mark.parametrize("with_items", [True, False])
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("seeds", [2, 3, 5, 20])
-def test_equal_models_are_seldom_told_apart(seeds, shared, with_items):
-    """On 200 items, of which eight differ, seeds often tie."""
-    assert share_of_verdicts(seeds, 200, shared, with_items, gain=0, disagreeing=0.04, lasting=0.7) <= 0.05
+def test_equal_models_are_seldom_told_apart_by_their_accuracies_alone(seeds, shared):
+    assert claims(replace(TIES, shared=shared, has_items=False), 2, seeds, count=200) <= 10
 
 
-@pytest.mark.parametrize("shared, with_items", [(False, True), (False, False), (True, True)])
-def test_five_seeds_find_three_points_at_a_deviation_of_one(shared, with_items):
-    assert share_of_verdicts(5, 1000, shared, with_items, gain=0.03, disagreeing=0.1, lasting=0.3) >= 0.8
+@pytest.mark.parametrize("has_items", [True, False])
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_interval_excludes_zero_just_if_its_p_value_is_small(shared, has_items):
+    for standings in sections(replace(TIES, gain=0.03, shared=shared, has_items=has_items), 2, 3, count=50):
+        gap = standings.gap(*standings.arms)
+        assert gap.half_width > 0 and (gap.p_value < 0.05) == (abs(gap.mean) > gap.half_width)
 
 
 @pytest.mark.parametrize("with_items", [True, False])
@@ -87,8 +70,8 @@ def test_the_report_pairs_the_stored_items_unless_an_accuracy_was_edited(run, sm
     path = tmp_path / "run" / "results.csv"
     write_csv(read_csv(path).assign(accuracy=np.where(results["strategy"] == "random", 0.2, 0.25)), path)
     [study], _ = collect(tmp_path)
-    [differences] = [table.values for table in tables_of(study) if table.name == "against_random"]
-    assert differences["mean"].tolist() == pytest.approx([5, 5]) and (differences["p"] > 0.05).all()
+    [differences] = [table.values for table in tables_of(study) if table.name == "wins"]
+    assert differences["mean"].tolist() == pytest.approx([5, -5]) and (differences["p"] > 0.05).all()
 
 
 @pytest.mark.parametrize("sizes, slack", [([1] * 980 + [2] * 20, 1.1), ([0, 1, 1, 3, 6] * 200, 2.0)])

@@ -7,10 +7,12 @@ from typer.testing import CliRunner
 
 from cpal.cli import app
 from cpal.errors import InputError
+from cpal.experiment.report.by_budget import BEST_OF_GRID
 from cpal.experiment.report.collect import collect
-from cpal.experiment.report.comparisons import BEST_OF_GRID, overview, tables_of
+from cpal.experiment.report.comparisons import overview, tables_of
 from cpal.experiment.report.figures import figures_of
 from cpal.experiment.report.page import write_report
+from cpal.experiment.report.verdicts import conclusion, ranking
 
 
 def tables(study):
@@ -20,18 +22,26 @@ def tables(study):
 def test_each_seed_counts_once_and_studies_stay_apart(run, small, tmp_path):
     run(*small, into="a")
     run(*small, "seed=2", "strategy.lam=2", into="b")
-    for i, change in enumerate(["data.seed=1", "split.pool=100", "learner.estimator.C=5", "protocol=rounds"]):
-        run(*small, "trials=1", change, into=f"other{i}")
+    for i, change in enumerate(["data.seed=1", "learner.estimator.C=5", "protocol=rounds"]):
+        run(*small, "trials=1", "baselines=[]", change, into=f"other{i}")
     studies, _ = collect(tmp_path)
-    assert len({study.title for study in studies}) == 5
-    [merged] = [study for study in studies if len(study.folders) == 2]
-    seeds = tables(merged)["accuracy"].shown.set_index("strategy")["seeds"].to_dict()
-    assert seeds == {"cpal_lr": "3", "random": "5", "cpal_lr lam=2": "3", BEST_OF_GRID: "1"}
+    found = {
+        study.title.removeprefix("gaussians_2.5, svm, "): study.fixed["arm"].unique().tolist() for study in studies
+    }
+    assert found == {
+        "seeds 0-2": ["cpal_lr", "random"],
+        "seeds 2-4": ["cpal_lr lam=2", "random"],
+        "data.seed=1": ["cpal_lr"],
+        "learner.estimator.C=5": ["cpal_lr"],
+        "protocol=rounds": ["cpal_lr"],
+    }
 
 
-def test_the_tables_follow_from_the_results(run, small, tmp_path):
+def test_the_tables_follow_from_the_results(run, small, tmp_path, capsys):
     results = run(*small, "trials=6", "baselines=[random,mclu,random_all]", "grid.eta_scale=[1,8]", "grid.lam=[0,3]")
-    found, at_16 = tables(collect(tmp_path)[0][0]), results.query("acquired == 16")
+    [study], _ = collect(tmp_path)
+    found = tables(study)
+    at_16 = results.query("acquired == 16")
     by_seed = at_16.query("not in_grid").pivot(index="seed", columns="strategy", values="accuracy")
 
     accuracy = found["accuracy"].values.query("acquired == 16").set_index("strategy")["mean"]
@@ -41,15 +51,17 @@ def test_the_tables_follow_from_the_results(run, small, tmp_path):
         100 * at_16.query("strategy == 'cpal_lr'").groupby("seed")["accuracy"].max().mean()
     )
 
-    differences = found["against_random"].values
-    paired = ttest_rel(by_seed["cpal_lr"], by_seed["random"]).pvalue
-    assert differences.query("strategy == 'cpal_lr' and acquired == '16'")["p"].item() >= 0.999 * paired
-    assert differences["p_holm"].min() == pytest.approx(min(1, differences["p"].min() * 12))
-    assert (differences["verdict"] == "no difference shown").equals(differences["p_holm"] >= 0.05)
+    differences = found["against_random"].values.query("acquired == 16").set_index("strategy")
+    assert differences.loc["mclu", "mean"] == pytest.approx(100 * (by_seed["mclu"] - by_seed["random"]).mean())
+    assert (differences["labels"] == at_16["labels"].max()).all()
 
-    curve = results.query("strategy == 'random'").groupby("acquired")["accuracy"].mean()
-    area = found["efficiency"].values.set_index("strategy").loc["random", "mean"]
-    assert area == pytest.approx(100 * curve @ [4, 6, 4, 2] / 16)
+    means = results.query("acquired > 0 and not in_grid").groupby(["seed", "strategy"])["accuracy"].mean().unstack()
+    ranked = ranking(study).values.set_index("strategy")["mean"]
+    assert ranked.to_dict() == pytest.approx((100 * means.mean()).to_dict()) and ranked.is_monotonic_decreasing
+    pairs = found["wins"].values.set_index(["strategy", "against"])
+    assert pairs.loc[("cpal_lr", "random"), "p"] >= 0.999 * ttest_rel(means["cpal_lr"], means["random"]).pvalue
+    assert pairs["p_holm"].min() == pytest.approx(min(1, pairs["p"].min() * 6))
+    assert conclusion(study) in " ".join(capsys.readouterr().out.split())
 
 
 def test_coverage_and_set_size_stand_beside_the_papers_measures(run, small, tmp_path, capsys):
@@ -80,7 +92,7 @@ def test_the_page_is_whole_and_every_figure_states_its_seeds(run, tmp_path):
     assert "[96.4]" in page and "[92.6]" in page and "best gamma on test" in page
     files = pd.Series([path.suffix for path in out.glob("*/*")]).value_counts().to_dict()
     assert files == {".png": 4, ".pdf": 4, ".csv": 4, ".tex": 4}
-    assert r"cpal\_lr & 2 &" in next(out.glob("tables/*accuracy.tex")).read_text()
+    assert r"cpal\_lr & " in next(out.glob("tables/*accuracy.tex")).read_text()
     for _, figure in figures_of(collect(tmp_path)[0][0]):
         assert re.search(r"\d seed", figure.get_suptitle() or figure.axes[0].get_title())
 

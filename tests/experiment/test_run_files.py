@@ -103,9 +103,10 @@ def test_deleted_results_are_left_out_and_counted(folder, tmp_path, old):
     [whole], _ = collect(folder)
     table = pd.read_csv(folder / "results.csv")
     table.query("strategy == 'random' or seed == 1").to_csv(folder / "results.csv", index=False)
-    [study], [problem] = collect(folder)
+    studies, [problem] = collect(folder)
     assert "9 of the 12 rows" in problem
-    pd.testing.assert_frame_equal(study.results, whole.results.iloc[3:].reset_index(drop=True))
+    for study, kept in zip(studies, ["seed == 1", "strategy == 'random'"], strict=True):
+        pd.testing.assert_frame_equal(study.results, whole.results.query(kept).reset_index(drop=True))
     assert "9 of the 12 rows" in write_report(folder, tmp_path / "report").read_text(encoding="utf-8")
 
 

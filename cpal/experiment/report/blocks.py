@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from cpal.experiment.report.jobs import Job
@@ -60,7 +61,7 @@ class Block(NamedTuple):
         if "arm" in table:
             keep &= table["acquired"].isin({0, *self.budgets}) & table["arm"].isin(self.arms("result"))
         if name == "sets.csv":
-            keep &= [series in self.series for series in _set_series(table)]
+            keep &= np.array([series in self.series for series in _set_series(table)], dtype=bool)
         return table[keep]
 
 

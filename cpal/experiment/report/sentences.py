@@ -21,7 +21,7 @@ def conclusion_of(standings: Standings) -> str:
         sentences = [f"{_lead(standings)}.", _wins(standings, beaten), _saving(standings, beaten)]
         sentences.append(_open_leads(standings, beaten))
     else:
-        sentences = [f"{_lead(standings)}, but beats no strategy significantly.", _seeds_needed(standings)]
+        sentences = [_no_winner(standings), _seeds_needed(standings)]
     return " ".join(sentence for sentence in [*sentences, *_caveats(standings)] if sentence)
 
 
@@ -38,6 +38,11 @@ def _lead(standings: Standings) -> str:
     leaders = _leaders(standings)
     verb = "leads" if len(leaders) == 1 else "tie for the lead"
     return f"{listed(leaders)} {verb} with {_score(standings)}"
+
+
+def _no_winner(standings: Standings) -> str:
+    doubt = ", but not significantly" if len(_leaders(standings)) == 1 else ""
+    return f"No winner was shown: {_lead(standings)}{doubt}."
 
 
 def _points(standings: Standings, other: str) -> str:
@@ -105,7 +110,8 @@ def _caveats(standings: Standings) -> list[str]:
     settings = list(standings.strategies.values()).count(strategy) if strategy else 1
     caveats = []
     if settings > 1:
-        caveats.append(f"The leader is the best of {settings} variants of {strategy}, picked on the test items.")
+        kind = "versions" if " code=" in leader else "settings"
+        caveats.append(f"The leader is the best of {settings} {kind} of {strategy}, picked on the test items.")
     if leader == RANDOM_ALL:
         caveats.append(f"{RANDOM_ALL} has as many labels as the others, but also trains on their calibration labels.")
     if standings.uneven_classes:

@@ -8,7 +8,7 @@ import pandas as pd
 from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.report.jobs import Job
 from cpal.experiment.report.words import listed
-from cpal.experiment.run_files import KEY_DECIMALS
+from cpal.experiment.run_files import KEY_DECIMALS, RESULT_KEYS
 from cpal.experiment.tables import arm_names
 from cpal.store import digest
 from cpal.strategies.registry import STRATEGIES
@@ -76,36 +76,29 @@ def _namesakes(job: Job, arm: str) -> tuple[str, str]:
 def with_conflicts_named(jobs: list[Job]) -> tuple[list[Job], list[str]]:
     """Where the jobs of a setup disagree about a result, their arms gain the setting `job=FOLDER`.
 
-    If one account of the arm has more rows behind it than any other, it keeps the plain name. Also returns a
-    sentence on each such arm.
+    An arm keeps its plain name if more results back it than any that it disagrees with. Also returns a sentence on
+    each arm in dispute.
     """
-    results = pd.concat([job.results[["arm", "seed", "acquired", "accuracy"]] for job in jobs]).round(KEY_DECIMALS)
-    distinct = results.drop_duplicates()
-    disputed = distinct.loc[distinct.duplicated(["arm", "seed", "acquired"]), "arm"].unique()
+    tables = [job.results[[*RESULT_KEYS, "accuracy"]].assign(job=i) for i, job in enumerate(jobs)]
+    rows = pd.concat(tables, ignore_index=True).round(KEY_DECIMALS)
+    rows["agreeing"] = rows.groupby([*RESULT_KEYS, "accuracy"])["job"].transform("size")
+    rows["backing"] = rows.groupby(["arm", "job"])["agreeing"].transform("sum")
+    disputed = rows[rows.groupby(RESULT_KEYS)["accuracy"].transform("nunique") > 1]
+    pairs = disputed.merge(disputed, on=RESULT_KEYS, suffixes=("", "_other"))
+    yielding = pairs.query("accuracy != accuracy_other and backing <= backing_other").drop_duplicates(["arm", "job"])
+
     settings: dict[Job, dict[str, str]] = defaultdict(dict)
-    problems = []
-    for arm in disputed:
-        accounts = _accounts(jobs, arm)
-        weights = [sum((job.results["arm"] == arm).sum() for job in account) for account in accounts]
-        for account, weight in zip(accounts, weights, strict=True):
-            if weight < max(weights) or weights.count(weight) > 1:
-                for job in account:
-                    settings[job][arm] = f"job={account[0].name}"
-        problems.append(
-            f"{arm} has different results for the same seed and budget among {listed([a[0].name for a in accounts])}, "
-            "with the same recorded settings and code. They are shown apart, marked with job=."
-        )
+    names: dict[frozenset, str] = {}  # jobs with the very same results share the name of the first
+    for arm, i in yielding.sort_values("job")[["arm", "job"]].itertuples(index=False):
+        own = rows.loc[(rows["arm"] == arm) & (rows["job"] == i), [*RESULT_KEYS, "accuracy"]]
+        name = names.setdefault(frozenset(own.itertuples(index=False)), jobs[i].name)
+        settings[jobs[i]][arm] = f"job={name}"
+    problems = [
+        f"{arm} has different results for the same seed and budget in {listed([jobs[i].name for i in numbers])}, "
+        "although their recorded settings and code agree. They are shown apart, marked with job=."
+        for arm, numbers in disputed.groupby("arm")["job"].unique().items()
+    ]
     return [_with_settings(job, settings[job]) for job in jobs], problems
-
-
-def _accounts(jobs: list[Job], arm: str) -> list[list[Job]]:
-    """The jobs that ran an arm, grouped by having the very same results for it."""
-    accounts = defaultdict(list)
-    for job in jobs:
-        rows = job.results.loc[job.results["arm"] == arm, ["seed", "acquired", "accuracy"]].round(KEY_DECIMALS)
-        if len(rows):
-            accounts[frozenset(rows.itertuples(index=False, name=None))].append(job)
-    return list(accounts.values())
 
 
 def _with_settings(job: Job, settings: dict[str, str]) -> Job:

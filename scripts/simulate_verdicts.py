@@ -1,0 +1,126 @@
+"""Print the tables of docs/report.md: how often a section claims a difference that is not there, or finds one that is.
+
+python scripts/simulate_verdicts.py
+"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cpal.experiment.intervals import Intervals, Outcomes
+from cpal.experiment.report.standings import Standings
+
+ACCURACY = 0.85
+GAINING = "arm 0"
+RIVAL = "arm 1"
+
+
+@dataclass(frozen=True)
+class Case:
+    """How the strategies of a simulated section fare on its test items.
+
+    Args:
+        items: the number of test items.
+        contested: the share of items on which the models err independently. On the rest they agree.
+        spread: the deviation of a strategy's true accuracy from seed to seed.
+        gain: how much better the first strategy truly is than each other one.
+        budgets: how many models a strategy has in a seed. Each later one fares as the first on half the items.
+        shared: whether all seeds have the same test items.
+        lasting: the share of shared items on which a strategy fares alike in every seed.
+        has_items: whether the run kept its `correct.npz`.
+    """
+
+    items: int
+    contested: float
+    spread: float = 0
+    gain: float = 0
+    budgets: int = 1
+    shared: bool = False
+    lasting: float = 0.7
+    has_items: bool = True
+
+
+TIES = Case(items=200, contested=0.15)
+"""Two strategies disagree on about eight items, so that their accuracies often tie."""
+SEEDS_DIFFER = Case(items=300, contested=0.15, spread=0.03, budgets=3)
+GAIN_IN_TEST_NOISE = Case(items=1000, contested=0.343, gain=0.03, lasting=0.3)
+GAIN_IN_SEED_NOISE = Case(items=5000, contested=0.1, spread=0.0067, gain=0.03, lasting=0.3)
+"""In both, one seed's paired difference has a deviation of one point."""
+
+
+def draw(rng: np.random.Generator, case: Case, arms: int, seeds: int) -> NDArray[np.bool_]:
+    """(arms, seeds, budgets, items): whether each model gets each item right."""
+    hardness = rng.random((arms, seeds, case.budgets, case.items), dtype=np.float32)
+    if case.budgets > 1:
+        hardness = np.where(rng.random(case.items) < 0.5, hardness[:, :, :1], hardness)
+    if case.shared:
+        hardness = np.where(rng.random(case.items) < case.lasting, hardness[:, :1], hardness)
+    hardness = np.where(rng.random(case.items) < case.contested, hardness, hardness[:1, :, :1])
+    accuracy = rng.normal(ACCURACY, case.spread, (arms, seeds, 1, 1))
+    accuracy[0] += case.gain
+    return hardness < accuracy
+
+
+def sections(case: Case, arms: int, seeds: int, count: int) -> Iterator[Standings]:
+    """The standings from which the report would write each section's conclusion."""
+    rng = np.random.default_rng([arms, seeds])
+    intervals = Intervals(case.items, case.shared)
+    no_curves = pd.DataFrame()
+    for _ in range(count):
+        outcomes = {}
+        for arm, correct in enumerate(draw(rng, case, arms, seeds).mean(2)):
+            outcomes[f"arm {arm}"] = Outcomes(correct.mean(1), correct if case.has_items else None)
+        yield Standings(outcomes, intervals, no_curves)
+
+
+def claims(case: Case, arms: int, seeds: int, count: int) -> int:
+    """How many sections have a significant pair, whether or not the leader is in it."""
+    found = sections(case, arms, seeds, count)
+    return sum(any(standings.beats(*pair) for pair in combinations(standings.arms, 2)) for standings in found)
+
+
+def finds(case: Case, arms: int, seeds: int, count: int) -> int:
+    """How many sections say that the better strategy beats one given rival."""
+    return sum(standings.beats(GAINING, RIVAL) for standings in sections(case, arms, seeds, count))
+
+
+def splits(case: Case) -> dict[str, Case]:
+    return {
+        "own": case,
+        "shared": replace(case, shared=True),
+        "own, no `correct.npz`": replace(case, has_items=False),
+        "shared, no `correct.npz`": replace(case, shared=True, has_items=False),
+    }
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--sections", type=int, default=1000)
+    count = parser.parse_args().sections
+
+    print(f"Of {count} sections of equal strategies, those that claim a difference, with 2 / 4 / 10 strategies:")
+    print_row("Noise", "Test items", "2 seeds", "3 seeds", "5 seeds", "20 seeds")
+    for noise, case in {"ties": TIES, "seeds differ": SEEDS_DIFFER}.items():
+        for split, each in splits(case).items():
+            cells = [[claims(each, arms, seeds, count) for arms in (2, 4, 10)] for seeds in (2, 3, 5, 20)]
+            print_row(noise, split, *(" / ".join(map(str, cell)) for cell in cells))
+
+    print("\nThe share that find a gain of three points, with 5 seeds / 10 seeds:")
+    print_row("Noise", "Test items", "2 strategies", "3", "4", "10")
+    for noise, case in {"test items": GAIN_IN_TEST_NOISE, "seeds": GAIN_IN_SEED_NOISE}.items():
+        for split, each in splits(case).items():
+            cells = [[finds(each, arms, seeds, count) for seeds in (5, 10)] for arms in (2, 3, 4, 10)]
+            print_row(noise, split, *(" / ".join(f"{found / count:.0%}" for found in cell) for cell in cells))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,236 @@
+"""Which results share a section, and what it is called. The jobs are edited copies of one real job."""
+
+import json
+from copy import deepcopy
+
+import pandas as pd
+import pytest
+from omegaconf import OmegaConf
+
+from cpal.experiment.job import run_job
+from cpal.experiment.manifest import read_manifest
+from cpal.experiment.report import collect as collecting
+from cpal.experiment.report.across import mean_ranks
+from cpal.experiment.report.by_budget import BEST_OF_GRID
+from cpal.experiment.report.comparisons import set_quality, tables_of
+from cpal.experiment.report.jobs import Job, read_jobs
+from cpal.experiment.report.verdicts import conclusion, ranking
+from cpal.store import caching
+
+BOTH = {"cpal_lr": 0.9, "random": 0.8}
+
+
+def lam_of(arm):
+    return float(arm.partition("lam=")[2] or 0.3)
+
+
+@pytest.fixture(scope="module")
+def real(plan, small, tmp_path_factory):
+    path = tmp_path_factory.mktemp("real")
+    with caching(False, 0):
+        run_job(plan(*small, "trials=1", "budgets=[8]", "baselines=[]", "cache=false"), path)
+    [job], _ = read_jobs(path)
+    return job
+
+
+@pytest.fixture
+def job(real):
+    def make(arms=BOTH, seeds=range(5), budgets=(8, 16), grid=(), code=None, name="job", changes=None):
+        """Of the arms with their accuracies. `changes` sets dotted keys of its manifest."""
+        rows = []
+        for arm, accuracy in (arms | dict.fromkeys(grid, 0.5)).items():
+            strategy, _, setting = arm.partition(" ")
+            own = {"arm": arm, "strategy": strategy, "setting": setting, "accuracy": accuracy, "in_grid": arm in grid}
+            rows += [own | {"seed": seed, "acquired": n, "labels": 20 + n} for seed in seeds for n in (0, *budgets)]
+        results = pd.DataFrame([real.results.iloc[-1].to_dict() | row | {"correct": None} for row in rows])
+        manifest = deepcopy(real.manifest)
+        manifest["strategies"] = {}
+        for arm in arms:
+            described = {
+                "name": arm.split()[0],
+                "settings": {"lam": lam_of(arm)},
+                "code": code if arm == "mine" else None,
+            }
+            manifest["strategies"][arm] = described
+        for key, value in (changes or {}).items():
+            *parents, last = key.split(".")
+            section = manifest
+            for parent in parents:
+                section = section[parent]
+            section[last] = value
+        return Job(real.folder / name, name, manifest, {"results.csv": results})
+
+    return make
+
+
+@pytest.fixture
+def collect(monkeypatch, tmp_path):
+    def of(*jobs):
+        jobs = [Job(job.folder / str(i), job.name, job.manifest, job.tables) for i, job in enumerate(jobs)]
+        monkeypatch.setattr(collecting, "read_jobs", lambda root: (jobs, []))
+        studies, problems = collecting.collect(tmp_path)
+        for study in studies:
+            assert study.results.groupby(["arm", "seed", "acquired"]).size().unstack([1, 2]).eq(1).all(axis=None)
+        assert len({study.key for study in studies}) == len({study.title for study in studies}) == len(studies)
+        return studies, problems
+
+    return of
+
+
+def shapes(studies):
+    return [(study.fixed["arm"].nunique(), study.seeds, study.results["acquired"].nunique() - 1) for study in studies]
+
+
+def endings(studies):
+    return [study.title.removeprefix("gaussians_2.5, svm").removeprefix(", ") for study in studies]
+
+
+@pytest.mark.parametrize(
+    "other, expected, titles",
+    [
+        ({"seeds": range(3, 8)}, [(2, 8, 2)], [""]),
+        ({"seeds": [0]}, [(2, 5, 2)], [""]),
+        ({"budgets": [4]}, [(2, 5, 3)], [""]),
+        ({"arms": {"mclu": 0.7}, "seeds": range(5)}, [(3, 5, 2)], [""]),
+        ({"arms": {"mclu": 0.7}, "seeds": [0]}, [(2, 5, 2), (3, 1, 2)], ["seeds 0-4", "seed 0"]),
+        (
+            {"seeds": [0], "budgets": [12]},
+            [(2, 5, 2), (2, 1, 3)],
+            ["seeds 0-4, budgets=[8,16]", "seed 0, budgets=[8,12,16]"],
+        ),
+        ({"seeds": [0], "grid": ["cpal_lr lam=2"]}, [(2, 5, 2), (2, 1, 2)], ["seeds 0-4", "seed 0"]),
+        ({"changes": {"device": "cuda"}}, [(2, 5, 2)] * 2, ["device=cpu", "device=cuda"]),
+    ],
+)
+def test_a_job_joins_a_section_only_if_that_stays_complete(job, collect, other, expected, titles):
+    [alone], _ = collect(job())
+    studies, problems = collect(job(**other), job())
+    assert shapes(studies) == expected and endings(studies) == titles and not problems
+    assert studies[0].key == alone.key
+
+
+def test_one_seed_changes_neither_a_heat_map_nor_the_family_of_tests_nor_the_sets(job, collect):
+    main = job(grid=["cpal_lr lam=1", "cpal_lr lam=2"])
+    small = job({"cpal_lr lam=2": 0.5, "cpal_lr lam=9": 0.99, "cpal_lr": 0.9}, seeds=[0])
+    small.tables["sets.csv"] = small.results.assign(gamma=1.0)
+    [alone], _ = collect(main)
+    [first, second], _ = collect(small, main)
+    assert conclusion(first) == conclusion(alone) and ranking(first).values.equals(ranking(alone).values)
+    assert first.grid_cells.groupby("arm").size().tolist() == [10] * 3
+    assert set(set_quality(first)["gamma"]) == {0.5} and set(set_quality(second)["gamma"]) == {0.5, 1}
+    assert "cpal_lr lam=9 leads" in conclusion(second)
+    assert not any("interval" in table.caption for table in [ranking(second), *tables_of(second)])
+
+
+@pytest.mark.parametrize("key", ["strategies", "origin"])
+def test_two_versions_of_a_strategy_are_two_rows(job, collect, key):
+    jobs = []
+    for code, accuracy in {"aaaaaa": 0.924, "bbbbbb": 0.865}.items():
+        format_1 = {"code": None, "strategies": None, "origin": code, "settings.strategy._target_": "my.Mine"}
+        changes = format_1 if key == "origin" else {}
+        jobs.append(job({"mine": accuracy, "random": 0.8}, code=code, name=f"run {code[0]}", changes=changes))
+    [study], problems = collect(*jobs)
+    table = ranking(study)
+    assert table.values["strategy"].tolist() == ["mine code=aaaaaa", "mine code=bbbbbb", "random"] and not problems
+    assert (
+        table.values["mean"].tolist() == pytest.approx([92.4, 86.5, 80]) and "code=bbbbbb ran in run b" in table.caption
+    )
+
+
+def test_other_code_of_cpals_is_not_pooled(job, collect):
+    old = {"code": None, "strategies": None}
+    studies, _ = collect(job(changes={"code": "aaaaaa"}), job(changes={"code": "bbbbbb"}), job(changes=old))
+    assert endings(studies) == ["cpal code=0.1.0", "cpal code=aaaaaa", "cpal code=bbbbbb"]
+    assert len(collect(job(changes=old), job(changes=old | {"origin": "other"}))[0]) == 2
+    other_strategy = old | {"origin": "other", "settings.strategy._target_": "cpal.strategies.Mclu"}
+    assert len(collect(job(changes=old), job({"mclu": 0.7}, changes=other_strategy))[0]) == 1
+
+
+def test_results_that_disagree_are_named_and_shown_apart(job, collect):
+    jobs = [job(name="a"), job(BOTH | {"cpal_lr": 0.7}, name="b")]
+    for order in (jobs, jobs[::-1]):
+        [study], [problem] = collect(*order)
+        assert study.standings.arms == ["cpal_lr job=a", "random", "cpal_lr job=b"] and "different results" in problem
+
+    agreeing = job(seeds=[0], name="c")
+    disagreeing = job(BOTH | {"random": 0.7}, seeds=[0], name="d")
+    [main, small], _ = collect(disagreeing, agreeing, jobs[0], job(seeds=[5], name="e"))
+    assert shapes([main]) == [(2, 6, 2)] and small.standings.arms == ["cpal_lr", "random", "random job=d"]
+
+
+@pytest.mark.parametrize(
+    "changes, titles",
+    [
+        (
+            [{}, {"settings.conformal.score": "aps"}, {"settings.conformal.folds": 3}],
+            ["", "conformal.folds=3", "conformal.score=aps"],
+        ),
+        (
+            [{"settings.data.root": f"/data/{name}/x.npz", "sizes.pool": len(name)} for name in ("a", "bb")],
+            ["data.root=a/x.npz", "data.root=bb/x.npz"],
+        ),
+        (
+            [{"settings.learner.estimator.C": c} for c in (10, 2, 0.5)],
+            [f"learner.estimator.C={c}" for c in (0.5, 2, 10)],
+        ),
+        ([{}, {}], [f"data content or learner code={i}" for i in range(2)]),
+    ],
+)
+def test_a_title_names_the_setting_that_sets_it_apart(job, collect, changes, titles):
+    studies, _ = collect(*(job(changes=each | {"study": str(i)}) for i, each in enumerate(changes)))
+    assert endings(studies) == titles
+
+
+def test_a_sweeps_rows_come_in_numeric_order_and_each_verdict_is_the_rows_own(job, collect):
+    arms = {"cpal_lr lam=10": 0.5, "cpal_lr": 0.7999, "cpal_lr lam=2": 0.99, "cpal_lr lam=0": 0.8}
+    [study], _ = collect(*(job({arm: accuracy, "random": 0.8}) for arm, accuracy in arms.items()))
+    wins, accuracy, *others = tables_of(study)
+    assert accuracy.shown["strategy"].tolist() == [*sorted(arms, key=lam_of), "random", BEST_OF_GRID]
+    assert list(accuracy.shown) == ["strategy", "20 labels", "28 labels", "36 labels"]
+    shown = ranking(study).shown
+    assert shown["#"].tolist() == list("12245")
+    assert shown["vs leader"].tolist() == ["leads", *["-19.0 worse"] * 3, "-49.0 worse"]
+    assert shown["vs random"].tolist() == ["+19.0 better", "+0.0", "", "+0.0", "-30.0 worse"]
+    assert ["".join(row[2:]) for row in wins.shown.to_numpy()] == ["WWWW", "L··W", "L··W", "L··W", "LLLL"]
+    assert not any("verdict" in table.values or "-0.0" in table.shown.to_string() for table in others)
+
+
+def test_sets_are_named_after_their_score(job, collect):
+    [study], _ = collect(job(changes={"settings.conformal.score": "aps"}))
+    *_, sets = tables_of(study)
+    assert sets.shown["score"].tolist() == ["aps"] and "gamma" not in sets.caption and "SinP the share" in sets.caption
+
+
+def test_mean_ranks_count_each_data_set_once_and_only_what_is_comparable(job, collect):
+    reverse = {"cpal_lr": 0.7, "random": 0.8}
+    jobs = [
+        *(job(changes={"study": study}) for study in "abc"),
+        job(reverse | {"mclu": 0.9}, changes={"study": "d", "data": "other"}),
+        job(reverse, seeds=[0], changes={"study": "e", "data": "one seed"}),
+        job(reverse, changes={"study": "f", "data": "other code", "code": "other"}),
+    ]
+    studies, _ = collect(*jobs)
+    table = mean_ranks(studies)
+    assert table.values["mean_rank"].tolist() == [1.5, 1.5] and "Left out: 2 sections" in table.caption
+    assert mean_ranks(studies[:3]) is None
+
+
+def test_jobs_that_never_started_are_named(real, tmp_path):
+    manifest = read_manifest(real.folder) | {"finished": False, "choices": {"learner": "svm"}}
+    files = {
+        "started/run.json": json.dumps(manifest),
+        "refused/cpal-error.txt": "trials=1 learner=svm strategy.lam=-1: lam must be 0 or more",
+        "other tool/run.json/notes": "",
+        "broken/multirun.yaml": "!!python/object/apply:os.getcwd []",
+    }
+    sweeper = {"_target_": "hydra.BasicSweeper", "params": {"learner": "svm,logistic"}}
+    hydra = {"sweeper": sweeper, "overrides": {"task": ["trials=1", "strategy.lam=0.3,-1"]}}
+    files["multirun.yaml"] = OmegaConf.to_yaml({"hydra": hydra, "conformal": {}})
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    problems = "\n".join(read_jobs(tmp_path)[1]) + "\n"
+    assert "2 of 4 jobs never started" in problems
+    assert ": learner=logistic strategy.lam=0.3; learner=logistic strategy.lam=-1\n" in problems
+    assert "started: it was interrupted" in problems and "is not cpal's" in problems
+    assert "broken: its multirun.yaml cannot be read" in problems
