@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,8 +38,7 @@ MARGIN = 0.07
 """The inches between a panel's side and the nearest marker."""
 MARKER_GAP = 0.16
 """The least inches between two markers of a curve."""
-X_LABEL = "labels used"
-ZERO_LINE = RESERVED[RANDOM].line | {"marker": "", "linewidth": 0.7}
+ZERO_LINE: dict[str, Any] = RESERVED[RANDOM].line | {"marker": "", "linewidth": 0.7}
 
 Estimator = Callable[[pd.DataFrame], Estimate]
 """Makes an estimate from one row for each seed."""
@@ -177,7 +177,7 @@ def draw_curves(axes: Axes, curves: Mapping[str, Curve], styles: Mapping[str, St
         # By name, since an order by rank would widen or narrow every lead on a rising curve.
         steps = sorted(curves, key=numeric_order).index(name) - (len(curves) - 1) / 2
         shifted = offset_copy(axes.transData, axes.figure.figure, x=shift * steps)
-        place = {"transform": shifted, "zorder": 3 - i / len(curves), "clip_on": False}
+        place: dict[str, Any] = {"transform": shifted, "zorder": 3 - i / len(curves), "clip_on": False}
         axes.plot(x, curve.mean, markevery=marked[i % turns :: turns], label=name, **place, **styles[name].line)
         ends = [curve.mean]
         if with_bars and np.isfinite(curve.half_width).any():
@@ -212,7 +212,7 @@ def _add_curves(layout: Layout, comparison: Comparison, styles: Mapping[str, Sty
         draw_curves(axes, curves, styles, with_bars)
         _mark_x(axes, comparison.labels)
         axes.set_ylabel(name)
-    layout.x_label(X_LABEL + (" (curves offset for clarity)" if comparison.differences else ""))
+    layout.x_label(_x_label(comparison.labels) + (" (curves offset for clarity)" if comparison.differences else ""))
 
 
 def _add_differences(layout: Layout, comparison: Comparison, styles: Mapping[str, Style]) -> None:
@@ -237,7 +237,7 @@ def _add_differences(layout: Layout, comparison: Comparison, styles: Mapping[str
         first.set_ylabel("points")
         for axes in rest:
             axes.tick_params(labelleft=False)
-    layout.x_label(X_LABEL)
+    layout.x_label(_x_label(comparison.labels))
 
 
 def _add_dots(layout: Layout, comparison: Comparison, styles: Mapping[str, Style]) -> None:
@@ -286,6 +286,10 @@ def _scale_for(labels: NDArray) -> str:
     return "log" if is_crowded else "linear"
 
 
+def _x_label(labels: NDArray) -> str:
+    return "labels used, log scale" if _scale_for(labels) == "log" else "labels used"
+
+
 def _span_x(axes: Axes, x: NDArray, margin: float) -> None:
     """Show the increasing values, and `margin` inches on either side."""
     scale = axes.xaxis.get_transform()
@@ -311,10 +315,10 @@ def _inches(axes: Axes, x: NDArray) -> NDArray:
 
 
 def _spaced(axes: Axes, x: NDArray, gap: float) -> list[int]:
-    """The indices of values that lie at least `gap` inches apart on the x axis. The last is among them."""
+    """The indices of values that lie at least `gap` inches apart on the x axis. Both ends are, if they fit."""
     inches = _inches(axes, x)
     chosen = [len(x) - 1]
     for i in reversed(range(len(x) - 1)):
         if inches[chosen[-1]] - inches[i] >= gap:
             chosen.append(i)
-    return chosen[::-1]
+    return [0, *reversed(chosen[:-1])] if len(chosen) > 1 else chosen

@@ -12,7 +12,7 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.transforms import Affine2D, ScaledTranslation
+from matplotlib.transforms import Affine2D, BboxTransformTo, ScaledTranslation
 
 from cpal.experiment.drawing import FONT, POINTS_PER_INCH, text_width, wrapped
 from cpal.experiment.styles import Style
@@ -79,7 +79,7 @@ class Layout:
         self.height = EDGE
         self._figure = Figure(figsize=(width, 1))
         self._boxes: dict[Axes, tuple[float, float, float, float]] = {}
-        top_left = ScaledTranslation(0, 1, self._figure.transFigure)
+        top_left = ScaledTranslation(0, 1, BboxTransformTo(self._figure.bbox))
         self._from_top_left = Affine2D().scale(1, -1) + self._figure.dpi_scale_trans + top_left
 
         heading = "\n".join(wrapped(part, width - 2 * EDGE, SIZE) for part in (title, note) if part)

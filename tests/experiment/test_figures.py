@@ -124,9 +124,10 @@ def test_a_sweep_leads_with_heat_maps_of_every_budget_on_one_scale():
 
     assert list(compare(study.results, study.intervals).differences) == made_up.SWEEP[1:]
 
-    # A grid's cells are not ranked, so the conclusion is about the curves.
+    # A grid's cells are not ranked, so the conclusion is about the curves. A random search fills no map.
     grid = replace(study, results=study.results.assign(in_grid=study.results["arm"].isin(made_up.SWEEP[2:])))
-    assert list(figures_of(grid)) == ["curves", "heat_map"]
+    search = made_up.study([f"cpal_lr eta={i} lam={i}" for i in range(1, 6)], [10], seeds=1)
+    assert list(figures_of(grid)) == list(figures_of(search)) == ["curves", "heat_map"]
 
 
 @pytest.mark.filterwarnings("error:Glyph")
@@ -136,7 +137,7 @@ def test_a_sweep_leads_with_heat_maps_of_every_budget_on_one_scale():
         ([*made_up.ODD, "random"], range(500, 10500, 500), WIDE),
         ([*made_up.ODD, "random"], [10, 20, 40, 80, 160, 320], NARROW),
         ([*made_up.ODD, "random"], [10], NARROW),
-        (made_up.SWEEP, [10, 20], NARROW),
+        ([f"cpal_lr eta={10.0**power} lam={lam}" for power in range(-6, 3) for lam in (0, 1)], [10, 20], NARROW),
     ],
 )
 def test_text_is_legible_whole_and_apart(arms, budgets, width):

@@ -13,7 +13,7 @@ from cpal.experiment.curves import Curve, compare, draw_comparison, draw_curves,
 from cpal.experiment.layout import EDGE, GAP, LEFT, Layout, house_style
 from cpal.experiment.report.collect import Study
 from cpal.experiment.report.comparisons import PAPER_METRICS, set_quality
-from cpal.experiment.report.heat_map import heat_maps
+from cpal.experiment.report.heat_map import fills_a_grid, heat_maps
 from cpal.experiment.styles import SHAPES, Style, nth_style, styles_of
 from cpal.experiment.summary import SET_METRIC_TITLES
 from cpal.experiment.tables import RUN_KEYS
@@ -126,7 +126,7 @@ def _is_sweep(study: Study) -> bool:
     """Whether most of the arms that the conclusion ranks are cells of a grid over eta and lambda."""
     ranked = set(study.fixed["arm"])
     cells = ranked & set(study.grid_cells["arm"])
-    return len(cells) >= LEAST_SWEEP and len(cells) > len(ranked) / 2
+    return len(cells) >= LEAST_SWEEP and len(cells) > len(ranked) / 2 and fills_a_grid(study.grid_cells)
 
 
 def _set_curves(study: Study, sets: pd.DataFrame, metric: str) -> dict[str, Curve]:

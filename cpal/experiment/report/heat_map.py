@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cpal.experiment.curves import seeds_note
 from cpal.experiment.drawing import text_width
-from cpal.experiment.layout import SMALL, Layout, house_style, width_of
+from cpal.experiment.layout import LINE, RIGHT, SMALL, TICKS, Layout, house_style, width_of
 from cpal.experiment.report.standings import RANDOM
 from cpal.experiment.report.study import Study
 
@@ -27,37 +27,39 @@ CELL_HEIGHT = 0.22
 MOST_ROWS = 16
 """Beyond so many, rows get lower instead of the panel higher, and have no room for numbers."""
 NUMBER_WIDTH = text_width("88.8", SMALL) + 0.02
+PADDING = 0.06
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 @house_style()
 def heat_maps(study: Study, width: float) -> Figure:
     """A panel for the mean over budgets and one for each budget, on one colour scale. `width` is in inches."""
-    cells = study.grid_cells
-    # Unless a job fixes eta, it is a multiple (`eta_scale`) of a width that is chosen from the data.
-    auto = ~cells["setting"].str.contains(r"\beta=")
-    cells = cells.assign(auto=auto, width=cells["eta_scale"].where(auto, cells["eta"]))
+    cells = _with_widths(study.grid_cells)
     maps = _means(cells, study.fixed[study.fixed["arm"] == RANDOM])
     values = np.stack(list(maps.values()))
     highest = np.nanmax(values)
-    scale = ScalarMappable(Normalize(min(np.nanmin(values), highest - LEAST_COLOUR_SPAN), highest), COLOURS)
+    norm = Normalize(min(np.nanmin(values), highest - LEAST_COLOUR_SPAN), highest)
 
     seeds = seeds_note(study.seeds, with_intervals=False)
     layout = Layout(width, study.title, f"CPAL-LR by eta and lambda. {seeds} Each panel's best cell is framed.")
     first = next(iter(maps.values()))
     x_label, x_names = _eta_axis(first.columns)
     y_names = [f"{lam:g}" for lam in first.index]
-    cell_width = max(NUMBER_WIDTH, *(text_width(name, SMALL) for name in x_names)) + 0.06
+    left = 0.28 + max(text_width(name, SMALL) for name in y_names)
+    name_width = max(text_width(name, SMALL) for name in x_names)
+    is_upright = (name_width + PADDING) * len(x_names) > width - left - RIGHT
+    cell_width = PADDING + (NUMBER_WIDTH if is_upright else max(NUMBER_WIDTH, name_width))
     rows = layout.panels(
         list(maps),
         least_width=max(cell_width * len(x_names), 1.15),
         height=CELL_HEIGHT * min(max(len(y_names), 2), MOST_ROWS),
-        left=0.28 + max(text_width(name, SMALL) for name in y_names),
+        left=left,
+        below=name_width + 2 * PADDING if is_upright else TICKS,
     )
     for axes, means in zip(chain(*rows), maps.values(), strict=True):
-        _draw_cells(axes, means.to_numpy(), scale)
-        x_step = math.ceil((cell_width - 0.06) * len(x_names) / width_of(axes))
-        axes.set_xticks(np.arange(len(x_names))[::x_step], x_names[::x_step])
+        _draw_cells(axes, means.to_numpy(), norm)
+        x_step = math.ceil(LINE * len(x_names) / width_of(axes))
+        axes.set_xticks(np.arange(len(x_names))[::x_step], x_names[::x_step], rotation=90 if is_upright else 0)
         axes.set_yticks([])
     y_step = math.ceil(len(y_names) / MOST_ROWS)
     for leftmost, *_ in rows:
@@ -66,9 +68,22 @@ def heat_maps(study: Study, width: float) -> Figure:
     layout.x_label(x_label)
 
     [[bar]] = layout.panels([""], least_width=1, height=0.1, left=0.2 * width, right=0.2 * width)
+    scale = ScalarMappable(norm, COLOURS)
     bar.figure.colorbar(scale, cax=bar, orientation="horizontal", ticks=MaxNLocator(5, steps=[1, 2, 5, 10]))
     layout.x_label("test accuracy (%)")
     return layout.finish()
+
+
+def fills_a_grid(cells: pd.DataFrame) -> bool:
+    """Whether the settings fill at least half of the heat map, which those of a random search do not."""
+    placed = _with_widths(cells)
+    return 2 * placed["arm"].nunique() >= placed["lam"].nunique() * placed.groupby(["auto", "width"]).ngroups
+
+
+def _with_widths(cells: pd.DataFrame) -> pd.DataFrame:
+    """Unless a job fixes eta, it is a multiple (`eta_scale`) of a width that is chosen from the data."""
+    auto = ~cells["setting"].str.contains(r"\beta=")
+    return cells.assign(auto=auto, width=cells["eta_scale"].where(auto, cells["eta"]))
 
 
 def _means(cells: pd.DataFrame, random: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -94,18 +109,18 @@ def _eta_axis(columns: pd.Index) -> tuple[str, list[str]]:
     return f"eta, or with {TIMES} a multiple of the automatic eta", names
 
 
-def _draw_cells(axes: Axes, means: np.ndarray, scale: ScalarMappable) -> None:
+def _draw_cells(axes: Axes, means: np.ndarray, norm: Normalize) -> None:
     rows, columns = means.shape
     edges = (np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5)
-    axes.pcolormesh(*edges, means, cmap=scale.cmap, norm=scale.norm, edgecolors="white", linewidth=0.5)
+    axes.pcolormesh(*edges, means, cmap=COLOURS, norm=norm, edgecolors="white", linewidth=0.5)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, pad=3)
     has_room = rows <= MOST_ROWS and columns * NUMBER_WIDTH <= width_of(axes)
     for (row, column), value in np.ndenumerate(means):
-        ink = "white" if np.greater(scale.norm(value), DARK_ABOVE) else "black"
+        ink = "white" if np.greater(norm(value), DARK_ABOVE) else "black"
         if has_room and not np.isnan(value):
             axes.text(column, row, f"{value:.1f}", ha="center", va="center_baseline", color=ink, size=SMALL)
         if np.isclose(value, np.nanmax(means)):
-            x = column + 0.44 * np.array([-1, 1, 1, -1])
+            x = column + 0.46 * np.array([-1, 1, 1, -1])
             y = row + 0.38 * np.array([-1, -1, 1, 1])
             axes.fill(x, y, fill=False, edgecolor=ink, lw=0.7)

@@ -107,7 +107,7 @@ def _escaped_character(character: str) -> str:
         return SYMBOLS[character]
     if character.isascii():
         return character if character.isprintable() else ""
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and len(marks) == 1 and marks[0] in ACCENTS:
         base = r"\i" if letter == "i" else letter
         return f"\\{ACCENTS[marks[0]]}{{{base}}}"
