@@ -65,11 +65,21 @@ class Estimate:
     def _text(self, scale: int, decimals: int, sign: str) -> str:
         if self.n == 0:
             return ""
-        mean = f"{scale * self.mean:{sign}z.{decimals}f}"  # z: never "-0.0"
+        mean = rounded(scale * self.mean, decimals, sign)
         if self.n == 1:
             return mean
         half_width = max(scale * self.half_width, 10**-decimals)  # never shown as zero
         return f"{mean} ± {half_width:.{decimals}f}"
+
+
+def rounded(value: float, decimals: int, sign: str = "") -> str:
+    """As text. What rounds to zero has no sign.
+
+    >>> rounded(-0.04, 1), rounded(0.04, 1, "+"), rounded(0.06, 1, "+")
+    ('0.0', '0.0', '+0.1')
+    """
+    text = f"{value:{sign}.{decimals}f}"
+    return text if float(text) else text.lstrip("+-")
 
 
 def estimate(values: ArrayLike, min_variance: float = 0, extra_variance: float = 0) -> Estimate:

@@ -190,7 +190,7 @@ def test_a_sweeps_rows_come_in_numeric_order_and_each_verdict_is_the_rows_own(jo
     shown = ranking(study).shown
     assert shown["#"].tolist() == list("12245")
     assert shown["vs leader"].tolist() == ["leads", *["-19.0 worse"] * 3, "-49.0 worse"]
-    assert shown["vs random"].tolist() == ["+19.0 better", "+0.0", "", "+0.0", "-30.0 worse"]
+    assert shown["vs random"].tolist() == ["+19.0 better", "0.0", "", "0.0", "-30.0 worse"]
     assert ["".join(row[2:]) for row in wins.shown.to_numpy()] == ["WWWW", "L··W", "L··W", "L··W", "LLLL"]
     assert not any("verdict" in table.values or "-0.0" in table.shown.to_string() for table in others)
 

@@ -20,7 +20,7 @@ def test_an_estimate_is_students(n):
 def test_degenerate_samples():
     assert estimate([0.5]).percent() == "50.0" and estimate([]).percent() == ""
     assert estimate([0, 0, 0]).p_value == 1
-    assert estimate([-0.0001]).percent("+") == "+0.0"
+    assert estimate([-0.0001]).percent("+") == "0.0"
 
 
 @pytest.mark.parametrize("n, level", [(3, 0.05), (5, 0.05 / 45), (30, 0.01)])

@@ -10,7 +10,7 @@ from cpal.experiment.report.standings import RANDOM, Standings
 from cpal.experiment.report.study import Study
 from cpal.experiment.report.table import Table, percent_columns
 from cpal.experiment.report.words import counted
-from cpal.experiment.statistics import ALPHA, Saving
+from cpal.experiment.statistics import ALPHA, Saving, rounded
 
 UNDECIDED = "no difference shown"
 MARKS = {"better": "W", "worse": "L", UNDECIDED: "·"}
@@ -99,7 +99,7 @@ def _verdict(standings: Standings, arm: str, other: str) -> str:
 
 
 def _gap_text(pair: dict[str, Any]) -> str:
-    gap = f"{pair['mean']:+z.1f}"
+    gap = rounded(pair["mean"], 1, "+")
     return f"{gap} {pair['verdict']}" if pair["p_holm"] < ALPHA else gap
 
 
