@@ -83,7 +83,7 @@ def test_uneven_classes_show_balanced_accuracy_everywhere(run, small, tmp_path, 
     assert f"{text} {gain}" in " ".join(printed.split()) and "svm, imbalance=2:" in printed
     last_cells = {table.name: table.shown.iloc[0, -1] for table in tables_of(study)}
     assert last_cells["balanced_accuracy"] == text and last_cells["balanced_against_random"] == gain
-    assert len(learning_curves(study.results, study.intervals, "").axes) == 2
+    assert "balanced" in learning_curves(study.results, study.intervals, "").axes[1].get_title()
 
     (tmp_path / "run" / "correct.npz").unlink()
     [study], problems = collect(tmp_path)

@@ -91,10 +91,10 @@ def test_the_page_is_whole_and_every_figure_states_its_seeds(run, tmp_path):
     assert [source[:22] for source in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;base64,"] * 4
     assert "[96.4]" in page and "[92.6]" in page and "best gamma on test" in page
     files = pd.Series([path.suffix for path in out.glob("*/*")]).value_counts().to_dict()
-    assert files == {".png": 4, ".pdf": 4, ".csv": 4, ".tex": 4}
+    assert files == {".png": 4, ".pdf": 4, ".csv": 5, ".tex": 5}
     assert r"cpal\_lr & " in next(out.glob("tables/*accuracy.tex")).read_text()
-    for _, figure in figures_of(collect(tmp_path)[0][0]):
-        assert re.search(r"\d seed", figure.get_suptitle() or figure.axes[0].get_title())
+    for draw in figures_of(collect(tmp_path)[0][0]).values():
+        assert re.search(r"\d\sseed", draw(5.5).get_suptitle())
 
 
 def test_table_5_marks_what_was_not_run(run, small, tmp_path):
