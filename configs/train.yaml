@@ -47,7 +47,7 @@ wandb:
   mode: offline      # offline, online or disabled; WANDB_MODE can only lower it
   project: cpal
   entity: null
-  group: null        # by default the sweep, or the data and the learner
+  group: null        # by default one for each strategy and setting, of which each seed is a run
   images: false      # put the pictures in the table of picks
   machine_details: false
 

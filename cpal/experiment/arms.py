@@ -1,7 +1,7 @@
 """The arms of a job: the strategies and settings that it compares."""
 
 import re
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -32,14 +32,16 @@ class Arm:
     """The config that built it, if one did."""
     trains_on_all_labels: bool = False
     """Whether its models also get the labels of the calibration, holdout and validation items. It has no sets."""
+    setting: str = field(init=False)
+    """What differs from the strategy's defaults, such as "eta_scale=2 lam=0"."""
+    all_settings: dict[str, Any] = field(init=False)
+    """Defaults included. A value that is no number, text, truth value or None is given as text."""
 
-    @property
-    def setting(self) -> str:
-        """What differs from the strategy's defaults, such as "eta_scale=2 lam=0"."""
-        if not is_dataclass(self.strategy):
-            return " ".join(f"{key}={value}" for key, value in vars(self.strategy).items())
-        changed = [field.name for field in fields(self.strategy) if getattr(self.strategy, field.name) != field.default]
-        return " ".join(f"{name}={str(getattr(self.strategy, name)).removesuffix('.0')}" for name in changed)
+    def __post_init__(self) -> None:
+        """Both are taken now, since a strategy may change its attributes as it picks."""
+        settings = _settings_of(self.strategy)
+        object.__setattr__(self, "all_settings", settings)
+        object.__setattr__(self, "setting", _described(self.strategy, settings))
 
     @property
     def label(self) -> str:
@@ -53,17 +55,27 @@ class Arm:
         return name if name == self.label.replace(" ", "_") else f"{name}-{digest(self.label)[:6]}"
 
     @property
-    def all_settings(self) -> dict[str, Any]:
-        """Defaults included. A value that is no number, text, truth value or None is given as text."""
-        strategy = self.strategy
-        names = [field.name for field in fields(strategy)] if is_dataclass(strategy) else list(vars(strategy))
-        values = {name: getattr(strategy, name) for name in names if not name.startswith("_")}
-        return {name: value if isinstance(value, PLAIN) else str(value) for name, value in values.items()}
-
-    @property
     def grid_values(self) -> dict[str, Any]:
         """Its value of each setting that a grid may vary."""
         return {name: getattr(self.strategy, name) for name in with_defaults(self.strategy, Strategy).grid_settings}
+
+
+def _settings_of(strategy: Any) -> dict[str, Any]:
+    """An object's address is left out of its text, since that differs at each start."""
+    names = [each.name for each in fields(strategy)] if is_dataclass(strategy) else list(vars(strategy))
+    values = {name: getattr(strategy, name) for name in names if not name.startswith("_")}
+    return {
+        name: value if isinstance(value, PLAIN) else re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
+        for name, value in values.items()
+    }
+
+
+def _described(strategy: Any, settings: dict[str, Any]) -> str:
+    if not is_dataclass(strategy):
+        return " ".join(f"{name}={value}" for name, value in settings.items())
+    defaults = {each.name: each.default for each in fields(strategy)}
+    changed = {name: value for name, value in settings.items() if getattr(strategy, name) != defaults[name]}
+    return " ".join(f"{name}={str(value).removesuffix('.0')}" for name, value in changed.items())
 
 
 def arms_of(settings: Settings) -> list[Arm]:

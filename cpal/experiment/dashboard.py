@@ -45,7 +45,7 @@ def build_workspace(entity: str, project: str, jobs: Sequence[Manifest] = ()) ->
     import wandb_workspaces.workspaces as ws
 
     def curve(title: str, *metrics: str, x: str = LABELS) -> Any:
-        bands: dict[str, Any] = {"groupby_aggfunc": "mean", "groupby_rangefunc": "stderr"}
+        bands: dict[str, Any] = {"groupby_aggfunc": "mean", "groupby_rangefunc": "stddev"}
         x_title = "labels used" if x == LABELS else "steps of all rounds"
         return wr.LinePlot(title=title, x=x, y=list(metrics), title_x=x_title, max_runs_to_show=MOST_CURVES, **bands)
 
@@ -85,6 +85,8 @@ def _setting_panels(varied: Mapping[str, list[Any]]) -> list[Any]:
     for key in numeric:
         spans_decades = 0 < 10 * min(varied[key]) <= max(varied[key])
         panels.append(wr.ScatterPlot(title=f"By {key}", x=wr.Config(key), y=accuracy, log_x=spans_decades))
+    if "eta" in keys and "eta" not in numeric:  # "auto" is among its values
+        panels.append(wr.ScatterPlot(title="By eta", x=wr.SummaryMetric("select/eta"), y=accuracy, log_x=True))
     if len(numeric) == 2:
         x, y = map(wr.Config, numeric)
         panels.append(wr.ScatterPlot(title=f"By {' and '.join(numeric)}", x=x, y=y, z=accuracy))

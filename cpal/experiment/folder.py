@@ -89,16 +89,25 @@ class RunFolder:
         )
         if earlier["origin"] == self.manifest["origin"]:
             self.manifest = earlier
-        elif earlier["finished"]:
+            return
+        self.manifest["token"] = earlier["token"]  # a W&B run whose results are as before goes on
+        if earlier["finished"]:
             self._set_aside([*OUTPUTS, "wandb", LOGS])
+        elif (self.path / "wandb").exists():
+            self._set_aside(["wandb"])
 
-    def _set_aside(self, names: Iterable[str]) -> Path:
-        """Move those files to a new folder `superseded/N`, with a copy of the manifest, and return that folder."""
+    def new_superseded(self) -> Path:
+        """Make the next folder `superseded/N`."""
         number = 1
         while (self.path / SUPERSEDED / str(number)).exists():
             number += 1
         target = self.path / SUPERSEDED / str(number)
         target.mkdir(parents=True)
+        return target
+
+    def _set_aside(self, names: Iterable[str]) -> Path:
+        """Move those files to a new folder `superseded/N`, with a copy of the manifest, and return that folder."""
+        target = self.new_superseded()
         shutil.copy(self.path / MANIFEST, target)
         for name in names:
             if (self.path / name).exists():

@@ -138,8 +138,7 @@ class LightningLearner(Learner):
             context.datamodule is not None or "datamodule" not in state["needs"],
             "This model's batches pass through a data module. Pass it: load_model(path, datamodule=...).",
         )
-        module = with_settings(context.network or learner.module, state["hparams"])
-        learner = replace(learner, module=module, device=str(context.device))
+        learner = replace(learner, module=context.network or learner.module, device=str(context.device))
         loading = Loading() if context.datamodule is None else parts_of(context.datamodule).loading
         transform = learner.eval_transform or (learner.train_transform and Unaugmented(learner.train_transform))
         loaders = Loaders(
@@ -151,8 +150,15 @@ class LightningLearner(Learner):
             learner.batch_size,
             learner.num_workers,
         )
+        with_hparams = replace(learner, module=with_settings(learner.module, state["hparams"]))
+        # A class may not take back what it has kept, as when it passes constants to its parent. The probe can tell.
+        with suppress(Exception) if state["probe"] else nullcontext():
+            return with_hparams._rebuilt(state, context.input_shape, loaders)
+        return learner._rebuilt(state, context.input_shape, loaders)
+
+    def _rebuilt(self, state: Record, shape: tuple[int, ...], loaders: Loaders) -> LightningModel:
         with fixed_randomness():
-            model = learner._without_trainer(context.input_shape, loaders, Fields(**state["fields"]), state["weights"])
+            model = self._without_trainer(shape, loaders, Fields(**state["fields"]), state["weights"])
         require_same_network(state["probe"], model.predict)
         return replace(model, probe=Probe.of_state(state["probe"]))
 

@@ -1,6 +1,7 @@
 """A trained LightningModule as a model."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -109,9 +110,14 @@ class LightningModel(Model):
         return {
             "weights": self.weights(),
             "module": self.description,
-            "hparams": {name: value for name, value in self.module.hparams_initial.items() if is_plain(value)},
+            "hparams": {name: value for name, value in self.module.hparams_initial.items() if _is_kept(value)},
             "probe": self.probe.state(self.predict) if self.probe and not self.description else None,
             "form": asdict(self.loaders.form),
             "fields": asdict(reader.fields),
             "needs": [name for name, is_needed in needs.items() if is_needed],
         }
+
+
+def _is_kept(hyperparameter: Any) -> bool:
+    """An absolute path tells of this machine, and would lead nowhere on another."""
+    return is_plain(hyperparameter) and not (isinstance(hyperparameter, str) and Path(hyperparameter).is_absolute())

@@ -16,6 +16,8 @@ from cpal.store import Record
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 TOLERANCE = 0.01
 """Of the largest logit, for devices that round differently."""
+TOKENS = 4
+"""Values stay below this. A module may take them as whole numbers, which must vary and lie in any vocabulary."""
 LEAST_PROBABILITY = 1e-300
 
 Predict = Callable[[Tensor], Prediction]
@@ -48,8 +50,9 @@ class Probe:
     def _logits(self, predict: Predict, seed: int) -> Tensor:
         values = (torch.arange(2 * math.prod(self.shape), dtype=torch.float64) * GOLDEN_RATIO % 1).view(2, *self.shape)
         dtype = getattr(torch, self.dtype)
+        levels = 256 if dtype == torch.uint8 else TOKENS
         with fixed_randomness(seed):
-            outputs = predict((values * 255 if dtype == torch.uint8 else values).to(dtype)).outputs
+            outputs = predict((values * levels).to(dtype)).outputs
         logits = outputs.clamp(min=LEAST_PROBABILITY).log()
         return logits - logits.mean(1, keepdim=True)
 

@@ -132,12 +132,17 @@ class Drawing(Pairs):
         self.logger.log_metrics({"direct": 7})
 
 
-def test_the_wandb_logger_is_the_jobs_own_run(run, tmp_path):
+def test_the_wandb_logger_is_the_jobs_own_run(run, tmp_path, interrupted):
     settings = [*lightning_job(f"{HERE}.Drawing"), "baselines=[]", "budgets=[6]", "logger=wandb"]
     run(*settings, "trainer.log_every_n_steps=1", OFFLINE)
     [records] = offline_runs(tmp_path).values()
     assert [row["train/step"] for row in rows_of(records, "module/train_loss")] == list(range(1, 11))
     assert column(records, "module/direct") == [7, 7] and json.dumps(records["history"]).count("images/separated") == 2
+    interrupted(lambda: run(*settings, "budgets=[6,12]", OFFLINE, into="stopped"))
+    for project in ("cpal", "other"):
+        run(*settings, "budgets=[6,12]", OFFLINE, f"wandb.project={project}", into="stopped")
+    assert len(list(tmp_path.glob("stopped/wandb/offline-run-*"))) == 2
+    assert any(tmp_path.glob("stopped/superseded/1/offline-run-*/files/media/images/*"))
     run(*settings, "seed=1", into="disabled")
     assert not (tmp_path / "disabled" / "wandb").exists()
 
@@ -160,6 +165,26 @@ def test_the_journal_has_each_steps_own_loss_and_rate(tmp_path):
     trainer(callbacks=[JournalCallback(journal)], **settings)().fit(Scheduled(), loader)
     logged = {row["train/step"]: (row["train/loss"], row["train/lr"]) for row in journal.read()}
     assert logged == {step: pytest.approx(steps[step]) for step in (1, 2, 4)}
+
+
+def test_manual_steps_show_their_loss_and_each_validation_counts_once(tmp_path):
+    class Manual(Pairs):
+        def setup(self, stage):
+            self.automatic_optimization = False
+
+        def training_step(self, batch):
+            self.log("train/loss", 0.25)
+
+        def validation_step(self, batch):
+            self.log("val_loss", 1.0)
+
+    journal = Journal(tmp_path / "fit.jsonl")
+    loader = torch.utils.data.DataLoader(points(), 80)
+    settings = {"check_val_every_n_epoch": 2, "log_every_n_steps": 2}
+    trainer(5, callbacks=[JournalCallback(journal)], **settings)().fit(Manual(), loader, loader)
+    table = pd.DataFrame(journal.read()).set_index("train/step")
+    assert table["train/loss"].dropna().to_dict() == dict.fromkeys([1, 2, 4, 6, 8, 10], 0.25)
+    assert table["module/val_loss"].dropna().index.tolist() == [4, 8]
 
 
 def test_a_fit_that_goes_on_writes_no_step_again(tmp_path):
@@ -200,13 +225,18 @@ class Mine(Strategy):
     def __init__(self, seed=3, weights="/home/someone/weights.pt"):
         self.seed = seed
         self.weights = weights
+        self.calls = 0
+        self.helper = object()
 
     def select(self, pool, size, rng):
+        self.calls += 1
         return pool.ids[:size]
 
 
 def test_a_strategys_settings_replace_none_of_the_jobs_and_show_no_path(run, small, tmp_path):
-    run(*small, "trials=1", "strategy=random", f"strategy._target_={HERE}.Mine", "baselines=[]", OFFLINE)
+    for _ in range(2):
+        results = run(*small, "trials=1", "strategy=random", f"strategy._target_={HERE}.Mine", "baselines=[]", OFFLINE)
+    assert results["setting"].str.endswith("calls=0 helper=<object object>").all()
     [records] = offline_runs(tmp_path).values()
     assert {"seed": 0, "strategy_seed": 3, "weights": "(a path)"}.items() <= config_of(records).items()
     assert "someone" not in json.dumps(records["run"])
@@ -278,6 +308,14 @@ def test_an_online_run_goes_on_and_a_finished_job_uploads_the_same(run, tmp_path
     run(*settings, "wandb.mode=online", into="later")
     with pytest.raises(InputError, match=r"metrics\.jsonl is missing"):
         run(*settings, "wandb.mode=online", "wandb.project=other", into="later")
+
+
+def test_a_baseline_is_not_logged_again_after_a_strategy_is_edited(run, small, tmp_path, service):
+    for _ in range(2):
+        run(*small, "trials=1", "wandb.mode=online")
+        manifest = tmp_path / "run" / "run.json"
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"origin": "other code"}))
+    assert [len(rows) for rows in service.values()] == [4, 4]
 
 
 def test_a_service_that_refuses_stops_the_job_before_training(run, small, tmp_path, monkeypatch):

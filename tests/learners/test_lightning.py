@@ -253,6 +253,16 @@ def test_a_saved_module_is_built_as_it_was_or_refused(tmp_path):
         cpal.load_model(path, network=Scaled)
 
 
+def test_a_class_that_cannot_take_its_hyperparameters_back_is_built_without(tmp_path):
+    class Child(Scaled):
+        def __init__(self, **others):
+            super().__init__(scale=2.0, is_kept=True, **others)
+
+    active = taught(cpal.LightningLearner(Child, trainer(1)))
+    active.predictor().save(tmp_path / "model.pt")
+    assert np.array_equal(cpal.load_model(tmp_path / "model.pt", network=Child).outputs(POINTS), active.predict_proba())
+
+
 def test_a_cnns_own_network_is_checked_too(tmp_path):
     def network(activation):
         return lambda shape, classes: nn.Sequential(nn.Flatten(), nn.Linear(192, 8), activation, nn.Linear(8, classes))

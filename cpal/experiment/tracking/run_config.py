@@ -15,10 +15,10 @@ DESCRIPTIONS = ("study", "strategy", "setting", "curve", "sweep", "seed", "trial
 """Keys of a run's config that name it, and are no settings of its own to plot."""
 
 
-def curve_key(manifest: Manifest, arm: str) -> str:
-    """Equal for the runs that differ in their seed alone, whichever jobs they come from."""
+def curve_key(manifest: Manifest, arm: str, seeds: range) -> str:
+    """Equal for the runs that differ in their seed alone, whichever jobs they come from. A mean is no seed's run."""
     job = [manifest[key] for key in ("study", "code", "device", "budgets")]
-    return digest(job, arm, manifest["strategies"][arm]["code"])
+    return digest(job, arm, manifest["strategies"][arm]["code"], len(seeds))
 
 
 def arm_name(manifest: Manifest, arm: str) -> str:
@@ -36,7 +36,7 @@ def run_config(manifest: Manifest, arm: str, seeds: range) -> dict[str, Any]:
 
     study = encodable(title_of(manifest))
     name = arm_name(manifest, arm)
-    mark = f" #{curve_key(manifest, arm)[:6]}"
+    mark = f" #{curve_key(manifest, arm, seeds)[:6]}"
     return config | {
         "seed": seeds[0],
         "trials": len(seeds),

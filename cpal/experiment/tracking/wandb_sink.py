@@ -48,7 +48,7 @@ class WandbSink:
         unopened = (each for each in self.owed if each not in self.runs and self._claim(each))
         streams = list(islice(unopened, MOST_LIVE - len(self.runs)))
         if streams and self.mode == "offline":
-            self._delete_half_written({self._run_id(stream) for stream in streams})
+            self._remove_half_written({self._run_id(stream) for stream in streams})
         for stream in streams:
             self.runs[stream] = run = self._start(stream)
             self._rows_sent[stream] = 0
@@ -93,17 +93,22 @@ class WandbSink:
     def _run_id(self, stream: Stream) -> str:
         manifest = self.folder.manifest
         token = self.claims.token if self.claims else manifest["token"]
-        return digest(token, curve_key(manifest, stream.arm.label), stream.name)[:16]
+        place = [self.settings.entity, self.settings.project]
+        return digest(token, place, curve_key(manifest, stream.arm.label, stream.seeds), stream.name)[:16]
 
     def _destination(self, stream: Stream) -> str:
         return f"{self.mode} {self.settings.entity}/{self.settings.project}/{self._run_id(stream)}"
 
-    def _delete_half_written(self, run_ids: set[str]) -> None:
-        """An offline run cannot be resumed, so it is written anew."""
+    def _remove_half_written(self, run_ids: set[str]) -> None:
+        """An offline run cannot be resumed, so it is written anew. Only a module's pictures cannot be."""
         path = self.folder.path
         runs = path.parent.glob("*/wandb/offline-run-*") if self.sweep else path.glob("wandb/offline-run-*")
         for run in list(runs):
-            if run.name.rpartition("-")[2] in run_ids:
+            if run.name.rpartition("-")[2] not in run_ids:
+                continue
+            if (run / "files" / "media").exists():
+                run.rename(self.folder.new_superseded() / run.name)
+            else:
                 shutil.rmtree(run)
 
     def _start(self, stream: Stream) -> Any:
