@@ -7,10 +7,10 @@ import argparse
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cpal.experiment.report.collect import Study, collect
+from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import set_quality
 from cpal.experiment.report.published import experiment_of, published_accuracy, published_sets
-from cpal.experiment.report.study import main_studies
+from cpal.experiment.report.study import Study, main_studies
 from cpal.experiment.tables import RUN_KEYS
 
 Row = dict[str, object]

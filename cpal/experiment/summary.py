@@ -10,7 +10,7 @@ from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
 from cpal.experiment.manifest import Manifest, title_of
 from cpal.experiment.report.sentences import conclusion_of
-from cpal.experiment.report.standings import Standings
+from cpal.experiment.report.standings import RANDOM, Standings
 from cpal.experiment.statistics import estimate
 
 SET_METRIC_TITLES = {"val_e": "ValE", "sin_p": "SinP", "avg_c": "AvgC", "empty": "empty"}
@@ -33,7 +33,7 @@ def closing_table(results: pd.DataFrame, manifest: Manifest) -> str:
 def _table_lines(results: pd.DataFrame, intervals: Intervals, has_sets: bool) -> list[dict[str, Any]]:
     shown = results[~results["in_grid"]].set_index("seed")
     first_arm = shown["arm"].iloc[0]
-    random = shown[shown["arm"] == "random"]
+    random = shown[shown["arm"] == RANDOM]
     has_balanced = shows_balanced_accuracy(results)
     lines = []
     for (arm, acquired), rows in shown.groupby(["arm", "acquired"], sort=False):
@@ -47,7 +47,7 @@ def _table_lines(results: pd.DataFrame, intervals: Intervals, has_sets: bool) ->
             "accuracy": intervals.proportion(rows["accuracy"]).percent(),
         }
         baseline = random[random["acquired"] == acquired]
-        is_compared = not is_initial and arm != "random"
+        is_compared = not is_initial and arm != RANDOM
         if len(random):
             line["vs random"] = intervals.difference(rows, baseline).percent("+") if is_compared else ""
         if has_balanced:

@@ -12,7 +12,6 @@ from cpal.experiment.curves import MOST_CURVES, compare, learning_curves
 from cpal.experiment.drawing import rendered
 from cpal.experiment.layout import NARROW, WIDE
 from cpal.experiment.report.figures import figures_of
-from cpal.experiment.report.verdicts import ranked_arms
 from cpal.experiment.styles import styles_of
 from tests.experiment import made_up
 
@@ -59,9 +58,9 @@ def test_curves_differ_without_their_colours():
 def test_each_arm_has_its_own_panel_of_paired_differences():
     study = made_up.study(made_up.TEN, uneven=True)
     accuracy, balanced, *panels = curves(study).axes
-    assert list(lines(accuracy)) == list(lines(balanced)) == ranked_arms(study)
+    assert list(lines(accuracy)) == list(lines(balanced)) == study.standings.arms
     assert "balanced" in balanced.get_ylabel()
-    assert [axes.get_title() for axes in panels] == [arm for arm in ranked_arms(study) if arm != "random"]
+    assert [axes.get_title() for axes in panels] == [arm for arm in study.standings.arms if arm != "random"]
     assert len({axes.get_ylim() for axes in panels}) == 1
 
     last = study.results.query("acquired == 30").set_index("seed")

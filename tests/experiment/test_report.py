@@ -28,12 +28,13 @@ def test_each_seed_counts_once_and_studies_stay_apart(run, small, tmp_path):
     found = {
         study.title.removeprefix("gaussians_2.5, svm, "): study.fixed["arm"].unique().tolist() for study in studies
     }
+    title = "protocol={}, data.seed={}, learner.estimator.C={}".format
     assert found == {
-        "seeds 0-2": ["cpal_lr", "random"],
-        "seeds 2-4": ["cpal_lr lam=2", "random"],
-        "data.seed=1": ["cpal_lr"],
-        "learner.estimator.C=5": ["cpal_lr"],
-        "protocol=rounds": ["cpal_lr"],
+        title("once", 0, 0.01) + ", seeds 0-2": ["cpal_lr", "random"],
+        title("once", 0, 0.01) + ", seeds 2-4": ["cpal_lr lam=2", "random"],
+        title("once", 1, 0.01): ["cpal_lr"],
+        title("once", 0, 5): ["cpal_lr"],
+        title("rounds", 0, 0.01): ["cpal_lr"],
     }
 
 

@@ -5,13 +5,14 @@ from PIL import Image
 
 from cpal.experiment.report import page as report_page
 from cpal.experiment.report.files import replacing_earlier_files
-from cpal.experiment.report.verdicts import conclusion, ranked_arms
+from cpal.experiment.report.verdicts import conclusion
 from tests.experiment import made_up
 
 RELEASED = ["figures/digits_svm_0a1b2c3d_curves.png", "tables/digits_svm_0a1b2c3d_efficiency.tex"]
+RELEASED_PAGE = "<title>cpal report</title> files start with <code>digits_svm_0a1b2c3d</code>"
 OWN = [
     "figures/digits_svm_0a1b2c3d_curves_edited.png",
-    "figures/mine_20240101_curves.png",
+    "figures/final_digits_svm_0a1b2c3d_curves.png",
     "tables/table5.tex",
     "notes.txt",
 ]
@@ -37,7 +38,7 @@ def test_the_page_answers_first_and_reads_on_a_phone_in_the_dark(page, tmp_path,
     arms = ["margin", made_up.ODD[1], made_up.ODD[-1], "random"]
     studies = [made_up.study(arms, range(10, 90, 10), seeds=6), made_up.study(arms[::3], [10], data=made_up.ODD[-1])]
     monkeypatch.setattr(report_page, "collect", lambda root: (studies, [made_up.ODD[-1]]))
-    put(tmp_path, ["index.html"], "<title>cpal report</title>")
+    put(tmp_path, ["index.html"], RELEASED_PAGE)
     put(tmp_path, RELEASED)
     path = report_page.write_report(tmp_path, tmp_path)
     assert files(tmp_path).isdisjoint(RELEASED)
@@ -50,7 +51,7 @@ def test_the_page_answers_first_and_reads_on_a_phone_in_the_dark(page, tmp_path,
         assert section.locator("h2 + p").text_content() == conclusion(study)
         assert section.locator("img:visible").count() == section.locator("table:visible").count() == 1
         names = section.locator("table:visible td:nth-child(2)").all_text_contents()
-        assert [name.replace("\N{MINUS SIGN}", "-") for name in names] == ranked_arms(study)
+        assert [name.replace("\N{MINUS SIGN}", "-") for name in names] == study.standings.arms
     assert page.locator("img").count() == 2 and not page.locator("script").count()
 
     page.set_viewport_size({"width": 360, "height": 640})
@@ -76,7 +77,7 @@ def test_a_new_report_removes_only_what_an_earlier_one_wrote(tmp_path):
 
 
 def test_the_releases_files_are_known_by_their_names(tmp_path):
-    put(tmp_path, ["index.html"], "<title>cpal report</title>")
+    put(tmp_path, ["index.html"], RELEASED_PAGE)
     put(tmp_path, [*OWN, *RELEASED])
     report(tmp_path, ["tables/new.csv"])
     assert files(tmp_path) == {*OWN, "index.html", "tables/new.csv"}

@@ -13,6 +13,7 @@ from cpal.experiment.report import collect as collecting
 from cpal.experiment.report.across import mean_ranks
 from cpal.experiment.report.by_budget import BEST_OF_GRID
 from cpal.experiment.report.comparisons import set_quality, tables_of
+from cpal.experiment.report.figures import figures_of
 from cpal.experiment.report.jobs import Job, read_jobs
 from cpal.experiment.report.verdicts import conclusion, ranking
 from cpal.store import caching
@@ -99,6 +100,16 @@ def endings(studies):
             ["seeds 0-4, budgets=[8,16]", "seed 0, budgets=[8,12,16]"],
         ),
         ({"seeds": [0], "grid": ["cpal_lr lam=2"]}, [(2, 5, 2), (2, 1, 2)], ["seeds 0-4", "seed 0"]),
+        (
+            {"arms": dict.fromkeys("abcdefgh", 0.7), "seeds": [0, 1]},
+            [(2, 5, 2), (10, 2, 2)],
+            ["seeds 0-4", "seeds 0-1"],
+        ),
+        (
+            {"seeds": [5], "budgets": [8]},
+            [(2, 5, 2), (2, 6, 1)],
+            ["seeds 0-4, budgets=[8,16]", "seeds 0-5, budgets=[8]"],
+        ),
         ({"changes": {"device": "cuda"}}, [(2, 5, 2)] * 2, ["device=cpu", "device=cuda"]),
     ],
 )
@@ -146,6 +157,18 @@ def test_other_code_of_cpals_is_not_pooled(job, collect):
     assert len(collect(job(changes=old), job({"mclu": 0.7}, changes=other_strategy))[0]) == 1
 
 
+def test_a_spreadsheets_rounding_is_no_disagreement(job, collect):
+    [study], problems = collect(job(BOTH | {"random": 2 / 3}), job(BOTH | {"random": 0.6667}))
+    assert study.standings.arms == ["cpal_lr", "random"] and not problems
+
+
+def test_each_value_of_another_setting_has_its_own_heat_map(job, collect):
+    [study], _ = collect(job(grid=["cpal_lr lam=1", "cpal_lr k=20 lam=1", "cpal_lr k=20 lam=2"]))
+    assert {name: cells["arm"].nunique() for name, cells in study.grids.items()} == {"": 2, "k=20": 2}
+    figure = figures_of(study)["heat_map-2"](5.5)
+    assert any("CPAL-LR with k=20" in text.get_text() for text in figure.texts)
+
+
 def test_results_that_disagree_are_named_and_shown_apart(job, collect):
     jobs = [job(name="a"), job(BOTH | {"cpal_lr": 0.7}, name="b")]
     for order in (jobs, jobs[::-1]):
@@ -163,7 +186,11 @@ def test_results_that_disagree_are_named_and_shown_apart(job, collect):
     [
         (
             [{}, {"settings.conformal.score": "aps"}, {"settings.conformal.folds": 3}],
-            ["", "conformal.folds=3", "conformal.score=aps"],
+            [f"conformal.folds={n}, conformal.score={s}" for n, s in ((0, "aps"), (0, "margin"), (3, "margin"))],
+        ),
+        (
+            [{"code": "aaaaaa"}, {"code": "bbbbbb", "sizes.pool": 7, "sizes.test": 9}],
+            ["split.pool=7, cpal code=bbbbbb", "split.pool=120, cpal code=aaaaaa"],
         ),
         (
             [{"settings.data.root": f"/data/{name}/x.npz", "sizes.pool": len(name)} for name in ("a", "bb")],

@@ -14,8 +14,9 @@ from cpal.errors import InputError
 from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.long_tail import long_tail_counts
 from cpal.experiment.manifest import read_manifest, title_of
-from cpal.experiment.report.collect import Study, collect
+from cpal.experiment.report.collect import collect
 from cpal.experiment.report.published import experiment_of
+from cpal.experiment.report.study import Study
 from cpal.experiment.splits import draw_split, has_uneven_classes, plan_sizes
 from cpal.experiment.tables import read_csv
 from cpal.learners.scikit import Scikit

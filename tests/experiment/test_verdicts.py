@@ -92,7 +92,7 @@ def test_identical_seeds_and_budgets_do_not_shrink_the_test_sets_variance(shared
         ({"ours": 85, "random": 80}, {"seeds": 1}, "85.0% (1 budget, 1 seed). One seed allows no intervals or tests"),
         ({"ours": 85}, {}, "ours is the only strategy here"),
         ({"a": 80, "b": 80}, {}, "a and b tie for the lead"),
-        ({"a": 80, "b": 80}, {}, "No number of seeds would show a gap of zero"),
+        ({"a": 80, "b": 80}, {}, "A tie does not tell how many seeds"),
         ({"a": 80.02, "b": 80}, {"shared": True}, "No number of seeds would show the lead of under 0.1 points over b"),
         ({"a": 80.01, "b": 80}, {"noise": 9}, "more than 10,000 seeds"),
         ({"a": 85, "random": 84.99, "b": 70}, {}, "beats b by 15.0 points. Its lead over random is not significant"),

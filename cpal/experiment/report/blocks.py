@@ -42,10 +42,9 @@ class Block(NamedTuple):
 
     @property
     def weight(self) -> tuple[bool, int, int]:
-        """The greater, the more it can tell. A first seed counts least, since it allows no test."""
+        """The greatest is the main one. Seeds count most, so that a broad pilot does not displace a thorough job."""
         arms = len(self.arms("ranked"))
-        results_per_seed = arms * len(self.budgets)
-        return arms > 1, results_per_seed * (len(self.seeds) - 1), results_per_seed
+        return arms > 1, (len(self.seeds) - 1) ** 2 * len(self.budgets), arms * len(self.budgets)
 
     def is_within(self, other: "Block") -> bool:
         return (

@@ -19,7 +19,7 @@ def accuracy_table(study: Study) -> Table:
     rows = study.fixed
     paper = published_accuracy(experiment_of(study))
     caption = f"Test accuracy in percent by labels used; {study.precision}."
-    if study.grid_cells["arm"].nunique() > 1:
+    if study.grids:
         best = study.grid_cells.groupby(["seed", "acquired"], as_index=False)[["labels", "accuracy"]].max()
         rows = pd.concat([rows, best.assign(arm=BEST_OF_GRID, strategy="cpal_lr")])
         caption += " The last row takes each trial's best cell, judged on the test set, so it flatters."

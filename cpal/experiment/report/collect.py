@@ -16,8 +16,6 @@ from cpal.experiment.report.words import listed, numeric_order
 from cpal.experiment.run_files import RESULT_KEYS, RunFiles
 from cpal.store import digest
 
-__all__ = ["Study", "collect"]
-
 KEY_LENGTH = 8
 
 

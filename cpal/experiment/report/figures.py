@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.curves import Curve, compare, draw_comparison, draw_curves, percent_curve, seeds_note
 from cpal.experiment.layout import EDGE, GAP, LEFT, Layout, house_style
-from cpal.experiment.report.collect import Study
 from cpal.experiment.report.comparisons import PAPER_METRICS, set_quality
 from cpal.experiment.report.heat_map import fills_a_grid, heat_maps
+from cpal.experiment.report.study import Study
 from cpal.experiment.styles import SHAPES, Style, nth_style, styles_of
 from cpal.experiment.summary import SET_METRIC_TITLES
 from cpal.experiment.tables import RUN_KEYS
@@ -42,9 +42,11 @@ def figures_of(study: Study, others: list[Study] | None = None) -> dict[str, Dra
     comparison = compare(study.results, study.intervals)
     styles = _styles(list(comparison.accuracy), others or [])
     figures: dict[str, Drawing] = {"curves": partial(draw_comparison, comparison, styles, study.title)}
-    if study.grid_cells["arm"].nunique() > 1:
-        heat_map: dict[str, Drawing] = {"heat_map": partial(heat_maps, study)}
-        figures = heat_map | figures if _is_sweep(study) else figures | heat_map
+    for number, setting in enumerate(study.grids, 1):
+        name = "heat_map" if number == 1 else f"heat_map-{number}"
+        figures[name] = partial(heat_maps, study, setting=setting)
+    if _is_sweep(study):
+        figures = {"heat_map": figures["heat_map"]} | figures
     points = study.table("points.csv", ["seed", "id"])
     if len(points):
         picks = study.table("picks.csv", [*RUN_KEYS, "rank"])
@@ -124,6 +126,8 @@ def _styles(arms: list[str], studies: list[Study]) -> Mapping[str, Style]:
 
 def _is_sweep(study: Study) -> bool:
     """Whether most of the arms that the conclusion ranks are cells of a grid over eta and lambda."""
+    if len(study.grids) != 1:
+        return False
     ranked = set(study.fixed["arm"])
     cells = ranked & set(study.grid_cells["arm"])
     return len(cells) >= LEAST_SWEEP and len(cells) > len(ranked) / 2 and fills_a_grid(study.grid_cells)

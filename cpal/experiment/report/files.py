@@ -12,10 +12,11 @@ PAGE = "index.html"
 RECORD = ".written"
 """Has a line for each figure and table that cpal wrote: the digest of its content, and its path."""
 
-_STEM = r"[a-z0-9_]*_(?!20[0-9]{6})[0-9a-f]{8}"  # the user's own names may end in a date
-_TABLES = "accuracy|balanced_accuracy|against_random|against_rivals|efficiency|sets"
-UNRECORDED = rf"figures/{_STEM}_(curves|heat_map|picks|gamma)\.(png|pdf)|tables/{_STEM}_({_TABLES})\.(csv|tex)"
-"""The files of the versions that kept no record."""
+RELEASED_FILES = (
+    r"figures/{0}_(curves|heat_map|picks|gamma)\.(png|pdf)"
+    r"|tables/{0}_(accuracy|against_random|against_rivals|efficiency|sets)\.(csv|tex)"
+)
+"""Those of one section of cpal 0.1.0, which kept no record. Its page gives each section's stem."""
 
 
 @contextmanager
@@ -45,8 +46,9 @@ def _earlier_files(out: Path) -> set[Path]:
     page = _text_of(out / PAGE) if (out / PAGE).is_file() else ""
     if "<title>cpal report</title>" not in page:
         return set()
-    pattern = UNRECORDED + (r"|tables/table5\.(csv|tex)" if "Table 5: CPAL-LR" in page else "")
-    return {path for path in present if re.fullmatch(pattern, _name(path))}
+    patterns = [RELEASED_FILES.format(stem) for stem in re.findall(r"start with <code>(\w+)</code>", page)]
+    patterns += [r"tables/table5\.(csv|tex)"] if "Table 5: CPAL-LR" in page else []
+    return {path for path in present if re.fullmatch("|".join(patterns), _name(path))}
 
 
 def _record_line(path: Path) -> str:

@@ -32,16 +32,19 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 @house_style()
-def heat_maps(study: Study, width: float) -> Figure:
-    """A panel for the mean over budgets and one for each budget, on one colour scale. `width` is in inches."""
-    cells = _with_widths(study.grid_cells)
+def heat_maps(study: Study, width: float, setting: str = "") -> Figure:
+    """A panel for the mean over budgets and one for each budget, on one colour scale. `width` is in inches.
+
+    `setting` names one of the study's grids. They all share the scale.
+    """
+    cells = _with_widths(study.grids[setting])
     maps = _means(cells, study.fixed[study.fixed["arm"] == RANDOM])
-    values = np.stack(list(maps.values()))
-    highest = np.nanmax(values)
-    norm = Normalize(min(np.nanmin(values), highest - LEAST_COLOUR_SPAN), highest)
+    values = 100 * study.grid_cells.groupby(["arm", "labels"])["accuracy"].mean()
+    norm = Normalize(min(values.min(), values.max() - LEAST_COLOUR_SPAN), values.max())
 
     seeds = seeds_note(study.seeds, with_intervals=False)
-    layout = Layout(width, study.title, f"CPAL-LR by eta and lambda. {seeds} Each panel's best cell is framed.")
+    name = f"CPAL-LR with {setting}" if setting else "CPAL-LR"
+    layout = Layout(width, study.title, f"{name} by eta and lambda. {seeds} Each panel's best cell is framed.")
     first = next(iter(maps.values()))
     x_label, x_names = _eta_axis(first.columns)
     y_names = [f"{lam:g}" for lam in first.index]

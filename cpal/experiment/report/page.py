@@ -12,11 +12,12 @@ from cpal.experiment.drawing import rendered
 from cpal.experiment.layout import NARROW, WIDE
 from cpal.experiment.report.across import across
 from cpal.experiment.report.cells import columns_of, holds_numbers, naming_columns
-from cpal.experiment.report.collect import Study, collect
+from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import tables_of
 from cpal.experiment.report.figures import FIGURE_TITLES, Drawing, figures_of
 from cpal.experiment.report.files import PAGE, replacing_earlier_files
 from cpal.experiment.report.latex import latex_of
+from cpal.experiment.report.study import Study
 from cpal.experiment.report.table import Table
 from cpal.experiment.report.verdicts import conclusion, ranking
 from cpal.experiment.report.words import counted
@@ -77,7 +78,7 @@ def _save_study(study: Study, studies: list[Study], out: Path, written: list[Pat
     pictures = []
     for name, draw in figures_of(study, studies).items():
         wide = _save_figure(draw, out / "figures", f"{stem}_{name}", written)
-        pictures.append(Picture(FIGURE_TITLES[name], wide, narrow=rendered(draw(NARROW), "png")))
+        pictures.append(Picture(FIGURE_TITLES[name.partition("-")[0]], wide, narrow=rendered(draw(NARROW), "png")))
     tables = [ranking(study), *tables_of(study)]
     for table in tables:
         _save_table(table, out / "tables", f"{stem}_{table.name}", written)

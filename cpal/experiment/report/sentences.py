@@ -90,12 +90,14 @@ def _open_leads(standings: Standings, beaten: list[str]) -> str:
 def _seeds_needed(standings: Standings) -> str:
     behind = _behind(standings)
     if not behind:
-        return "No number of seeds would show a gap of zero."
+        return "A tie does not tell how many seeds it would take."
     rival = _random_or_first(behind)
     gap = standings.gap(standings.leader, rival)
     lead = f"the lead of {_points(standings, rival)} points over {rival}"
     intervals = standings.intervals
-    if intervals.is_beyond_seeds(gap, standings.next_level):
+    if intervals.shared_items and intervals.is_beyond_seeds(gap, standings.next_level):
+        if any(standings.outcomes[arm].correct is None for arm in (standings.leader, rival)):
+            return f"More seeds cannot show {lead} without each test item's result. Run the jobs again to record those."
         return f"No number of seeds would show {lead}: they all share the same {intervals.test_size:,} test items."
     seeds = intervals.seeds_to_show(gap, standings.next_level)
     if seeds is None:

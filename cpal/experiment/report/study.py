@@ -62,15 +62,18 @@ class Study:
         arms = self.fixed["arm"].tolist()
         return "cpal_lr" if "cpal_lr" in arms else arms[0]
 
+    @cached_property
+    def grids(self) -> dict[str, pd.DataFrame]:
+        """CPAL-LR's results that differ only in eta and lambda, by their other settings. The largest comes first."""
+        rows = self.results.query("strategy == 'cpal_lr' and acquired > 0")
+        others = rows["setting"].str.replace(r"\b(eta|eta_scale|lam)=\S+ ?", "", regex=True).str.strip()
+        grids = {str(setting): cells for setting, cells in rows.groupby(others) if cells["arm"].nunique() > 1}
+        return dict(sorted(grids.items(), key=lambda grid: -len(grid[1])))
+
     @property
     def grid_cells(self) -> pd.DataFrame:
-        """CPAL-LR's results that differ from each other only in eta and lambda, from a `grid` or from a sweep."""
-        rows = self.results.query("strategy == 'cpal_lr' and acquired > 0")
-        if not len(rows):
-            return rows
-        other_settings = rows["setting"].str.replace(r"\b(eta|eta_scale|lam)=\S+", "", regex=True).str.strip()
-        commonest = other_settings.mode().iloc[0]
-        return rows[other_settings == commonest]
+        """The results of all its grids, from a `grid` or from a sweep."""
+        return pd.concat([self.results[:0], *self.grids.values()])
 
     def table(self, name: str, keys: list[str]) -> pd.DataFrame:
         """One CSV file of all its jobs, with one row for each value of the key columns."""

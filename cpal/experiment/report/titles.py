@@ -1,6 +1,5 @@
 """Name each section by its data and learner, and by what sets it apart from others of that name."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -20,8 +19,9 @@ SIZE_KEYS = {
     "test": "split.test",
 }
 """The setting behind each size. The pool and the test items come last, since they take what the others leave."""
-LAST_KEYS = ["device", "cpal code", "data content or learner code", "origin"]
-"""Named only where no setting tells two setups apart."""
+HASHES = ["data content or learner code", "origin"]
+"""Named only where nothing else tells two setups apart."""
+LAST_KEYS = ["device", "cpal code", *HASHES]
 
 Traits = dict[str, str]
 
@@ -49,16 +49,23 @@ def block_title(setup_title: str, block: Block, blocks: list[Block]) -> str:
 
 
 def _differences(own: Traits, namesakes: list[Traits]) -> Iterator[str]:
-    """Just enough traits to tell it from each namesake. One that most of them share goes without saying."""
-    keys = dict.fromkeys(key for traits in namesakes for key in traits)
-    alike = namesakes
-    for key in sorted(keys, key=_priority):
-        value = own.get(key, "none")
-        values = Counter(traits.get(key, "none") for traits in namesakes)
-        still_alike = [traits for traits in alike if traits.get(key, "none") == value]
-        if len(still_alike) < len(alike) and 2 * values[value] <= len(namesakes):
-            yield f"{key}={_shortened(_distinct_tail(value, list(values)))}"
-        alike = still_alike
+    """Each trait in which it differs from a namesake, unless that follows from another difference."""
+    keys = sorted(dict.fromkeys(key for traits in namesakes for key in traits), key=_priority)
+    for key in keys:
+        causes = _causes(key, keys)
+        values = {other.get(key, "none") for other in namesakes if all(other.get(k) == own.get(k) for k in causes)}
+        if len(values) > 1:
+            yield f"{key}={_shortened(_distinct_tail(own.get(key, 'none'), list(values)))}"
+
+
+def _causes(key: str, keys: list[str]) -> list[str]:
+    """The keys whose change would change this one too: the kind of thing that it is a setting of, say."""
+    earlier = keys[: keys.index(key)]
+    if key in HASHES:
+        return earlier
+    if key in ("split.pool", "split.test"):
+        return [other for other in earlier if other in SIZE_KEYS.values() or other.startswith("data.")]
+    return ["protocol"] if key == "budgets" else [other for other in keys if key.startswith(f"{other}.")]
 
 
 def _priority(key: str) -> int:

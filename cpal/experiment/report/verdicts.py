@@ -21,11 +21,6 @@ def conclusion(study: Study) -> str:
     return conclusion_of(study.standings)
 
 
-def ranked_arms(study: Study) -> list[str]:
-    """The best first. A grid's cells are not among them."""
-    return study.standings.arms
-
-
 def ranking(study: Study) -> Table:
     """A row for each arm, the best first, with how it fares against the leader and against random."""
     standings = study.standings

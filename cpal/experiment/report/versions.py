@@ -8,7 +8,7 @@ import pandas as pd
 from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.report.jobs import Job
 from cpal.experiment.report.words import listed
-from cpal.experiment.run_files import KEY_DECIMALS, RESULT_KEYS
+from cpal.experiment.run_files import RESULT_KEYS
 from cpal.experiment.tables import arm_names
 from cpal.store import digest
 from cpal.strategies.registry import STRATEGIES
@@ -80,7 +80,9 @@ def with_conflicts_named(jobs: list[Job]) -> tuple[list[Job], list[str]]:
     each arm in dispute.
     """
     tables = [job.results[[*RESULT_KEYS, "accuracy"]].assign(job=i) for i, job in enumerate(jobs)]
-    rows = pd.concat(tables, ignore_index=True).round(KEY_DECIMALS)
+    rows = pd.concat(tables, ignore_index=True)
+    # As a count of test items, since a spreadsheet may have rounded it.
+    rows["accuracy"] = (rows["accuracy"] * jobs[0].manifest["sizes"]["test"]).round()
     rows["agreeing"] = rows.groupby([*RESULT_KEYS, "accuracy"])["job"].transform("size")
     rows["backing"] = rows.groupby(["arm", "job"])["agreeing"].transform("sum")
     disputed = rows[rows.groupby(RESULT_KEYS)["accuracy"].transform("nunique") > 1]
