@@ -92,7 +92,8 @@ class RunFolder:
             return
         self.manifest["token"] = earlier["token"]  # a W&B run whose results are as before goes on
         if earlier["finished"]:
-            self._set_aside([*OUTPUTS, "wandb", LOGS])
+            moved_to = self._set_aside([*OUTPUTS, "wandb", LOGS])
+            log.info(f"The data or the code have changed. The job runs again; its earlier files are now in {moved_to}.")
         elif (self.path / "wandb").exists():
             self._set_aside(["wandb"])
 

@@ -69,7 +69,7 @@ def _compute(plan: Plan, folder: RunFolder, tracker: Tracker) -> None:
     models = TrainedModels(plan, folder.fits, user_cache(), folder.path / LOGS)
     measured: dict[CurvePoint, Measures] = {}
     with tracker.running():
-        for points, result in run_protocol(plan, models, tracker.expect):
+        for points, result in run_protocol(plan, models, tracker):
             first = points[0]
             measures = measure(plan, first.split, result.table, first.arm.trains_on_all_labels)
             for point in points:

@@ -1,7 +1,8 @@
 """Take all arms and trials of a job through their rounds together."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -40,13 +41,20 @@ class CurvePoint:
         return torch.cat([split.initial, self.picks, *set_aside])
 
 
+class Observer(Protocol):
+    def expect(self, points: Sequence[CurvePoint], journals: Sequence[Journal]) -> None:
+        """A round begins. Each point's model will write to one of the journals, unless it is stored."""
+
+    def chose(self, points: Sequence[CurvePoint]) -> None:
+        """The next batches of some points are known."""
+
+
 def run_protocol(
-    plan: Plan, models: TrainedModels, announce: Callable[[list[CurvePoint], list[Journal]], None]
+    plan: Plan, models: TrainedModels, observer: Observer
 ) -> Iterator[tuple[list[CurvePoint], ModelResult]]:
     """Each distinct model as it is ready, with the points that share it.
 
     `protocol=once` chooses every budget from the initial model. `protocol=rounds` retrains after each budget.
-    `announce` gets each round's points before their models train, and the journals of those models.
     """
     settings = plan.settings
     splits = [draw_split(plan.data, settings.split, plan.sizes, settings.seed + i) for i in range(settings.trials)]
@@ -54,13 +62,14 @@ def run_protocol(
     rounds = [plan.budgets] if settings.protocol == "once" else [[budget] for budget in plan.budgets]
     for budgets in [*rounds, []]:  # the last models are only tested
         requests = [_request(plan, point, will_choose=bool(budgets)) for point in points]
-        announce(points, [models.journal(request) for request in requests])
+        observer.expect(points, [models.journal(request) for request in requests])
         next_points: list[CurvePoint] = []
         for result in models.get(requests):
             sharing = [points[position] for position in result.request_positions]
             yield sharing, result
             if budgets:
                 next_points += _acquire(plan, sharing, result, budgets)
+                observer.chose(sharing)
         points = sorted(next_points, key=lambda point: len(point.picks))  # so that the curves grow from the left
 
 

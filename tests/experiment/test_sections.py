@@ -157,6 +157,13 @@ def test_other_code_of_cpals_is_not_pooled(job, collect):
     assert len(collect(job(changes=old), job({"mclu": 0.7}, changes=other_strategy))[0]) == 1
 
 
+def test_baselines_are_judged_on_all_their_seeds_first(job, collect):
+    old = job({"mine": 0.5} | BOTH, seeds=range(4), code="aaaaaa")
+    new = job({"mine": 0.6} | BOTH, seeds=range(4, 8), code="bbbbbb")
+    studies, _ = collect(old, new)
+    assert shapes(studies) == [(2, 8, 2), (3, 4, 2), (3, 4, 2)] and studies[1].main_arm == "mine code=aaaaaa"
+
+
 def test_a_spreadsheets_rounding_is_no_disagreement(job, collect):
     [study], problems = collect(job(BOTH | {"random": 2 / 3}), job(BOTH | {"random": 0.6667}))
     assert study.standings.arms == ["cpal_lr", "random"] and not problems

@@ -221,6 +221,15 @@ def test_the_terminal_shows_the_round_the_loss_and_the_time_left(run, monkeypatc
     assert pd.Series(caplog.messages).str.fullmatch(r"Round 1 of 2, loss [\d.]+, about \d+ s left").any()
 
 
+def test_slow_picks_are_not_taken_for_slow_training(plan, small, monkeypatch):
+    monkeypatch.setattr(terminal, "time", Mock(monotonic=Mock(side_effect=[0, 1, 21, 22, 42, 42])))
+    shown = terminal.Terminal(plan(*small))  # three trials, two strategies and three budgets, chosen at once
+    for _ in range(2):
+        shown.add([0, 0], was_trained=True)
+        shown.chose(2)
+    assert shown.status() == f"Round 0 of 3, about {20 + 1 + 18} s left"
+
+
 class Mine(Strategy):
     def __init__(self, seed=3, weights="/home/someone/weights.pt"):
         self.seed = seed

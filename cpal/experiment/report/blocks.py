@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
+from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +76,9 @@ def blocks_of(jobs: list[Job]) -> list[Block]:
             cells[series] |= found
     starts = {block for own in own_cells for block in _own_blocks(own)}
     grown = {_grown(block, cells) for block in starts}
+    # Arms that two blocks share have the seeds of both, and a verdict on them should rest on all of those.
+    shared = {first._replace(series=first.series & second.series) for first, second in permutations(grown, 2)}
+    grown |= {_grown(block, cells) for block in shared if len(block.arms("ranked")) > 1}
     blocks = [block for block in grown if block.arms("ranked") and not any(map(block.is_within, grown))]
     blocks.sort(key=lambda block: (sorted(block.seeds), sorted(block.budgets)))
     return sorted(blocks, key=lambda block: block.weight, reverse=True)

@@ -65,7 +65,8 @@ def set_table(study: Study, sets: pd.DataFrame) -> Table:
 
     The CSV form has a row for each of the paper's measures, with the coverage and set size at that row's gamma.
     """
-    paper = published_sets(experiment_of(study)) if _score(study) == "margin" else {}
+    is_the_papers = _score(study) == "margin" and study.main_arm.startswith("cpal_lr")
+    paper = published_sets(experiment_of(study)) if is_the_papers else {}
     classes = study.manifest["classes"]
     records = []
     lines = []
@@ -94,7 +95,8 @@ def set_table(study: Study, sets: pd.DataFrame) -> Table:
                 records.append(record)
             lines.append(line)
     caption = _set_caption(study, sets, bool(paper))
-    return Table("sets", caption, pd.DataFrame(lines).fillna(""), pd.DataFrame(records), "Prediction sets")
+    values = pd.DataFrame(records).assign(strategy=study.main_arm)
+    return Table("sets", caption, pd.DataFrame(lines).fillna(""), values, f"Prediction sets of {study.main_arm}")
 
 
 def _score(study: Study) -> str:

@@ -17,6 +17,7 @@ from cpal.experiment.report.comparisons import tables_of
 from cpal.experiment.report.figures import FIGURE_TITLES, Drawing, figures_of
 from cpal.experiment.report.files import PAGE, replacing_earlier_files
 from cpal.experiment.report.latex import latex_of
+from cpal.experiment.report.sentences import NO_WINNER
 from cpal.experiment.report.study import Study
 from cpal.experiment.report.table import Table
 from cpal.experiment.report.verdicts import conclusion, ranking
@@ -68,6 +69,8 @@ def page_of(sections: list[Section], summaries: list[Table], problems: list[str]
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     helpers = (columns_of, counted, naming_columns, zip)
     templates.globals |= {helper.__name__: helper for helper in helpers}
+    templates.globals["NO_WINNER"] = NO_WINNER
+    templates.tests["opens"] = lambda opening, text: text.startswith(opening)
     templates.filters |= {"address": _data_address, "holds_numbers": holds_numbers}
     return templates.get_template("page.html").render(sections=sections, summaries=summaries, problems=problems)
 

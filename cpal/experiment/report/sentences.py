@@ -5,6 +5,7 @@ from cpal.experiment.report.standings import RANDOM, Standings
 from cpal.experiment.report.words import counted, listed
 from cpal.experiment.statistics import MOST_SEEDS
 
+NO_WINNER = "No winner was shown"
 MOST_NAMED = 3
 """More rivals than this are counted instead."""
 
@@ -42,7 +43,7 @@ def _lead(standings: Standings) -> str:
 
 def _no_winner(standings: Standings) -> str:
     doubt = ", but not significantly" if len(_leaders(standings)) == 1 else ""
-    return f"No winner was shown: {_lead(standings)}{doubt}."
+    return f"{NO_WINNER}: {_lead(standings)}{doubt}."
 
 
 def _points(standings: Standings, other: str) -> str:

@@ -58,9 +58,9 @@ class Study:
 
     @property
     def main_arm(self) -> str:
-        """The arm whose prediction sets are shown."""
-        arms = self.fixed["arm"].tolist()
-        return "cpal_lr" if "cpal_lr" in arms else arms[0]
+        """The arm whose prediction sets are shown: the jobs' own strategy, at its defaults if it ran there."""
+        first = self.fixed.iloc[0]
+        return first["strategy"] if first["strategy"] in set(self.fixed["arm"]) else first["arm"]
 
     @cached_property
     def grids(self) -> dict[str, pd.DataFrame]:

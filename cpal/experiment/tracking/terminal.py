@@ -29,8 +29,11 @@ class Terminal:
         self.loss: float | None = None
         self._results: Counter[int] = Counter()
         self._trained: Counter[int] = Counter()
+        self._choices_left = self.results_each * (1 if plan.settings.protocol == "once" else len(plan.budgets))
+        self._choices = 0
+        self._choosing_seconds = 0.0
         self._seconds = [0.0] * len(self.budgets)
-        self._last_model = self._last_line = time.monotonic()
+        self._last_event = self._last_line = time.monotonic()
         self._pause = SECONDS_BETWEEN_LINES
         total = self.results_each * len(self.budgets)
         self._bar = tqdm(total=total, bar_format="{percentage:3.0f}%|{bar:20}| {desc}", leave=False, disable=None)
@@ -42,9 +45,17 @@ class Terminal:
         now = time.monotonic()
         if was_trained:
             self._trained[rounds[0]] += 1
-            self._seconds[rounds[0]] += now - self._last_model
-        self._last_model = now
+            self._seconds[rounds[0]] += now - self._last_event
+        self._last_event = now
         self._bar.update(len(rounds))
+
+    def chose(self, points: int) -> None:
+        """Some points' picks are made. That has its own pace, and may take longer than training."""
+        now = time.monotonic()
+        self._choosing_seconds += now - self._last_event
+        self._choices += points
+        self._choices_left -= points
+        self._last_event = now
 
     def show(self) -> None:
         self._bar.set_description_str(self.status())
@@ -59,7 +70,7 @@ class Terminal:
         parts = [f"Round {current} of {last}"]
         if self.loss is not None:
             parts.append(f"loss {self.loss:.3g}")
-        if self._trained:
+        if self._choices:
             parts.append(f"about {_duration(self._seconds_left())} left")
         return ", ".join(parts)
 
@@ -67,6 +78,11 @@ class Terminal:
         self._bar.close()
 
     def _seconds_left(self) -> float:
+        choosing = self._choosing_seconds / self._choices * self._choices_left
+        training = self._training_seconds_left() if self._trained else 0
+        return max(0, choosing + training - (time.monotonic() - self._last_event))
+
+    def _training_seconds_left(self) -> float:
         measured = sorted(self._trained)
         each = seconds_by_labels(
             [self.labels[number] for number in measured],
@@ -75,7 +91,7 @@ class Terminal:
             self.labels,
         )
         shares_left = [1 - self._results[number] / self.results_each for number in range(len(self.budgets))]
-        return max(0, float(each @ np.multiply(shares_left, self.models_each)) - (time.monotonic() - self._last_model))
+        return float(each @ np.multiply(shares_left, self.models_each))
 
 
 def seconds_by_labels(

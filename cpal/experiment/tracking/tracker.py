@@ -54,7 +54,6 @@ class Tracker:
             sink.finish("success")
 
     def expect(self, points: Sequence[CurvePoint], journals: Sequence[Journal]) -> None:
-        """A round begins. Each point's model will write to one of the journals, unless it is stored."""
         with self._lock:
             self._journals = dict.fromkeys(journals, 0)
             for point, journal in zip(points, journals, strict=True):
@@ -73,6 +72,10 @@ class Tracker:
                 stream = self._stream_of[point.arm, point.split.seed]
                 stream.add(point.split.seed, len(point.picks), round_row(result), model.training)
             self.terminal.add([len(point.picks) for point in points], model.was_trained)
+
+    def chose(self, points: Sequence[CurvePoint]) -> None:
+        with self._lock:
+            self.terminal.chose(len(points))
 
     def _watch(self, has_ended: threading.Event) -> None:
         try:
