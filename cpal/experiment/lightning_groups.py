@@ -105,7 +105,7 @@ class LightningGroups:
         package = package_of(module)
         loggers = self.make_loggers(fit.name, fit.log_folder, package)
         if self.has_wandb:
-            from cpal.experiment.tracking.module_logger import ModuleLogger
+            from cpal.experiment.module_logger import ModuleLogger
 
             loggers.insert(0, ModuleLogger(fit.journal, str(fit.log_folder)))
         return self._trainer(fit, package, device, loggers, self._module_defaults(module))

@@ -17,13 +17,14 @@ from cpal.learners.base import Fit, Learner, LoadContext, Weights
 from cpal.learners.cnn_model import CnnModel, network_weights
 from cpal.learners.examples import ItemForm
 from cpal.learners.factories import call_asking
+from cpal.learners.layouts import lay_out
 from cpal.learners.lenet import LeNet
 from cpal.learners.loaders import Loaders
 from cpal.learners.pretrained import as_network
 from cpal.learners.rebuilt import Probe, require_same_network
 from cpal.learners.recipe import Recipe, channel_moments
 from cpal.learners.training_run import CudaGraphTrainingRun, TrainingRun, image_bytes_to_train, read_labelled
-from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, check_device, fast_dtype, image_layout, resolve_device
+from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, check_device, fast_dtype, resolve_device
 from cpal.numerics.memory import how_many_fit, layer_output_bytes
 from cpal.numerics.modes import default_modes
 from cpal.numerics.tensors import derive_seed
@@ -219,7 +220,7 @@ class Cnn(Learner):
         images = read_labelled(items.subset(fit.ids))
         if not module.has_moments:
             module.set_moments(channel_moments([images]), images.dtype)
-        module.to(device).network.to(memory_format=image_layout(device))
+        lay_out(module.to(device).network, device)
         run_class = CudaGraphTrainingRun if device.type == "cuda" and self.cuda_graphs else TrainingRun
         labels = fit.labels.to(device)
         return run_class(module, images.to(device), labels, fit.seed, self._dtype(device), loggers, fit.journal)

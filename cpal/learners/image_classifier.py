@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import LRScheduler
 
-from cpal.numerics.devices import image_layout
+from cpal.learners.layouts import lay_out
 
 Batch = Sequence[Tensor]
 """(n, channels, height, width) images and their (n,) class indices."""
@@ -29,7 +29,7 @@ class ImageClassifier(lightning.LightningModule):
 
     def setup(self, stage: str) -> None:
         # DDP and the optimiser both lay out their own tensors like the weights, so this comes before them.
-        self.network.to(memory_format=image_layout(self.trainer.strategy.root_device))
+        lay_out(self.network, self.trainer.strategy.root_device)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch

@@ -9,6 +9,7 @@ from torchvision.models.resnet import BasicBlock
 
 from cpal.errors import InputError, require, require_positive
 from cpal.learners.image_classifier import ImageClassifier, every_step, planned_steps
+from cpal.learners.layouts import lay_out
 from cpal.learners.lenet import Network
 from cpal.numerics.devices import image_layout
 
@@ -60,7 +61,7 @@ class SmallResNet(ImageClassifier):
         require(weight_decay >= 0, f"weight_decay must be 0 or more, got {weight_decay}.")
         require(padding >= 0, f"padding must be 0 or more, got {padding}.")
         self.network = Network(_body(shape[0], width), nn.Linear(8 * width, classes))
-        self.network.to(memory_format=image_layout(self.device))
+        lay_out(self.network, self.device)
 
     def forward(self, images: Tensor) -> Tensor:
         """(n, classes) logits."""

@@ -209,3 +209,18 @@ def test_a_model_config_has_its_learners_network_and_recipe(name):
     assert config.model.network == config.learner.network and config.model.recipe == config.learner.recipe
     module = instantiate(config.model, shape=(1, 24, 24), classes=3, _convert_="all")
     assert module.trainer_defaults == {"max_steps": config.learner.recipe.steps}
+
+
+def test_a_narrow_shortcut_trains_with_its_channels_first():
+    """With them last, torch's backward pass would damage the heap."""
+    module = SmallResNet((3, 16, 16), 2, width=4)
+    module.trainer = lightning.Trainer(accelerator="cpu", barebones=True)
+    module.setup("fit")
+    is_contiguous = {}
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Conv2d) and layer.kernel_size == (1, 1):
+            layer.register_forward_hook(
+                lambda layer, _, y: is_contiguous.update({layer.in_channels: y.is_contiguous()})
+            )
+    module(torch.rand(2, 3, 16, 16))
+    assert is_contiguous == {4: True, 8: True, 16: False}
