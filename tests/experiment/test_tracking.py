@@ -1,6 +1,7 @@
 import json
 import logging
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +10,7 @@ from unittest.mock import MagicMock, Mock
 import pandas as pd
 import pytest
 import torch
+from lightning.pytorch.loggers import CSVLogger
 
 from cpal.errors import CpalError, InputError
 from cpal.experiment import job, wandb_runs
@@ -211,6 +213,15 @@ def test_csv_and_tensorboard_get_the_same_rows_even_from_the_cache(run, tmp_path
     for key in {key for each in records["history"] for key in each["item"] if key[0] != "_"}:
         assert table[key].dropna().tolist() == pytest.approx(column(records, key))
         assert [event.value for event in events.Scalars(key)] == pytest.approx(column(records, key))
+
+
+def test_loggers_write_only_in_the_jobs_own_thread(run, monkeypatch):
+    """Another thread's file would join the transaction in which Lightning saves a checkpoint, and break it."""
+    threads = set()
+    monkeypatch.setattr(tracker, "SECONDS_BETWEEN_LOOKS", 0.001)
+    monkeypatch.setattr(CSVLogger, "save", lambda logger: threads.add(threading.current_thread()))
+    run(*CNN, "learner.recipe.steps=25", "logger=csv")
+    assert threads == {threading.current_thread()}
 
 
 def test_the_terminal_shows_the_round_the_loss_and_the_time_left(run, monkeypatch, caplog):

@@ -19,7 +19,10 @@ SECONDS_BETWEEN_LOOKS = 1.0
 
 
 class Tracker:
-    """The job's thread reports each model. A thread of the tracker's own reads the journals while models train."""
+    """The job's thread reports each model. A thread of the tracker's own reads the journals while models train.
+
+    Only the job's thread uses Lightning's loggers: they share a file system object with a Trainer's checkpoints.
+    """
 
     def __init__(self, folder: RunFolder, streams: Sequence[Stream], wandb: WandbSink) -> None:
         self.folder = folder
@@ -44,6 +47,7 @@ class Tracker:
             has_ended = threading.Event()
             watcher = threading.Thread(target=self._watch, args=[has_ended], daemon=True)
             watcher.start()
+            stack.callback(self._send_to_loggers)
             stack.callback(self._pass_on)  # after a failure too, whose last rows may tell why
             stack.callback(watcher.join)
             stack.callback(has_ended.set)
@@ -71,7 +75,9 @@ class Tracker:
             for point, result in zip(points, results, strict=True):
                 stream = self._stream_of[point.arm, point.split.seed]
                 stream.add(point.split.seed, len(point.picks), round_row(result), model.training)
+                stream.advance()
             self.terminal.add([len(point.picks) for point in points], model.was_trained)
+        self._send_to_loggers()
 
     def chose(self, points: Sequence[CurvePoint]) -> None:
         with self._lock:
@@ -91,6 +97,9 @@ class Tracker:
             self._show_loss()
             self.terminal.show()
             self.wandb.send()
+
+    def _send_to_loggers(self) -> None:
+        with self._lock:
             for sink in self.loggers:
                 sink.send()
 
