@@ -70,7 +70,8 @@ class Terminal:
         parts = [f"Round {current} of {last}"]
         if self.loss is not None:
             parts.append(f"loss {self.loss:.3g}")
-        if self._choices:
+        is_first_to_train = self.loss is not None and not self._trained  # stored models tell nothing of its pace
+        if self._choices and not is_first_to_train:
             parts.append(f"about {_duration(self._seconds_left())} left")
         return ", ".join(parts)
 
