@@ -111,8 +111,9 @@ def compare(results: pd.DataFrame, intervals: Intervals) -> Comparison:
     fixed = results[~results["in_grid"]]
     # The jump from the initial model would dwarf the differences, so it is only told.
     rows = fixed[fixed["acquired"] > 0]
-    ranked = Standings.of(results, intervals).arms
-    reference = RANDOM if RANDOM in ranked else ranked[0]
+    standings = Standings.of(results, intervals)
+    ranked = standings.arms
+    reference = standings.reference
     remarks = _initial_model(fixed[(fixed["acquired"] == 0) & (fixed["arm"] == reference)])
 
     others = [arm for arm in ranked if arm != reference][: MOST_CURVES - 1]

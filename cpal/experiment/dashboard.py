@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from cpal.errors import InputError, require
-from cpal.experiment.folder import SUPERSEDED
-from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest
+from cpal.experiment.manifest import Manifest, read_manifest
+from cpal.experiment.report.jobs import job_folders
+from cpal.experiment.report.sweeps import SWEEP_FILE
 from cpal.experiment.tracking.rows import LABELS
 from cpal.experiment.tracking.run_config import varied_settings
 from cpal.experiment.wandb_runs import import_wandb, require_login
@@ -24,16 +25,16 @@ def jobs_below(folder: Path) -> list[Manifest]:
     """The manifests of the jobs that have begun there, in the order of their folders."""
     require(folder.is_dir(), f"{folder} is not a folder. Give the folder of a sweep.")
     manifests = []
-    for path in sorted(folder.rglob(MANIFEST)):
+    for job in job_folders(folder):
         with suppress(InputError):  # another tool's
-            manifests += [] if SUPERSEDED in path.relative_to(folder).parts else [read_manifest(path.parent)]
+            manifests.append(read_manifest(job))
     require(manifests, f"{folder} holds no run of cpal.train. Give the folder of a sweep.")
     return manifests
 
 
 def latest_sweep() -> Path | None:
     """The sweep below `multirun` that was started last."""
-    started = max(Path("multirun").glob("*/multirun.yaml"), key=lambda path: path.stat().st_mtime, default=None)
+    started = max(Path("multirun").glob(f"*/{SWEEP_FILE}"), key=lambda path: path.stat().st_mtime, default=None)
     return started.parent if started else None
 
 

@@ -98,9 +98,9 @@ class Intervals:
         return self._difference_by_item(np.subtract(first.correct, second.correct, dtype=float))
 
     def is_beyond_seeds(self, gap: Estimate, level: float) -> bool:
-        """Whether no number of seeds would show a gap: it is zero, or within the noise that all seeds share."""
-        shared = gap.noise.extra_variance if self.shared_items else 0
-        return abs(gap.mean) <= ROUNDING - special.ndtri(level / 2) * math.sqrt(shared)
+        """Whether no number of seeds would show a gap, since it lies within the noise that all seeds share."""
+        shared_noise = -special.ndtri(level / 2) * math.sqrt(gap.noise.extra_variance)
+        return self.shared_items and abs(gap.mean) <= ROUNDING + shared_noise
 
     def seeds_to_show(self, gap: Estimate, level: float) -> int | None:
         """How many seeds would show a gap at that level, if its size and noise are as observed. None if too many."""

@@ -119,6 +119,7 @@ class TrainedModels:
         for key, request in to_train.items():
             model = next(models)  # its folds' models come next, and `_record` takes them
             record = self._record(request, model, fold_models=models)
+            # Through a reader of its own, since the tracker's thread is using the journal's.
             if (journal := self._journals.pop(key, None)) and (rows := Journal(journal.path).read()):
                 record["training"] = json.dumps(rows)
             self.own.put(key, record)

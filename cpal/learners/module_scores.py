@@ -176,8 +176,7 @@ class ModuleScores:
         require(not is_augmented(unlabelled), "The unlabelled loader's Dataset draws random numbers. Give a plain one.")
         is_shuffled = "Random" in type(getattr(unlabelled, "sampler", None)).__name__
         require(not is_shuffled, "select returns positions in the unlabelled loader, so it must have shuffle=False.")
-        with eval_mode(module):
-            pool = self.outputs(module, map(self._as_in_the_loader, unlabelled))
+        pool = self.outputs(module, map(self._as_in_the_loader, unlabelled))
         arguments = {"outputs": pool.probabilities, "kind": "probabilities", "embeddings": pool.embeddings}
         if pool.head:
             arguments["head"] = _as_layer(pool.head.weight, pool.head.bias)

@@ -42,8 +42,7 @@ def balanced_accuracy_table(study: Study) -> Table:
 
 def difference_table(study: Study, balanced: bool = False) -> Table:
     """Each arm minus random, or minus the leader if random did not run, paired by seed."""
-    has_random = RANDOM in study.standings.arms
-    rival = RANDOM if has_random else study.standings.leader
+    rival = study.standings.reference
     rows = study.fixed.query("acquired > 0").set_index("seed")
     rival_rows = rows[rows["arm"] == rival]
     subtract = study.intervals.balanced_difference if balanced else study.intervals.difference
@@ -56,7 +55,7 @@ def difference_table(study: Study, balanced: bool = False) -> Table:
     caption = f"{measure} minus that of {rival}, in points by labels used, paired by seed; {study.precision}."
     if study.seeds > 1:
         caption += " Each interval stands alone and is no verdict: those rest on plain accuracy over all budgets."
-    whom = RANDOM if has_random else "leader"
+    whom = RANDOM if rival == RANDOM else "leader"
     name = f"balanced_against_{whom}" if balanced else f"against_{whom}"
     return _laid_out(name, f"{measure} minus {whom} at each budget", caption, values)
 

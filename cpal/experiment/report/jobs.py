@@ -47,7 +47,7 @@ def read_jobs(root: Path) -> tuple[list[Job], list[str]]:
     manifests = {}
     jobs = []
     problems = []
-    for folder in _job_folders(root):
+    for folder in job_folders(root):
         try:
             manifest = manifests[folder] = read_manifest(folder)
             if not manifest["finished"]:
@@ -68,7 +68,7 @@ def _name(folder: Path, root: Path) -> str:
     return root.resolve().name if folder == root else folder.relative_to(root).as_posix()
 
 
-def _job_folders(root: Path) -> list[Path]:
+def job_folders(root: Path) -> list[Path]:
     """Every job's folder below the root. One that has lost its `run.json` is found by its picks."""
     folders = {path.parent for path in (*root.rglob(MANIFEST), *root.rglob("picks.csv"))}
     return sorted(folder for folder in folders if {SUPERSEDED, "wandb"}.isdisjoint(folder.relative_to(root).parts))

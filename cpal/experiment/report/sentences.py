@@ -96,7 +96,7 @@ def _seeds_needed(standings: Standings) -> str:
     gap = standings.gap(standings.leader, rival)
     lead = f"the lead of {_points(standings, rival)} points over {rival}"
     intervals = standings.intervals
-    if intervals.shared_items and intervals.is_beyond_seeds(gap, standings.next_level):
+    if intervals.is_beyond_seeds(gap, standings.next_level):
         if any(standings.outcomes[arm].correct is None for arm in (standings.leader, rival)):
             return f"More seeds cannot show {lead} without each test item's result. Run the jobs again to record those."
         return f"No number of seeds would show {lead}: they all share the same {intervals.test_size:,} test items."

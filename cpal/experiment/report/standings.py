@@ -62,6 +62,11 @@ class Standings:
         return self.arms[0]
 
     @property
+    def reference(self) -> str:
+        """The arm that figures and tables subtract from the others: random, or else the leader."""
+        return RANDOM if RANDOM in self.outcomes else self.leader
+
+    @property
     def seeds(self) -> int:
         return len(self.outcomes[self.leader].accuracy)
 
