@@ -33,7 +33,7 @@ def add_answers(project: Project, path: Path, by: str = "", new_classes: bool = 
     try:
         rows = read_rows(path.expanduser())
         with project.transaction():
-            state = State.read(project)
+            state = State.of(project)
             finder = _ItemFinder(project, state)
             answered = []
             for row in rows:
@@ -44,7 +44,7 @@ def add_answers(project: Project, path: Path, by: str = "", new_classes: bool = 
             added = add_classes(project, unknown) if new_classes else []
             answers = _gather(answered, Classes.of(project), canonical(by), resolve)
             counts = _record(project, state, answers, resolve, path.name)
-            conflicts = State.read(project).conflicts & {item for item, _ in answers}
+            conflicts = State.of(project).conflicts & {item for item, _ in answers}
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
     counts["blank"] = sum(1 for row in rows if (row.id or row.path) and not row.label)
@@ -57,7 +57,7 @@ class _ItemFinder:
 
     def __init__(self, project: Project, state: State) -> None:
         self.code = state.code
-        [(self.last_item,)] = project.rows("SELECT max(id) FROM items")
+        self.last_item = project.store.last_item()
         image_folders = [project.find_images(), *project.setting("images")]
         self.roots = [canonical_path(str(folder)) + "/" for folder in image_folders]
         self.item_of_path = {canonical_path(path): item for path, item in state.files.items()}
@@ -179,8 +179,7 @@ def _gather(answered: list[tuple[Row, int]], classes: Classes, person: str, reso
 
 def _record(project: Project, state: State, answers: Answers, resolve: bool, file_name: str) -> Counter[str]:
     """Store the answers that are news, and count all of them by kind."""
-    history = project.rows("SELECT item, person, class FROM answers")
-    ever_given = {(item, person, state.classes.current_id.get(label)) for item, person, label in history}
+    ever_given = {(row.item, row.person, state.classes.current(row.label)) for row in project.store.answers()}
     source = ascii(file_name)[1:-1]  # escaped, since a name need not be Unicode, and without the quotation marks
     counts: Counter[str] = Counter()
     rows = []
@@ -198,12 +197,12 @@ def _record(project: Project, state: State, answers: Answers, resolve: bool, fil
             agrees_with_label = item in state.labels and state.labels[item] == label
             counts["already known" if agrees_with_label else "outdated"] += 1
         else:
-            rows.append((item, label, person, resolve, source))
+            rows.append((item, label, person))
             if is_correction:
                 counts["corrected"] += 1
             else:
                 counts["new" if label else "can't tell"] += 1
-    project.db.executemany("INSERT INTO answers (item, class, person, final, source) VALUES (?, ?, ?, ?, ?)", rows)
+    project.store.add_answers(rows, resolve, source)
     return counts
 
 

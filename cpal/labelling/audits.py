@@ -17,10 +17,10 @@ class Audit:
 
     @staticmethod
     def latest(project: Project, state: State) -> "Audit | None":
-        rows = project.rows("SELECT attempt, batch, state FROM audits ORDER BY 1 DESC LIMIT 1")
-        if not rows:
+        last = project.store.last_audit()
+        if not last:
             return None
-        [(attempt, batch_number, fingerprint_when_drawn)] = rows
+        attempt, batch_number, fingerprint_when_drawn = last
         batch = Batch.read(project, batch_number)
         unanswered = batch.suggestions.keys() - state.answers.keys()
         stale = fingerprint_when_drawn != state.fingerprint(without=batch.suggestions)

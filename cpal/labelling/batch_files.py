@@ -27,7 +27,7 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
 
     A file that differs from what cpal last wrote there is left alone.
     """
-    state = State.read(project)
+    state = State.of(project)
     root = project.images()
     require_outside(project.folder, root)
     items = [item for item in batch.suggestions if item in state.paths]
@@ -52,7 +52,7 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
         for file, text in contents.items():
             _write_unless_edited(project, f"batches/{name}/{file}", text.encode())
         folders.append(project.folder / "batches" / name)
-    project.rows("UPDATE batches SET parts = ? WHERE number = ?", parts, batch.number)
+    project.store.set_parts(batch.number, parts)
     return folders
 
 
@@ -60,7 +60,7 @@ def _questions(project: Project, state: State, batch: Batch, items: list[int], s
     """The items with thumbnails of that side, from files that still hold what `cpal init` saw."""
     root = project.images()
     image_format = project_format(project)
-    checksums = dict(project.rows("SELECT path, sha256 FROM files"))
+    checksums = {file.path: file.sha256 for file in project.store.files()}
     remedy = f"Run: {project.command('init')}"
 
     def question(item: int) -> Question:
@@ -94,11 +94,10 @@ def _write_unless_edited(project: Project, name: str, content: bytes) -> None:
     path = project.folder / name
     with project.transaction():
         if path.exists():
-            last_written = project.rows("SELECT sha256 FROM written WHERE path = ?", name)
             found = path.read_bytes()
-            is_edited = last_written != [(hashlib.sha256(found).hexdigest(),)]
+            is_edited = project.store.written_checksum(name) != hashlib.sha256(found).hexdigest()
             if found == content or is_edited:
                 return
         with atomic(path) as scratch:
             scratch.write_bytes(content)
-        project.rows("INSERT OR REPLACE INTO written VALUES (?, ?)", name, hashlib.sha256(content).hexdigest())
+        project.store.set_written(name, hashlib.sha256(content).hexdigest())

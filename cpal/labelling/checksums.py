@@ -99,6 +99,17 @@ class CheckedConnection(sqlite3.Connection):
             self.unverified.remove(table)
             self.verified.add(table)
 
+    def forget_verified(self) -> None:
+        """Have every table checked again before its next use."""
+        self.unverified |= self.verified
+
+    def stored_total(self, table: str) -> int:
+        """A table's checksum as it is stored, which changes with its rows."""
+        rows = super().execute("SELECT total FROM checksums WHERE name = ?", (table,)).fetchall()
+        if len(rows) != 1:
+            raise DamagedTable(table)
+        return rows[0][0]
+
     def empty_damaged(self, table: str) -> None:
         """Empty a damaged table that has no indexes, by pointing it at a fresh page.
 

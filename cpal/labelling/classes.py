@@ -38,13 +38,17 @@ class Classes:
 
     @staticmethod
     def of(project: Project) -> "Classes":
-        rows = project.rows("SELECT id, name, coalesce(now, id) FROM classes ORDER BY id")
+        rows = project.store.classes()
         current_id = {class_id: current for class_id, _, current in rows}
         names = {class_id: name for class_id, name, current in rows if class_id == current}
         spellings = {canonical(name): current for _, name, current in rows}
         # A current name wins over a former one that is spelt alike.
         spellings |= {canonical(name): class_id for class_id, name in names.items()}
         return Classes(names, current_id, spellings)
+
+    def current(self, label: int | None) -> int | None:
+        """Today's class of an answer. None, for "can't tell", stays None."""
+        return None if label is None else self.current_id.get(label)
 
     def find(self, text: str) -> int | None:
         """The class that a person means by this text, if any."""
@@ -79,7 +83,7 @@ def add_classes(project: Project, names: list[str]) -> list[str]:
             known.add(canonical(name))
             new.append(name)
     require(len(known) <= MAX_CLASSES, f"A project holds at most {MAX_CLASSES} classes. Check the class names.")
-    project.db.executemany("INSERT INTO classes (name) VALUES (?)", [(name,) for name in new])
+    project.store.add_classes(new)
     return new
 
 
@@ -105,12 +109,12 @@ def rename_class(project: Project, old: str, new: str, merge: bool) -> str:
         target = classes.find(new)
         if source is None:
             raise InputError(f"There is no class {old}. {classes.nearest(old)}")
-        if target in (None, source):
+        if target is None or target == source:
             require(not merge, f"There is no other class {new} to merge into. {classes.nearest(new)}")
-            project.rows("INSERT INTO classes (name, now) VALUES (?, ?)", classes.names[source], source)
-            project.rows("UPDATE classes SET name = ? WHERE id = ?", new, source)
+            project.store.add_former_name(source, classes.names[source])
+            project.store.set_class_name(source, new)
             return f"Renamed {classes.names[source]} to {new}."
         require(merge, f"{new} already names a class. Add --merge to make the two one; that cannot be undone.")
         require(len(classes.names) > 2, "A project needs at least two classes, so these cannot be merged.")
-        project.rows("UPDATE classes SET now = ? WHERE coalesce(now, id) = ?", target, source)
+        project.store.merge_class(source, target)
         return f"Merged {classes.names[source]} into {new}."

@@ -9,13 +9,12 @@ from cpal.labelling.project import Project
 def save_extremes(project: Project, found: Mapping[str, Extremes | None]) -> None:
     """Store the least and largest value of each deep file, by its checksum."""
     rows = [(sha256, each.range_name, each.low, each.high) for sha256, each in found.items() if each]
-    with project.transaction():
-        project.db.executemany("INSERT OR REPLACE INTO extremes VALUES (?, ?, ?, ?)", rows)
+    project.store.save_extremes(rows)
 
 
 def known_extremes(project: Project, checksums: Mapping[str, str]) -> dict[str, Extremes]:
     """The stored extremes of the deep files, by path. `checksums` gives each path's checksum."""
-    stored = {sha256: Extremes(*rest) for sha256, *rest in project.rows("SELECT * FROM extremes")}
+    stored = {sha256: Extremes(name, low, high) for sha256, name, low, high in project.store.extremes()}
     return {path: stored[sha256] for path, sha256 in checksums.items() if sha256 in stored}
 
 
@@ -25,4 +24,4 @@ def fit_ranges(project: Project, present: Mapping[str, Extremes]) -> None:
         for name, span in spans(present.values()).items():
             if list(span) != project.setting(name):
                 project.set(**{name: span})
-                project.rows("DELETE FROM features WHERE item IN (SELECT id FROM items WHERE deep)")
+                project.store.drop_deep_vectors()

@@ -1,6 +1,5 @@
 """Which model labels a finished audit supports, and the sentence that says so."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 
@@ -44,8 +43,7 @@ def audited_labels(project: Project, state: State, max_error: float, on_average:
     if audit is None or audit.problem:
         cause = audit.problem if audit else "--max-error needs an audit."
         raise InputError(f"{cause} Run `{project.command('audit')}`, or export without --max-error.")
-    rows = project.rows("SELECT item, classes FROM frozen WHERE attempt = ? ORDER BY position", audit.attempt)
-    top_classes = {item: json.loads(classes) for item, classes in rows}
+    top_classes = project.store.frozen(audit.attempt)
     items = np.array(list(top_classes))
     predicted = np.array([classes[0] for classes in top_classes.values()])
     audited = np.isin(items, list(audit.batch.suggestions))
@@ -107,8 +105,7 @@ def _class_table(names: dict[int, str], columns: dict[str, np.ndarray]) -> str:
 
 def _keep_to_one_level(project: Project, audit: Audit, max_error: float) -> None:
     """A bound on the average holds only for a level that was chosen before its result was seen."""
-    query = "UPDATE audits SET average_error = coalesce(average_error, ?) WHERE attempt = ? RETURNING average_error"
-    [(first,)] = project.rows(query, max_error, audit.attempt)
+    first = project.store.first_average_error(audit.attempt, max_error)
     require(
         first == max_error, f"--on-average has used this audit at {first}. Keep that level, or leave the option out."
     )

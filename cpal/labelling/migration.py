@@ -40,21 +40,22 @@ def apply_reread(project: Project, files: list[ImageFile]) -> list[str]:
         The paths of the files that were taken for copies, and have become items of their own.
     """
     waiting = _waiting(project)
+    items = project.store.contents() if files else {}
     false_copies = []
     kept_pixels: dict[int, str] = {}
     due = [file for file in files if file.sha256 in waiting]
     keepers_first = sorted(due, key=lambda file: not waiting[file.sha256])
     for file in keepers_first:
-        query = "SELECT id, pixels, deep FROM contents JOIN items ON id = item WHERE sha256 = ?"
-        [(item, pixels, is_deep)] = project.rows(query, file.sha256)
+        item = items[file.sha256]
+        pixels, is_deep = project.store.picture(item)
         keeps_item = waiting.pop(file.sha256)
         if file.pixel_hash == kept_pixels.get(item, pixels):
             continue
         if keeps_item:
             kept_pixels[item] = file.pixel_hash
-            project.rows("UPDATE OR IGNORE items SET pixels = ? WHERE id = ?", file.pixel_hash, item)
-            project.rows("UPDATE items SET deep = ? WHERE id = ?", bool(file.extremes), item)
-            project.rows("DELETE FROM features WHERE item = ?", item)
+            project.store.set_pixels(item, file.pixel_hash)
+            project.store.set_deep(item, bool(file.extremes))
+            project.store.drop_vector(item)
         elif is_deep or file.extremes:  # copies in 8 bits are still copies, though a newer Pillow may differ a little
             false_copies.append((file, item))
     _split_items(project, false_copies)
@@ -68,29 +69,29 @@ def _split_items(project: Project, false_copies: list[tuple[ImageFile, int]]) ->
     moves = {}
     for file, old in false_copies:
         new = item_with_pixels(project, file)
-        project.rows("UPDATE contents SET item = ? WHERE sha256 = ?", new, file.sha256)
+        project.store.move_content(file.sha256, new)
         moves[file.sha256] = (old, new)
     if not moves:
         return
     paths = {}
-    for path, sha256 in project.rows("SELECT path, sha256 FROM files"):
-        if sha256 in moves:
-            old, new = moves[sha256]
-            project.rows("UPDATE files SET item = ? WHERE path = ?", new, path)
-            paths[old, canonical_path(path)] = new
+    for row in project.store.files():
+        if row.sha256 in moves:
+            old, new = moves[row.sha256]
+            project.store.move_file(row.path, new)
+            paths[old, canonical_path(row.path)] = new
     # Where a table labelled the supposed copies differently, each answer was recorded under its file's path.
     root = canonical_path(project.setting("images")[0]) + "/"
-    for answer, item, person in project.rows("SELECT id, item, person FROM answers WHERE person != ''"):
-        path = canonical_path(unescape(person)).removeprefix(root)
-        if (item, path) in paths:
-            project.rows("UPDATE answers SET item = ? WHERE id = ?", paths[item, path], answer)
+    for answer in project.store.answers():
+        path = canonical_path(unescape(answer.person)).removeprefix(root)
+        if (answer.item, path) in paths:
+            project.store.move_answer(answer.id, paths[answer.item, path])
 
 
 def _waiting(project: Project) -> Waiting:
     if project.setting("whole_pictures"):
         return project.setting("to_reread") or {}
-    contents = project.rows("SELECT item, sha256 FROM contents ORDER BY rowid DESC")
-    files = project.rows("SELECT item, path, sha256 FROM files WHERE item IS NOT NULL ORDER BY path DESC")
+    contents = [(item, sha256) for sha256, item in reversed(project.store.contents().items())]
+    files = [(row.item, row.path, row.sha256) for row in reversed(project.store.files()) if row.item]
     shown = _shown_paths(project)
     code = project.setting("code")
     # An item stays with the file that a batch showed, or else with the first by name, or else with the oldest.

@@ -24,12 +24,12 @@ BYTES_PER_FEATURE = 4
 def stored_features(project: Project, items: list[int]) -> NDArray[np.float32]:
     """(len(items), d) the features that `cpal init` stored."""
     unfilled_rows = {item: row for row, item in enumerate(items)}
-    lengths = project.rows("SELECT length(vector) FROM features LIMIT 1")
-    dimensions = lengths[0][0] // BYTES_PER_FEATURE if lengths else 0
-    features = np.empty((len(items), dimensions), np.float32)
-    for item, vector in project.db.execute("SELECT item, vector FROM features"):
-        if item in unfilled_rows:
-            features[unfilled_rows.pop(item)] = np.frombuffer(vector, "<f4")
+    with project.transaction(write=False):
+        dimensions = project.store.vector_bytes() // BYTES_PER_FEATURE
+        features = np.empty((len(items), dimensions), np.float32)
+        for item, vector in project.store.vectors():
+            if item in unfilled_rows:
+                features[unfilled_rows.pop(item)] = np.frombuffer(vector, "<f4")
     require(not unfilled_rows, f"Some images are not embedded yet. Run: {project.command('init')}")
     return features
 

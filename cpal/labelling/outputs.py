@@ -66,7 +66,7 @@ def export(
     """
     if max_error is None:
         require(not on_average and not commonest, "That option needs --max-error.")
-    state = State.read(project)
+    state = State.of(project)
     root = project.images() if folders else project.find_images()
     _check_target(project, out)
     if model_file:
@@ -141,7 +141,7 @@ def predict(project: Project, folder: Path, out: Path, epsilon: float) -> str:
     """
     require(0 < epsilon < 1, f"--epsilon is a share between 0 and 1, such as 0.1; got {epsilon}.")
     require(folder.is_dir(), f"{folder} is not a folder. Give the folder of the new images.")
-    state = State.read(project)
+    state = State.of(project)
     require_outside(out, folder)
     _check_target(project, out)
     require_two_classes(project, state)
@@ -217,7 +217,7 @@ def _check_target(project: Project, out: Path) -> None:
     require_outside(out, project.find_images())
     require(not out.is_dir(), f"{out} is a folder. Give the name of a file.")
     if out.exists() and out.stat().st_size:
-        is_earlier_output = project.rows("SELECT 1 FROM outputs WHERE sha256 = ?", _checksum(out))
+        is_earlier_output = project.store.is_output(_checksum(out))
         require(
             is_earlier_output, f"{out} holds something else, or has been edited. Choose another name, or delete it."
         )
@@ -239,7 +239,7 @@ def _output(project: Project, out: Path) -> Iterator[Path]:
     """A scratch file that is recorded as the project's own, and then takes the place of `out`."""
     with atomic(out) as scratch:
         yield scratch
-        project.rows("INSERT OR IGNORE INTO outputs VALUES (?)", _checksum(scratch))
+        project.store.add_output(_checksum(scratch))
 
 
 def _checksum(path: Path) -> str:

@@ -1,87 +1,80 @@
-"""A project's folder and its SQLite store."""
+"""A project's folder: opening its store, finding its images, and what to do when the store fails."""
 
-import json
 import os
 import re
 import secrets
 import shlex
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cpal.errors import CpalError, InputError, require
-from cpal.labelling.checksums import CheckedConnection, DamagedTable, error_code, is_damage
+from cpal.labelling.checksums import DamagedTable, error_code, is_damage
+from cpal.labelling.store import FORMAT, Store
+from cpal.memory_cache import MemoryCache
 
-FORMAT = 2
+T = TypeVar("T")
+
 STORE = "project.sqlite"
 CODE_LETTERS = "bcdfghjklmnpqrstvwxz"
 CODE_LENGTH = 6
 ID = re.compile(rf"([{CODE_LETTERS}]{{{CODE_LENGTH}}})-(\d{{1,9}})")
 """An item's id: the project's code of consonants and the item's number, which no spreadsheet takes for a date."""
-WAIT_SECONDS = 120
-"""How long a command waits for another one's lock."""
-
-SCHEMA = """
-CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
--- One row for each distinct picture, kept when its files go.
-CREATE TABLE items (id INTEGER PRIMARY KEY, pixels TEXT UNIQUE NOT NULL, deep INTEGER NOT NULL);
-CREATE TABLE features (item INTEGER PRIMARY KEY REFERENCES items, vector BLOB NOT NULL);
-CREATE TABLE reserved (position INTEGER PRIMARY KEY, item INTEGER UNIQUE NOT NULL REFERENCES items);
-CREATE TABLE contents (sha256 TEXT PRIMARY KEY, item INTEGER NOT NULL REFERENCES items);
--- A file without an item could not be read.
-CREATE TABLE files (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, sha256 TEXT NOT NULL, item INTEGER REFERENCES items);
--- A former name, or a class that was merged, points at its class of today.
-CREATE TABLE classes (id INTEGER PRIMARY KEY, name TEXT NOT NULL, now INTEGER REFERENCES classes);
--- Rows are only ever added. No class means "can't tell"; a final answer replaces everyone's before it.
-CREATE TABLE answers (
-    id INTEGER PRIMARY KEY, item INTEGER NOT NULL REFERENCES items, class INTEGER REFERENCES classes,
-    person TEXT NOT NULL, final INTEGER NOT NULL, source TEXT NOT NULL, time TEXT DEFAULT CURRENT_TIMESTAMP);
-CREATE TABLE batches (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, parts INTEGER NOT NULL);
-CREATE TABLE questions (
-    batch INTEGER NOT NULL REFERENCES batches, position INTEGER NOT NULL, item INTEGER NOT NULL REFERENCES items,
-    suggestion INTEGER REFERENCES classes, PRIMARY KEY (batch, position));
-CREATE TABLE written (path TEXT PRIMARY KEY, sha256 TEXT NOT NULL);
-CREATE TABLE outputs (sha256 TEXT PRIMARY KEY);
-CREATE TABLE audits (
-    attempt INTEGER PRIMARY KEY, batch INTEGER NOT NULL REFERENCES batches, state TEXT NOT NULL,
-    average_error REAL, time TEXT DEFAULT CURRENT_TIMESTAMP);
--- What an audit's model said of every item that it was drawn from, the surest first.
-CREATE TABLE frozen (
-    attempt INTEGER NOT NULL REFERENCES audits, position INTEGER NOT NULL, item INTEGER NOT NULL REFERENCES items,
-    classes TEXT NOT NULL, PRIMARY KEY (attempt, position));
-CREATE TABLE predictions (item INTEGER PRIMARY KEY REFERENCES items, class INTEGER NOT NULL REFERENCES classes);
-"""
-ADDED_IN_FORMAT_2 = """
--- The least and the largest value of each 16-bit or float file, and which of the project's ranges it shares.
-CREATE TABLE extremes (sha256 TEXT PRIMARY KEY, range_name TEXT NOT NULL, low REAL NOT NULL, high REAL NOT NULL)
-"""
 
 
 class Project:
-    """An open store. Every change is one transaction, which is on the disk before it is acknowledged."""
+    """A project's folder, with its store open."""
 
-    def __init__(self, folder: Path, connection: CheckedConnection, device: str) -> None:
+    def __init__(self, folder: Path, create: bool = False, device: str = "auto") -> None:
+        folder = folder.expanduser()
+        require(create or (folder / STORE).is_file(), f"{folder} is not a cpal project. Make one with cpal init.")
+        folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
-        self.db = connection
-        self.device = device  # where this command computes; it is not stored
+        self.device = device  # where to compute; it is not stored
+        with self.explaining_errors():
+            self.store = _open_store(folder, create)
+        self._cache = MemoryCache()
+        self._cached_revision: tuple[int, ...] | None = None
+
+    def close(self) -> None:
+        self.store.close()
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        """A database error in the block becomes a `CpalError` that says what to do."""
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise CpalError(f"{self.folder / STORE}: {error}. {_remedy(self.folder, error)}") from None
+
+    def reopen_if_outdated(self) -> None:
+        """A copy in memory does not follow its file, which another command may yet be able to write."""
+        if self.store.is_outdated_copy():
+            outdated = self.store
+            self.store = _open_store(self.folder, create=False)
+            self._cached_revision = None
+            outdated.close()
+
+    def cached(self, read: Callable[["Project"], T]) -> T:
+        """What `read` gives in one transaction. It runs again only once the store has changed."""
+        with self.transaction(write=False):
+            revision = self.store.revision()
+            if revision != self._cached_revision:
+                self._cache = MemoryCache()
+                self._cached_revision = revision
+            return self._cache.remember(read, lambda: read(self))
 
     def transaction(self, write: bool = True) -> AbstractContextManager[None]:
-        return self.db.transaction(write)
-
-    def rows(self, query: str, *values: Any) -> list[Any]:
-        """Run any SQL statement, and return the rows that it gives."""
-        return self.db.execute(query, values).fetchall()
+        return self.store.transaction(write)
 
     def setting(self, name: str) -> Any:
         """A stored setting, or None."""
-        found = self.rows("SELECT value FROM settings WHERE name = ?", name)
-        return json.loads(found[0][0]) if found else None
+        return self.store.setting(name)
 
     def set(self, **settings: Any) -> None:
-        values = [(name, json.dumps(value)) for name, value in settings.items()]
-        self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", values)
+        self.store.set(**settings)
 
     def set_image_folder(self, images: Path) -> None:
         """Store the image folder's absolute path, and a relative one for when it moves together with the project."""
@@ -105,82 +98,53 @@ class Project:
         return folder
 
     def command(self, name: str, *arguments: object) -> str:
-        """A command line for this project, ready to paste."""
-        return shlex.join(["cpal", name, str(self.folder), *map(str, arguments)])
+        return command_line(self.folder, name, *arguments)
 
 
 @contextmanager
 def open_project(folder: Path, create: bool = False, device: str = "auto") -> Iterator[Project]:
-    """The project in a folder. A database error in the block becomes a `CpalError` that says what to do."""
-    folder = folder.expanduser()
-    require(create or (folder / STORE).is_file(), f"{folder} is not a cpal project. Make one with cpal init.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        store = sqlite3.connect(folder / STORE, timeout=WAIT_SECONDS, isolation_level=None, factory=CheckedConnection)
-        with closing(store):
-            project = Project(folder, store, device)
-            _prepare(project, create)
-            yield project
-    except sqlite3.DatabaseError as error:
-        raise CpalError(f"{folder / STORE}: {error}. {_remedy(folder, error)}") from None
+    """The project in a folder, for one block."""
+    with closing(Project(folder, create, device)) as project, project.explaining_errors():
+        yield project
 
 
-def _prepare(project: Project, create: bool) -> None:
-    """Make the store or migrate it where that is needed, and turn its checksums on."""
+def command_line(folder: Path, name: str, *arguments: object) -> str:
+    """A command for the project in a folder, ready to paste."""
+    return shlex.join(["cpal", name, str(folder), *map(str, arguments)])
+
+
+def _open_store(folder: Path, create: bool) -> Store:
+    store = Store.connect(folder / STORE)
     try:
-        project.db.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON")
-    except UnicodeDecodeError:  # SQLite's complaint quotes the damaged bytes
-        raise DamagedTable("sqlite_master") from None
-    version = _version(project)
-    if not version and (project.folder / "batches").exists():
+        return _prepared(store, folder, create)
+    except BaseException:
+        store.close()
+        raise
+
+
+def _prepared(store: Store, folder: Path, create: bool) -> Store:
+    """The store in today's format, with its checksums on."""
+    store.configure()
+    found = store.format()
+    newer = f"{folder} was made by a newer cpal. Upgrade cpal; if there is none newer, restore it from a copy."
+    require(found <= FORMAT, newer)
+    if not found and (folder / "batches").exists():
         raise sqlite3.DatabaseError("it is empty, although the project has batches")
-    require(version or create, f"{project.folder} is not a whole cpal project. Run cpal init again.")
-    if version < FORMAT:
+    require(found or create, f"{folder} is not a whole cpal project. Run cpal init again.")
+    if found < FORMAT:
+        code = "".join(secrets.choice(CODE_LETTERS) for _ in range(CODE_LENGTH))
         try:
-            _make_current(project)
+            store.upgrade(settings_if_new={"code": code, "whole_pictures": True})
         except sqlite3.DatabaseError as error:
-            if not version or is_damage(error) or error_code(error) == sqlite3.SQLITE_BUSY:
+            if not found or is_damage(error) or error_code(error) == sqlite3.SQLITE_BUSY:
                 raise
-            project.rows("PRAGMA query_only = ON")  # on a full or read-only disk, format 1 is read as it is
-            return
-    project.db.guard()
-
-
-def _version(project: Project) -> int:
-    """The store's format, checked against its tables; 0 for an empty store."""
-    with project.transaction(write=False):
-        [(version,)] = project.rows("PRAGMA user_version")
-        tables = {name for (name,) in project.rows("SELECT name FROM sqlite_master")}
-    newer = f"{project.folder} was made by a newer cpal. Upgrade cpal; if there is none newer, restore it from a copy."
-    require(version <= FORMAT, newer)
-    if "checksums" in tables:
-        version_of_tables = FORMAT
-    elif tables:
-        version_of_tables = 1
-    else:
-        version_of_tables = 0
-    if version != version_of_tables:
-        raise sqlite3.DatabaseError("its header is damaged")
-    return int(version)
-
-
-def _make_current(project: Project) -> None:
-    """Make the tables, or add those of format 2. The images are read again by the next `cpal init`: see `migration`."""
-    with project.transaction():
-        version = _version(project)  # another command may have come first
-        if not version:
-            for statement in SCHEMA.split(";\n"):
-                project.rows(statement)
-            code = "".join(secrets.choice(CODE_LETTERS) for _ in range(CODE_LENGTH))
-            project.set(code=code, whole_pictures=True)
-        if version < FORMAT:
-            project.rows(ADDED_IN_FORMAT_2)
-            project.db.add_checksums()
-            project.rows(f"PRAGMA user_version = {FORMAT}")
+            return store.upgraded_copy()  # on a full or read-only disk, the project can still be read
+    store.guard()
+    return store
 
 
 def _remedy(folder: Path, error: sqlite3.DatabaseError) -> str:
-    init = shlex.join(["cpal", "init", str(folder)])
+    init = command_line(folder, "init")
     restore = "Restore it from a copy, or start a new project from your last export with cpal init --labels."
     if isinstance(error, DamagedTable) and error.table == "features":
         return f"Embed the images again: {init}"

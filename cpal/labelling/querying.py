@@ -1,6 +1,5 @@
 """`cpal next` and `cpal audit`: decide which images to ask about."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ NOTHING_LEFT = "Every image has been asked about. Write the labels with cpal exp
 
 def next_batch(project: Project, size: int, new: bool = False) -> tuple[Batch, bool]:
     """The open batch or a new one, and whether it is new. The calibration sample is asked about first."""
-    state = State.read(project)
+    state = State.of(project)
     audit = Audit.latest(project, state)
     open_batch = batch_to_finish(state, audit)
     if open_batch and not new:
@@ -40,14 +39,14 @@ def next_batch(project: Project, size: int, new: bool = False) -> tuple[Batch, b
 
 def review_batch(project: Project, kind: str, size: int) -> Batch:
     """A batch that asks again about the "skipped" items or the "conflicts", those shown least often first."""
-    state = State.read(project)
+    state = State.of(project)
     if kind == "skipped":
         items = state.skipped & state.paths.keys()
         require(items, 'No image is marked "can\'t tell".')
     else:
         items = state.conflicts & state.paths.keys()
         require(items, "There are no conflicts.")
-    times_shown = dict(project.rows("SELECT item, count(*) FROM questions GROUP BY item"))
+    times_shown = project.store.times_asked()
     least_shown = sorted(items, key=lambda item: (times_shown.get(item, 0), item))
     batch, _ = _save_batch(project, state, kind, dict.fromkeys(least_shown[:size]))
     return batch
@@ -58,7 +57,7 @@ def audit_batch(project: Project, size: int) -> tuple[Batch, bool]:
 
     The model's predictions are frozen before the sample is drawn, so that they cannot depend on it.
     """
-    state = State.read(project)
+    state = State.of(project)
     last = Audit.latest(project, state)
     if last and last.unanswered and not last.stale:
         return last.batch, False
@@ -71,15 +70,13 @@ def audit_batch(project: Project, size: int) -> tuple[Batch, bool]:
     attempt = _next_attempt(last)
     top_classes = classifier.top_classes(classifier.probabilities(pool))
     order = classifier.rank_by_confidence(pool)
-    frozen = [(attempt, position, pool[row], json.dumps(top_classes[row])) for position, row in enumerate(order)]
+    frozen = {pool[row]: top_classes[row] for row in order}
     rng = np.random.default_rng([project.setting("seed"), attempt])
     sample = rng.permutation(pool)[:size].tolist()
     with project.transaction():
         batch, is_new = _save_batch(project, state, "audit", dict.fromkeys(sample))
         if is_new:
-            query = "INSERT INTO audits (attempt, batch, state) VALUES (?, ?, ?)"
-            project.rows(query, attempt, batch.number, state.fingerprint())
-            project.db.executemany("INSERT INTO frozen VALUES (?, ?, ?, ?)", frozen)
+            project.store.add_audit(attempt, batch.number, state.fingerprint(), frozen)
     return batch, is_new
 
 
@@ -94,13 +91,11 @@ def _save_batch(project: Project, state: State, kind: str, suggestions: dict[int
     """
     number_before = state.latest_batch.number if state.latest_batch else None
     with project.transaction():
-        latest = State.read(project).latest_batch
+        latest = Batch.latest(project)
         if latest and latest.number != number_before:
             require(latest.kind == kind, "Another cpal command has just drawn a batch. Run this one again.")
             return latest, False
-        [(number,)] = project.rows("INSERT INTO batches (kind, parts) VALUES (?, 1) RETURNING number", kind)
-        rows = [(number, position, item, suggestions[item]) for position, item in enumerate(suggestions)]
-        project.db.executemany("INSERT INTO questions VALUES (?, ?, ?, ?)", rows)
+        number = project.store.add_batch(kind, suggestions)
     return Batch(number, kind, parts=1, suggestions=suggestions), True
 
 
@@ -112,10 +107,9 @@ def _save_outlook(project: Project, state: State, predictions: dict[int, int], s
     """
     outlook = project.setting("outlook")
     label_count = len(state.training)
-    before = dict(project.rows("SELECT item, class FROM predictions"))
-    moved = [state.classes.current_id[before[item]] != label for item, label in predictions.items() if item in before]
+    before = project.store.predictions()
+    moved = [state.classes.current(before[item]) != label for item, label in predictions.items() if item in before]
     if not outlook or outlook["labels"] != label_count or any(moved):
         moved_share = sum(moved) / len(moved) if moved else None
         project.set(outlook={"labels": label_count, "share": share, "moved": moved_share})
-        project.rows("DELETE FROM predictions")
-        project.db.executemany("INSERT INTO predictions VALUES (?, ?)", predictions.items())
+        project.store.replace_predictions(predictions)

@@ -19,6 +19,7 @@ from cpal.data.ranges import Extremes, RangeName, range_warnings
 from cpal.errors import InputError, require
 from cpal.labelling.deep_ranges import fit_ranges, known_extremes, save_extremes
 from cpal.labelling.project import Project
+from cpal.labelling.store import FileRow
 from cpal.progress import progress
 from cpal.store import digest
 
@@ -130,7 +131,7 @@ def project_backbone(project: Project) -> Backbone:
 
 def known_files(project: Project) -> dict[str, tuple[str, str]]:
     """The stamp and checksum of each path at the last scan."""
-    return {path: (stamp, sha256) for path, stamp, sha256 in project.rows("SELECT path, stamp, sha256 FROM files")}
+    return {file.path: (file.stamp, file.sha256) for file in project.store.files()}
 
 
 def scan(
@@ -154,7 +155,7 @@ def scan(
     while True:
         deep = known_extremes(project, checksums)
         fit_ranges(project, deep)
-        done = {sha256 for (sha256,) in project.rows("SELECT sha256 FROM contents JOIN features USING (item)")}
+        done = set(project.store.embedded_contents())
         todo = {file.sha256: file for file in files if file.sha256 not in done and file.sha256 not in broken}
         waiting = [file for file in todo.values() if not file.problem]
         if not waiting:
@@ -181,36 +182,31 @@ def _is_in_range(file: ImageFile, image_format: ImageFormat) -> bool:
 def _save_features(project: Project, files: list[ImageFile]) -> None:
     with project.transaction():
         for file in files:
-            known = project.rows("SELECT item FROM contents WHERE sha256 = ?", file.sha256)
-            if known:
-                [(item,)] = known
-            else:
+            item = project.store.item_of_content(file.sha256)
+            if item is None:
                 item = item_with_pixels(project, file)
-                project.rows("INSERT INTO contents VALUES (?, ?)", file.sha256, item)
+                project.store.add_content(file.sha256, item)
             assert file.features is not None
             vector = file.features.numpy().astype("<f4").tobytes()
-            project.rows("INSERT OR IGNORE INTO features VALUES (?, ?)", item, vector)
+            project.store.add_vector(item, vector)
             # The hash is of the resized picture, so it changes with the image size.
-            project.rows("UPDATE OR IGNORE items SET pixels = ? WHERE id = ?", file.pixel_hash, item)
+            project.store.set_pixels(item, file.pixel_hash)
 
 
 def item_with_pixels(project: Project, file: ImageFile) -> int:
     """The item of the file's picture, which is made if it is new."""
-    project.rows("INSERT OR IGNORE INTO items (pixels, deep) VALUES (?, ?)", file.pixel_hash, bool(file.extremes))
-    [(item,)] = project.rows("SELECT id FROM items WHERE pixels = ?", file.pixel_hash)
-    return int(item)
+    return project.store.item_with_pixels(file.pixel_hash, is_deep=bool(file.extremes))
 
 
 def _record_files(project: Project, root: Path, files: list[ImageFile]) -> Counter[str]:
     """Replace the stored list of files, and count what changed."""
     with project.transaction():
-        items = dict(project.rows("SELECT sha256, item FROM contents"))
-        before = dict(project.rows("SELECT path, item FROM files WHERE item IS NOT NULL"))
+        items = project.store.contents()
+        before = project.store.items_by_path()
         after = {file.path: items[file.sha256] for file in files if file.sha256 in items}
         require(after, f"None of the images in {root} can be read. Check the folder.")
-        project.rows("DELETE FROM files")
-        rows = [(file.path, file.stamp, file.sha256, after.get(file.path)) for file in files]
-        project.db.executemany("INSERT INTO files VALUES (?, ?, ?, ?)", rows)
+        rows = [FileRow(file.path, file.stamp, file.sha256, after.get(file.path)) for file in files]
+        project.store.replace_files(rows)
         project.set_image_folder(root)
     gone = Counter(item for path, item in before.items() if path not in after)
     arrived = Counter(item for path, item in after.items() if path not in before)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from cpal.data.backbone import DEFAULT_BACKBONE, Backbone
 from cpal.errors import require
-from cpal.labelling.checksums import DamagedTable
 from cpal.labelling.classes import Classes, add_classes, canonical, checked_name
 from cpal.labelling.migration import apply_reread, reread
 from cpal.labelling.project import STORE, Project, open_project, require_outside
@@ -73,7 +72,7 @@ def initialise(
         changes, problems, warnings = scan(project, root, files, network)
         if calibrate:
             _draw_calibration_sample(project, calibrate)
-        state = State.read(project)
+        state = State.of(project)
     lines += warnings
     lines += _scan_summary(state, changes, problems)
     lines.append(f"{len(state.classes.names)} classes ({len(added)} new).")
@@ -93,15 +92,8 @@ def _scan_summary(state: State, changes: Counter[str], problems: list[str]) -> l
 
 def _verify(project: Project) -> list[str]:
     """Check the whole store, and return lines on any repair. Only damaged features can be repaired."""
-    project.db.verify(*project.db.unverified - {"features"})
-    lines = []
-    try:
-        project.db.verify("features")
-    except DamagedTable:
-        project.db.empty_damaged("features")
-        lines.append("The stored features were damaged, so every image was embedded again.")
-    project.db.mend_unused_pages()
-    return lines
+    were_dropped = project.store.verify_and_repair()
+    return ["The stored features were damaged, so every image was embedded again."] if were_dropped else []
 
 
 def _migration_summary(read_again: list[ImageFile], false_copies: list[str]) -> list[str]:
@@ -150,17 +142,17 @@ def _load_backbone(name: str, size: int, device: str) -> Backbone:
 def _set_backbone(project: Project, backbone: Backbone) -> None:
     """Other weights or another size drop the features, so the images are embedded again. Ids and labels stay."""
     if (project.setting("weights"), project.setting("image_size")) != (backbone.fingerprint, backbone.size):
-        project.rows("DELETE FROM features")
+        project.store.drop_all_vectors()
     project.set(backbone=backbone.name, image_size=backbone.size, weights=backbone.fingerprint)
 
 
 def _draw_calibration_sample(project: Project, size: int) -> None:
     with project.transaction():
-        state = State.read(project)
+        state = State.of(project)
         if len(state.calibration) != size:
             fresh = not (state.calibration or state.answers or state.latest_batch)
             require(fresh, "--calibrate works once, before the first batch or label; later it would not be uniform.")
             require(size < len(state.paths), f"--calibrate must be below the number of images, {len(state.paths)}.")
             rng = random.Random(f"{project.setting('seed')}/calibration")
             sample = rng.sample(sorted(state.paths), size)
-            project.db.executemany("INSERT INTO reserved (item) VALUES (?)", [(item,) for item in sample])
+            project.store.reserve(sample)

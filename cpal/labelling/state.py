@@ -25,9 +25,14 @@ class Batch:
 
     @staticmethod
     def read(project: Project, number: int) -> "Batch":
-        [(kind, parts)] = project.rows("SELECT kind, parts FROM batches WHERE number = ?", number)
-        questions = project.rows("SELECT item, suggestion FROM questions WHERE batch = ? ORDER BY position", number)
-        return Batch(number, kind, parts, dict(questions))
+        kind, parts = project.store.batch(number)
+        return Batch(number, kind, parts, project.store.questions(number))
+
+    @staticmethod
+    def latest(project: Project) -> "Batch | None":
+        """The last batch of a blocking kind."""
+        number = project.store.last_batch(BLOCKING)
+        return Batch.read(project, number) if number else None
 
 
 @dataclass(frozen=True)
@@ -55,21 +60,24 @@ class State:
     """The last batch of a blocking kind."""
 
     @staticmethod
-    def read(project: Project) -> "State":
-        with project.transaction(write=False):
-            classes = Classes.of(project)
-            code = project.setting("code")
-            files = dict(project.rows("SELECT path, item FROM files WHERE item IS NOT NULL ORDER BY path"))
-            history = project.rows("SELECT item, class, person, final FROM answers ORDER BY id")
-            calibration = [item for (item,) in project.rows("SELECT item FROM reserved ORDER BY position")]
-            [(number,)] = project.rows("SELECT max(number) FROM batches WHERE kind IN (?, ?, ?)", *BLOCKING)
-            latest_batch = Batch.read(project, number) if number else None
+    def of(project: Project) -> "State":
+        """The present state. Callers share it until the store changes, so it must stay as it is."""
+        return project.cached(State._read)
+
+    @staticmethod
+    def _read(project: Project) -> "State":
+        classes = Classes.of(project)
+        code = project.setting("code")
+        files = project.store.items_by_path()
+        history = project.store.answers()
+        calibration = project.store.reserved()
+        latest_batch = Batch.latest(project)
         require(files, f"This project has no images yet. Run: {project.command('init')}")
         answers: dict[int, dict[str, int | None]] = defaultdict(dict)
-        for item, label, person, final in history:
-            if final:  # given with --resolve
-                answers[item].clear()
-            answers[item][person] = classes.current_id.get(label)
+        for answer in history:
+            if answer.final:  # given with --resolve
+                answers[answer.item].clear()
+            answers[answer.item][answer.person] = classes.current(answer.label)
         labels = {}
         skipped = set()
         conflicts = set()

@@ -19,7 +19,7 @@ Outlook = dict[str, Any]
 
 def describe(project: Project) -> str:
     with project.transaction(write=False):
-        state = State.read(project)
+        state = State.of(project)
         outlook = project.setting("outlook")
         audit = Audit.latest(project, state)
     counts = Counter(label for item, label in state.labels.items() if item in state.paths)
@@ -53,7 +53,7 @@ def describe(project: Project) -> str:
 
 def advice(project: Project) -> str:
     """The line that says what to run next."""
-    state = State.read(project)
+    state = State.of(project)
     audit = Audit.latest(project, state)
     return f"Next: {next_command(project, state, audit, project.setting('outlook'))}"
 

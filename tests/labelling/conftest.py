@@ -68,7 +68,7 @@ class Desk:
 
     def state(self):
         with open_project(self.project) as project:
-            return State.read(project)
+            return State.of(project)
 
     def labels(self):
         state = self.state()

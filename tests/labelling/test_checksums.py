@@ -18,14 +18,14 @@ def outside(desk, script):
 
 def everything(desk):
     with open_project(desk.project) as project:
-        tables = project.rows("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")
-        return {table: project.rows(f"SELECT * FROM {table}") for (table,) in tables}
+        tables = project.store._rows("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")
+        return {table: project.store._rows(f"SELECT * FROM {table}") for (table,) in tables}
 
 
 def place_of(desk, name):
     """Where the first page of a table or an index starts."""
     with open_project(desk.project) as project:
-        [(page,)] = project.rows("SELECT rootpage FROM sqlite_master WHERE name = ?", name)
+        [(page,)] = project.store._rows("SELECT rootpage FROM sqlite_master WHERE name = ?", name)
     return (page - 1) * PAGE
 
 
@@ -84,9 +84,9 @@ def test_a_damaged_index_cannot_give_a_file_another_item(desk):
 
 def test_a_write_does_not_make_damage_right(desk):
     with open_project(desk.project) as project:
-        project.db.verify("files")
+        project.store._db.verify("files")
         outside(desk, "UPDATE files SET item = 2 WHERE item = 1")
-        project.rows("UPDATE files SET stamp = ''")
+        project.store._rows("UPDATE files SET stamp = ''")
     with pytest.raises(CpalError, match="files is damaged"):
         desk("status")
 
@@ -108,14 +108,14 @@ def test_damaged_features_are_embedded_again(desk, ids, damage):
     assert "embedded again" in desk("init") and "Batch 002" in desk("next")
     assert everything(desk)["answers"] == before["answers"] and len(everything(desk)["features"]) == 300
     with open_project(desk.project) as project:
-        assert project.rows("PRAGMA integrity_check") == [("ok",)]
+        assert project.store._rows("PRAGMA integrity_check") == [("ok",)]
 
 
 def test_a_damaged_list_of_unused_pages_costs_no_label(desk, ids):
     desk.answer()
     with open_project(desk.project) as project:
-        project.db.executemany("INSERT INTO outputs VALUES (?)", [(f"{i:064}",) for i in range(200)])
-        project.rows("DELETE FROM outputs")
+        project.store._db.executemany("INSERT INTO outputs VALUES (?)", [(f"{i:064}",) for i in range(200)])
+        project.store._rows("DELETE FROM outputs")
     labels = desk.labels()
     first_unused = int.from_bytes((desk.project / "project.sqlite").read_bytes()[32:36])
     overwrite(desk, (first_unused - 1) * PAGE + 8, (place_of(desk, "classes") // PAGE + 1).to_bytes(4))
@@ -124,18 +124,3 @@ def test_a_damaged_list_of_unused_pages_costs_no_label(desk, ids):
         desk.say(every)
     desk("init")
     assert "294 can't tell" in desk.say(every) and desk.labels() == labels
-
-
-@pytest.mark.parametrize("can_be_written", [True, False])
-def test_format_1_gets_checksums_if_it_can_be_written(desk, ids, monkeypatch, can_be_written):
-    desk.answer()
-    before = everything(desk)
-    outside(desk, "DROP TABLE checksums; DROP TABLE extremes; PRAGMA user_version = 1")
-    if can_be_written:
-        assert everything(desk) == before
-        return
-    connect = sqlite3.connect  # file modes would not stop a test that runs as root
-    monkeypatch.setattr(sqlite3, "connect", lambda path, **more: connect(f"{path.as_uri()}?mode=ro", uri=True, **more))
-    assert "6 labelled" in desk("status") and "checksums" not in everything(desk)
-    with pytest.raises(CpalError, match="can be written"):
-        desk.say([(ids[0], "?")])

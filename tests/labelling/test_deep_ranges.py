@@ -12,7 +12,7 @@ def write_deep(path, top, seed):
 
 def features(desk):
     with open_project(desk.project) as project:
-        return dict(project.rows("SELECT path, vector FROM files JOIN features USING (item)"))
+        return dict(project.store._rows("SELECT path, vector FROM files JOIN features USING (item)"))
 
 
 def test_a_file_of_another_depth_is_named_and_does_no_lasting_harm(desk):

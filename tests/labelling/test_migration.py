@@ -45,7 +45,7 @@ def take_the_old_way(desk, backbone, size):
 
 def features(folder):
     with open_project(folder) as project:
-        return np.vstack([stored_features(project, [item]) for item in State.read(project).files.values()])
+        return np.vstack([stored_features(project, [item]) for item in State.of(project).files.values()])
 
 
 def assert_like_a_new_project(desk, backbone, size):
