@@ -31,6 +31,18 @@ def accuracy(learner, features=X[1200:], labels=Y[1200:]):
     return (learner.predict(features) == labels).mean()
 
 
+def test_a_restarted_learner_is_like_a_new_one_and_leaves_the_first_alone():
+    first = ActiveLearner(X[:200], 10, seed=3)
+    sample = first.calibration_sample(20)
+    first.teach(sample, Y[sample])
+    before = rounds(first, Y).predict_proba()
+    restarted = rounds(first.restarted(11), Y)
+    new = rounds(ActiveLearner(X[:200], 11, seed=3), Y)
+    assert restarted.labels == new.labels
+    np.testing.assert_array_equal(restarted.predict_proba(), new.predict_proba())
+    np.testing.assert_array_equal(first.predict_proba(), before)
+
+
 def test_it_beats_random_labels_and_a_logistic_head(device):
     learner = rounds(ActiveLearner(torch.tensor(X[:800], device=device), 10), Y)
     plain = rounds(ActiveLearner(X[:800], 10, learner="logistic", strategy="random"), Y)

@@ -1,6 +1,7 @@
 """Read the items, ids and labels that a user gives to an `ActiveLearner`."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,14 @@ def read_items(features: Any, device: Device, lazily: bool = True) -> Items:
     if isinstance(features, np.memmap):
         return TensorItems(values)
     return TensorItems(values.to(values.dtype if are_images else least_precision(values), copy=True))
+
+
+def read_classes(classes: int | Sequence[Any]) -> list[Any]:
+    """Their names, from their number or their names."""
+    names = list(range(classes)) if isinstance(classes, Integral) else as_list(classes)
+    are_distinct = len(set(names)) == len(names)
+    require(are_distinct and len(names) >= 2, f"At least two distinct classes are needed, got {classes}.")
+    return names
 
 
 def read_ids(ids: Array | Mapping[int, Any], items: int) -> Tensor:

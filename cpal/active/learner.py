@@ -1,8 +1,8 @@
 """One run of active learning, driven by its user."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cpal.active.arguments import as_list, read_ids, read_items, read_labels
+from cpal.active.arguments import read_classes, read_ids, read_items, read_labels
 from cpal.active.probe import probe_of, require_same_items
 from cpal.active.rounds import Rounds, WarmStarts
 from cpal.active.saving import SavedActiveLearner
@@ -90,9 +90,7 @@ class ActiveLearner:
         )
         self.items = items
         """All items by id. Those of a folder have `paths`, and those of a data module `dataset`."""
-        self.classes = list(range(classes)) if isinstance(classes, Integral) else as_list(classes)
-        are_distinct = len(set(self.classes)) == len(self.classes)
-        require(are_distinct and len(self.classes) >= 2, f"At least two distinct classes are needed, got {classes}.")
+        self.classes = read_classes(classes)
         require(as_count(folds, "folds") != 1, "folds must be 0, or 2 or more.")
         self.strategy = make_strategy(strategy)
         fitter = Fitter(placed(learner, device, items.in_memory), items, len(self.classes))
@@ -183,6 +181,24 @@ class ActiveLearner:
         if labels is None and isinstance(ids, Mapping):
             labels = ids
         self._rounds.teach(*read_labels(ids, labels, self.classes, len(self._rounds.labels)))
+
+    @default_modes
+    def restarted(self, classes: int | Sequence[Any] | None = None) -> "ActiveLearner":
+        """A learner with the same items and settings, but no labels or samples. This one stays as it is.
+
+        The two share what was computed from the items alone, such as the graph. So this is the quick way to withdraw
+        labels or to add a class.
+
+        Args:
+            classes: as in the constructor; by default the same.
+        """
+        restarted = copy.copy(self)
+        restarted.classes = read_classes(self.classes if classes is None else classes)
+        rounds = self._rounds
+        calibrator = replace(rounds.calibrator, ids=torch.empty(0, dtype=torch.long))
+        fitter = rounds.fitter.with_classes(len(restarted.classes))
+        restarted._rounds = Rounds(fitter, calibrator, rounds.seed, rounds.device)
+        return restarted
 
     @default_modes
     def predict_proba(self, features: NewItems | None = None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The first step of a round: train models, and run them."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import cast
@@ -31,6 +32,12 @@ class Fitter:
         self.items = items if self.reads_lazily else TensorItems(items.read_all())
         self._cache = MemoryCache()
         with_defaults(learner, Learner).check(self.inputs())
+
+    def with_classes(self, classes: int) -> "Fitter":
+        """The same for another number of classes. The two share their items and their cache."""
+        fitter = copy.copy(self)
+        fitter.classes = classes
+        return fitter
 
     def inputs(self, ids: Tensor | None = None) -> Inputs:
         """Some rows, or all, as the learner and its models take them."""
