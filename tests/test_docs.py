@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 from torchvision.transforms import v2
 
 import cpal
-from cpal.cli import report
+from cpal.cli.experiments import report
 from cpal.experiment.tables import read_csv
 from tests.learners.projects import Pairs
 

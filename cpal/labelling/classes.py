@@ -100,8 +100,15 @@ def checked_name(name: str) -> str:
     return name
 
 
-def rename_class(project: Project, old: str, new: str, merge: bool) -> str:
-    """Rename a class or merge it into another, and return a summary. Files with the old name go on working."""
+@dataclass(frozen=True)
+class Renamed:
+    old: str
+    new: str
+    merged: bool
+
+
+def rename_class(project: Project, old: str, new: str, merge: bool) -> Renamed:
+    """Rename a class or merge it into another. Files with the old name go on working."""
     with project.transaction():
         classes = Classes.of(project)
         new = checked_name(new)
@@ -113,8 +120,8 @@ def rename_class(project: Project, old: str, new: str, merge: bool) -> str:
             require(not merge, f"There is no other class {new} to merge into. {classes.nearest(new)}")
             project.store.add_former_name(source, classes.names[source])
             project.store.set_class_name(source, new)
-            return f"Renamed {classes.names[source]} to {new}."
+            return Renamed(classes.names[source], new, merged=False)
         require(merge, f"{new} already names a class. Add --merge to make the two one; that cannot be undone.")
         require(len(classes.names) > 2, "A project needs at least two classes, so these cannot be merged.")
         project.store.merge_class(source, target)
-        return f"Merged {classes.names[source]} into {new}."
+        return Renamed(classes.names[source], new, merged=True)

@@ -1,4 +1,4 @@
-"""Which model labels a finished audit supports, and the sentence that says so."""
+"""Which model labels a finished audit supports."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -10,10 +10,39 @@ from cpal.errors import InputError, require
 from cpal.labelling.audits import Audit
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
-from cpal.labelling.status import table
 
 NO_LABEL = 0
 """Stands in for a class in arrays; classes are numbered from 1."""
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    name: str | None
+    """None for the audited items without a label."""
+    in_audit: int
+    missed: int
+    wrongly_given: int
+    model_labels: int
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What an audit found, and the bound that it gives."""
+
+    attempt: int
+    audited: int
+    right: int
+    """On how many of the audited items the model was right."""
+    classes: list[ClassCounts]
+    withheld: str | None
+    """The class, if any, that is too common for the bound to say much."""
+    labelled: int
+    """How many items the model may label."""
+    left: int
+    """How many items were neither answered before the audit, nor in it."""
+    max_error: float
+    on_average: bool
+    confidence: float = 1 - RISK
 
 
 @dataclass(frozen=True)
@@ -24,7 +53,7 @@ class ModelLabels:
     """The class of each item that the model may label."""
     top_classes: dict[int, list[int]]
     """The likeliest classes of each item that the model has predicted, which an export shows as suggestions."""
-    summary: str
+    guarantee: Guarantee | None = None
 
 
 def audited_labels(project: Project, state: State, max_error: float, on_average: bool, commonest: bool) -> ModelLabels:
@@ -60,22 +89,19 @@ def audited_labels(project: Project, state: State, max_error: float, on_average:
         chosen = learn_then_test(audited, wrong, allowed, max_error, RISK * risk_share)
 
     names = state.classes.names
-    columns = {
-        "in audit": truth[audited],
-        "missed": truth[wrong],
-        "wrongly given": predicted[wrong],
-        "model labels": predicted[chosen],
-    }
-    lines = [f"Audit {audit.attempt}: the model was right on {(audited & ~wrong).sum()} of {audited.sum()} images."]
-    lines.append(_class_table(names, columns))
-    if withheld:
-        lines.append(
-            f"Always answering {names[withheld]} would roughly meet this bound, which therefore says little about the "
-            "other classes. Its model labels are withheld; --with-commonest includes them."
-        )
-    lines.append(_guarantee_sentence(int(chosen.sum()), int((~audited).sum()), max_error, on_average))
+    guarantee = Guarantee(
+        attempt=audit.attempt,
+        audited=int(audited.sum()),
+        right=int((audited & ~wrong).sum()),
+        classes=_class_counts(names, [truth[audited], truth[wrong], predicted[wrong], predicted[chosen]]),
+        withheld=names[withheld] if withheld else None,
+        labelled=int(chosen.sum()),
+        left=int((~audited).sum()),
+        max_error=max_error,
+        on_average=on_average,
+    )
     labels = dict(zip(items[chosen].tolist(), predicted[chosen].tolist(), strict=True))
-    return ModelLabels(labels, top_classes, "\n".join(lines))
+    return ModelLabels(labels, top_classes, guarantee)
 
 
 def dominant_class(truth: np.ndarray, max_error: float) -> int | None:
@@ -92,15 +118,13 @@ def dominant_class(truth: np.ndarray, max_error: float) -> int | None:
     return commonest if constant_error <= limit else None
 
 
-def _class_table(names: dict[int, str], columns: dict[str, np.ndarray]) -> str:
-    """How often each class occurs in each column."""
-    counts = [Counter(classes.tolist()) for classes in columns.values()]
+def _class_counts(names: dict[int, str], columns: list[np.ndarray]) -> list[ClassCounts]:
+    """How often each class occurs in each column. The columns are in the order of the fields of `ClassCounts`."""
+    counts = [Counter(classes.tolist()) for classes in columns]
+    class_ids = list(names)
     if any(count[NO_LABEL] for count in counts):
-        names = names | {NO_LABEL: "(can't tell)"}
-    rows: list[list[object]] = [["class", *columns]]
-    for class_id, name in names.items():
-        rows.append([name, *(count[class_id] for count in counts)])
-    return table(rows)
+        class_ids.append(NO_LABEL)
+    return [ClassCounts(names.get(class_id), *(count[class_id] for count in counts)) for class_id in class_ids]
 
 
 def _keep_to_one_level(project: Project, audit: Audit, max_error: float) -> None:
@@ -109,13 +133,3 @@ def _keep_to_one_level(project: Project, audit: Audit, max_error: float) -> None
     require(
         first == max_error, f"--on-average has used this audit at {first}. Keep that level, or leave the option out."
     )
-
-
-def _guarantee_sentence(count: int, left: int, max_error: float, on_average: bool) -> str:
-    error = f"{100 * max_error:g}%"
-    if not count:
-        return f"The audit supports no model labels at {error} error. Label more and audit again, or allow more error."
-    labelled = f"the model's {count} labels ({count / left:.0%} of the images left)"
-    if on_average:
-        return f"On average over audits at most {error} of {labelled} are wrong; this one export may be above that."
-    return f"With {1 - RISK:.0%} confidence, at most {error} of {labelled} are wrong, over all classes together."

@@ -51,6 +51,11 @@ class Row:
     annotator: str = ""
     time: str = ""
 
+    @property
+    def is_answer(self) -> bool:
+        """The model's own labels in an export must never come back as a person's."""
+        return bool(self.label) and canonical(self.source) != "model"
+
 
 def read_rows(path: Path) -> list[Row]:
     """The rows of a CSV, of every sheet of a workbook, or of a JSON export. The content tells which it is."""

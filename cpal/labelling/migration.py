@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from cpal.errors import InputError
-from cpal.labelling.answers import canonical_path
 from cpal.labelling.deep_ranges import save_extremes
 from cpal.labelling.label_files import read_rows
 from cpal.labelling.project import Project, item_id
+from cpal.labelling.row_items import canonical_path
 from cpal.labelling.scanning import ImageFile, item_with_pixels, project_format, read_file
 from cpal.numerics.cores import parallel_map
 from cpal.progress import progress

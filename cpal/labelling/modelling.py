@@ -42,17 +42,17 @@ class Classifier:
     items: NDArray[np.int64]
     """Sorted: the item of each of the learner's rows."""
 
-    @staticmethod
-    def of(project: Project, state: State) -> "Classifier":
-        items = sorted(state.paths.keys() - set(state.calibration))
-        require(items, "Only the calibration sample is left in the image folder. Add images, and run cpal init.")
-        features = stored_features(project, items)
-        graph = GraphLearner(device=project.device, warm_up=False)  # a command asks once
-        classes = list(state.classes.names)
-        learner = ActiveLearner(features, classes, project.setting("seed"), learner=graph, device=project.device)
-        training = state.training
-        learner.teach(np.searchsorted(items, list(training)), list(training.values()))
-        return Classifier(learner, np.array(items))
+    def features(self, project: Project, items: list[int]) -> NDArray[np.float32]:
+        """(len(items), d) from memory. Only those of the calibration sample are read from the store."""
+        assert self.learner.features is not None
+        held = self.learner.features.cpu().numpy()
+        wanted = np.array(items, np.int64)
+        is_held = np.isin(wanted, self.items)
+        features = np.empty((len(items), held.shape[1]), np.float32)
+        features[is_held] = held[self._rows(wanted[is_held].tolist())]
+        if not is_held.all():
+            features[~is_held] = stored_features(project, wanted[~is_held].tolist())
+        return features
 
     def probabilities(self, items: list[int]) -> NDArray[np.float64]:
         """(len(items), classes) in the order of the learner's classes."""
@@ -79,6 +79,44 @@ class Classifier:
         other_rows = np.flatnonzero(~np.isin(self.items, among))
         picked_rows = self.learner.query(size, exclude=other_rows)
         return self.items[picked_rows].tolist()
+
+
+class Models:
+    """A project's latest classifier, kept between calls. Its graph lasts while the items and their features do."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._classifier: Classifier | None = None
+        self._features_checksum: int | None = None
+        self._labels: dict[int, int] = {}
+
+    def classifier(self, state: State) -> Classifier:
+        """That of a state's labels. Later calls leave it as it is."""
+        items = sorted(state.paths.keys() - set(state.calibration))
+        require(items, "Only the calibration sample is left in the image folder. Add images, and run cpal init.")
+        classes = list(state.classes.names)
+        labels = state.training
+        with self._project.transaction(write=False):  # so that the checksum is that of the features
+            checksum = self._project.store.features_checksum()
+            kept = self._classifier
+            if kept is None or checksum != self._features_checksum or not np.array_equal(kept.items, items):
+                kept = self._classifier = None  # frees its memory first
+                learner = _new_learner(self._project, items, classes)
+            elif classes != kept.learner.classes or labels != self._labels:
+                learner = kept.learner.restarted(classes)
+            else:
+                return kept
+        learner.teach(np.searchsorted(items, list(labels)), list(labels.values()))
+        self._classifier = Classifier(learner, np.array(items))
+        self._features_checksum = checksum
+        self._labels = labels
+        return self._classifier
+
+
+def _new_learner(project: Project, items: list[int], classes: list[int]) -> ActiveLearner:
+    features = stored_features(project, items)
+    graph = GraphLearner(device=project.device, warm_up=False)  # the first batch must not wait for later ones
+    return ActiveLearner(features, classes, project.setting("seed"), learner=graph, device=project.device)
 
 
 def likely_share(probabilities: NDArray[np.float64], attempt: int) -> float:

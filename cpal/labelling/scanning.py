@@ -46,6 +46,16 @@ class ImageFile:
     features: Tensor | None = None
 
 
+@dataclass(frozen=True)
+class Changes:
+    """How many files differ from the last scan, in each way."""
+
+    new: int
+    moved: int
+    changed: int
+    missing: int
+
+
 def list_files(root: Path, known: dict[str, tuple[str, str]]) -> list[ImageFile]:
     """Every image file with its checksum; `known` has the stamp and checksum that each had before."""
     paths = list(islice(image_paths(root), MAX_IMAGES + 1))
@@ -136,7 +146,7 @@ def known_files(project: Project) -> dict[str, tuple[str, str]]:
 
 def scan(
     project: Project, root: Path, files: list[ImageFile], backbone: Backbone | None
-) -> tuple[Counter[str], list[str], list[str]]:
+) -> tuple[Changes, list[str], list[str]]:
     """Embed what is new, and then record the folder in one transaction.
 
     Args:
@@ -146,7 +156,7 @@ def scan(
         backbone: None loads the project's own, if there is anything to embed.
 
     Returns:
-        The numbers of new, moved, changed and missing files; why each unusable file was left out; and warnings.
+        What has changed; why each unusable file was left out; and warnings.
     """
     problems = {file.path: file.problem for file in files if file.problem}
     broken: dict[str, ImageFile] = {}
@@ -198,7 +208,7 @@ def item_with_pixels(project: Project, file: ImageFile) -> int:
     return project.store.item_with_pixels(file.pixel_hash, is_deep=bool(file.extremes))
 
 
-def _record_files(project: Project, root: Path, files: list[ImageFile]) -> Counter[str]:
+def _record_files(project: Project, root: Path, files: list[ImageFile]) -> Changes:
     """Replace the stored list of files, and count what changed."""
     with project.transaction():
         items = project.store.contents()
@@ -211,7 +221,7 @@ def _record_files(project: Project, root: Path, files: list[ImageFile]) -> Count
     gone = Counter(item for path, item in before.items() if path not in after)
     arrived = Counter(item for path, item in after.items() if path not in before)
     changed = sum(before.get(path, item) != item for path, item in after.items())
-    return Counter(
+    return Changes(
         new=(arrived - gone).total(), moved=(arrived & gone).total(), changed=changed, missing=(gone - arrived).total()
     )
 

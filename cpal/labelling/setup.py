@@ -1,120 +1,122 @@
 """`cpal init`: make a project, or bring it up to date."""
 
-import csv
 import random
 import secrets
-from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from cpal.data.backbone import DEFAULT_BACKBONE, Backbone
-from cpal.errors import require
+from cpal.errors import InputError, require
 from cpal.labelling.classes import Classes, add_classes, canonical, checked_name
 from cpal.labelling.migration import apply_reread, reread
-from cpal.labelling.project import STORE, Project, open_project, require_outside
-from cpal.labelling.scanning import ImageFile, known_files, list_files, scan
+from cpal.labelling.project import STORE, Project, require_outside
+from cpal.labelling.scanning import Changes, ImageFile, known_files, list_files, scan
 from cpal.labelling.state import State
 
-SHOWN_PROBLEMS = 200
+
+@dataclass(frozen=True)
+class ScanOptions:
+    images: Path | None = None
+    """The image folder; None keeps the project's own."""
+    classes: Sequence[str] = ()
+    """Names to add."""
+    backbone: str | None = None
+    """A timm name; None keeps the project's own, or is the default for a new project."""
+    image_size: int | None = None
+    """The side that the backbone sees; None as for `backbone`."""
+    calibrate: int = 0
+    """How many items to set aside as a calibration sample."""
+    seed: int | None = None
+    """For a new project; None draws one."""
 
 
-def initialise(
-    folder: Path,
-    images: Path | None = None,
-    classes: str = "",
-    backbone: str | None = None,
-    image_size: int | None = None,
-    calibrate: int = 0,
-    seed: int | None = None,
-    device: str = "auto",
-) -> str:
-    """Make a project or update it, and return a summary. Bad input leaves no project behind.
+@dataclass(frozen=True)
+class Prepared:
+    """Checked options, and what had to be read to check them."""
 
-    Args:
-        folder: the project's folder.
-        images: the image folder; None keeps the project's own.
-        classes: names to add, separated by commas or lines.
-        backbone: a timm name; None keeps the project's own, or is the default for a new project.
-        image_size: the side that the backbone sees; None as for `backbone`.
-        calibrate: how many items to set aside as a calibration sample.
-        seed: for a new project; None draws one.
-        device: where the backbone runs.
-    """
-    folder = folder.expanduser()
-    names = _class_names(classes)
+    options: ScanOptions
+    classes: list[str]
+    images: Path | None
+    files: list[ImageFile] | None = None
+    backbone: Backbone | None = None
+
+
+@dataclass(frozen=True)
+class Scanned:
+    items: int
+    files: int
+    changes: Changes
+    classes: int
+    new_classes: list[str]
+    problems: list[str]
+    """Why each unusable file was left out."""
+    warnings: list[str]
+    features_were_damaged: bool
+    read_again: int
+    """How many files of a format 1 project were read again."""
+    false_copies: list[str]
+    """Those of them that had been taken for copies."""
+
+
+def prepare(folder: Path, options: ScanOptions, device: str) -> Prepared:
+    """For a new project this tries whatever can fail, so that bad input leaves no project behind."""
+    names = _class_names(options.classes)
+    images = options.images.expanduser() if options.images else None
     if images:
-        images = images.expanduser()
         require(images.is_dir(), f"{images} is not a folder. Give the folder of the images with --images.")
         require_outside(folder, images)
-    files = None
-    network = None
-    if not (folder / STORE).exists():  # whatever can fail is tried before the store is made
-        require(images, "A new project needs --images FOLDER.")
-        require(len(names) >= 2, "A new project needs at least two classes, as in --classes cat,dog.")
-        files = list_files(Path(str(images)), {})
-        require(calibrate < len(files), f"--calibrate must be below the number of images, {len(files)}.")
-        network = _load_backbone(backbone or DEFAULT_BACKBONE, image_size or Backbone.size, device)
-    with open_project(folder, create=True, device=device) as project:
-        root = images or project.images()
-        require_outside(folder, root)
-        files = files or list_files(root, known_files(project))
-        lines = _verify(project)
-        network = network or _changed_backbone(project, backbone, image_size)
-        read_again = reread(project, root, files)
-        with project.transaction():
-            lines += _migration_summary(read_again, apply_reread(project, read_again))
-            added = add_classes(project, names)
-            require(len(Classes.of(project).names) >= 2, "A project needs at least two classes: --classes cat,dog.")
-            if project.setting("seed") is None:
-                project.set(seed=secrets.randbits(32) if seed is None else seed)
-                project.set_image_folder(root)
-            if network:
-                _set_backbone(project, network)
-        changes, problems, warnings = scan(project, root, files, network)
-        if calibrate:
-            _draw_calibration_sample(project, calibrate)
-        state = State.of(project)
-    lines += warnings
-    lines += _scan_summary(state, changes, problems)
-    lines.append(f"{len(state.classes.names)} classes ({len(added)} new).")
-    return "\n".join(lines)
+    if (folder / STORE).exists():
+        return Prepared(options, names, images)
+    if not images:
+        raise InputError("A new project needs --images FOLDER.")
+    require(len(names) >= 2, "A new project needs at least two classes, as in --classes cat,dog.")
+    files = list_files(images, {})
+    require(options.calibrate < len(files), f"--calibrate must be below the number of images, {len(files)}.")
+    backbone = _load_backbone(options.backbone or DEFAULT_BACKBONE, options.image_size or Backbone.size, device)
+    return Prepared(options, names, images, files, backbone)
 
 
-def _scan_summary(state: State, changes: Counter[str], problems: list[str]) -> list[str]:
-    lines = [f"Left out: {problem}" for problem in problems[:SHOWN_PROBLEMS]]
-    if len(problems) > SHOWN_PROBLEMS:
-        lines.append(f"Left out: {len(problems) - SHOWN_PROBLEMS} more files.")
-    counts = ", ".join(f"{count} {kind}" for kind, count in changes.items() if count) or "no change"
-    lines.append(f"{len(state.paths)} distinct images in {len(state.files)} files ({counts}).")
-    if changes["changed"]:
-        lines.append("A changed file counts as a new image, without its old label.")
-    return lines
+def update(project: Project, prepared: Prepared) -> Scanned:
+    """Check the whole store, apply the options, and take in the image folder as it is now."""
+    options = prepared.options
+    root = prepared.images or project.images()
+    require_outside(project.folder, root)
+    files = prepared.files or list_files(root, known_files(project))
+    features_were_damaged = project.store.verify_and_repair()
+    backbone = prepared.backbone or _changed_backbone(project, options.backbone, options.image_size)
+    read_again = reread(project, root, files)
+    with project.transaction():
+        false_copies = apply_reread(project, read_again)
+        added = add_classes(project, prepared.classes)
+        require(len(Classes.of(project).names) >= 2, "A project needs at least two classes: --classes cat,dog.")
+        if project.setting("seed") is None:
+            project.set(seed=secrets.randbits(32) if options.seed is None else options.seed)
+            project.set_image_folder(root)
+        if backbone:
+            _set_backbone(project, backbone)
+    changes, problems, warnings = scan(project, root, files, backbone)
+    if options.calibrate:
+        _draw_calibration_sample(project, options.calibrate)
+    state = State.of(project)
+    return Scanned(
+        items=len(state.paths),
+        files=len(state.files),
+        changes=changes,
+        classes=len(state.classes.names),
+        new_classes=added,
+        problems=problems,
+        warnings=warnings,
+        features_were_damaged=features_were_damaged,
+        read_again=len(read_again),
+        false_copies=false_copies,
+    )
 
 
-def _verify(project: Project) -> list[str]:
-    """Check the whole store, and return lines on any repair. Only damaged features can be repaired."""
-    were_dropped = project.store.verify_and_repair()
-    return ["The stored features were damaged, so every image was embedded again."] if were_dropped else []
-
-
-def _migration_summary(read_again: list[ImageFile], false_copies: list[str]) -> list[str]:
-    lines = []
-    if read_again:
-        lines.append("The images of this older project were read again.")
-    if false_copies:
-        lines.append(
-            f"{len(false_copies)} files, such as {false_copies[0]}, had been taken for copies of other pictures, "
-            "and now count apart. A label stays with the file that its batch showed, or else with the first by name."
-        )
-    return lines
-
-
-def _class_names(listed: str) -> list[str]:
-    """The names in a text, separated by commas or lines, with quotation marks round a name that holds a comma."""
-    cells = []
-    for row in csv.reader(listed.splitlines(), skipinitialspace=True):
-        cells += [cell for cell in row if cell.strip()]
+def _class_names(given: Sequence[str]) -> list[str]:
+    """The names tidied, each once."""
     names: dict[str, str] = {}
-    for name in map(checked_name, cells):
+    for name in map(checked_name, given):
         twin = names.setdefault(canonical(name), name)
         require(twin == name, f"{twin} and {name} would be one class, since letter case is ignored. Rename one.")
     return list(names.values())

@@ -36,6 +36,19 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class CalibrationProgress:
+    size: int
+    """0 if the project has no calibration sample."""
+    answered: int
+    waiting: int
+    """How many of its items have a file and no answer."""
+
+    @property
+    def gives_sets(self) -> bool:
+        return bool(self.size) and not self.waiting
+
+
+@dataclass(frozen=True)
 class State:
     """Items are distinct pictures; those whose files are gone keep their answers."""
 
@@ -125,6 +138,11 @@ class State:
     def has_two_classes(self) -> bool:
         """Among the training labels. With fewer there is no model."""
         return len(set(self.training.values())) >= 2
+
+    @property
+    def calibration_progress(self) -> CalibrationProgress:
+        answered = sum(item in self.answers for item in self.calibration)
+        return CalibrationProgress(len(self.calibration), answered, len(self.unanswered(self.calibration)))
 
     @property
     def open_batch(self) -> Batch | None:

@@ -8,8 +8,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from cpal.cli import app
-from cpal.labelling.project import open_project
-from cpal.labelling.state import State
+from cpal.labelling.session import Session
 
 COLOURS = ["red", "green", "blue"]
 
@@ -67,8 +66,8 @@ class Desk:
         return self.say([(row["id"], self.truth(row)) for row in rows or self.rows()])
 
     def state(self):
-        with open_project(self.project) as project:
-            return State.of(project)
+        with Session(self.project) as session:
+            return session.state()
 
     def labels(self):
         state = self.state()

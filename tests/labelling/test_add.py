@@ -152,7 +152,8 @@ def test_commands_at_once_lose_nothing(desk):
 def test_a_kill_or_a_full_disk_loses_nothing_acknowledged(desk, ids):
     desk.say([(ids[0], "blue")])
     kill = (
-        "import os, cpal.labelling.answers as a\nf = a._record\na._record = lambda *x: (f(*x), os.kill(os.getpid(), 9))"
+        "import os\nfrom cpal.labelling.store import Store\nadd = Store.add_answers\n"
+        "Store.add_answers = lambda *given, **named: (add(*given, **named), os.kill(os.getpid(), 9))"
     )
     killed = add_in_a_process(desk, range(1, 301), "a.csv", kill)
     assert killed.communicate()[0] == "" and killed.returncode == -signal.SIGKILL

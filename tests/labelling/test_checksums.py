@@ -6,6 +6,8 @@ import pytest
 
 from cpal.errors import CpalError
 from cpal.labelling.project import open_project
+from cpal.labelling.recording import Answer
+from cpal.labelling.session import Session
 
 PAGE = 4096
 
@@ -109,6 +111,20 @@ def test_damaged_features_are_embedded_again(desk, ids, damage):
     assert everything(desk)["answers"] == before["answers"] and len(everything(desk)["features"]) == 300
     with open_project(desk.project) as project:
         assert project.store._rows("PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.parametrize("repaired_by", ["itself", "another"])
+def test_an_open_session_goes_on_after_a_repair(desk, repaired_by):
+    with Session(desk.project) as session:
+        session.next_batch(3)
+        outside(desk, "DELETE FROM features WHERE item = 1")
+        if repaired_by == "itself":
+            assert session.scan().features_were_damaged
+        else:
+            assert "embedded again" in desk("init")
+        session.record([Answer(1, 1)])
+        assert session.next_batch(3, new=True).is_new
+    assert len(everything(desk)["features"]) == 300 and len(desk.labels()) == 1
 
 
 def test_a_damaged_list_of_unused_pages_costs_no_label(desk, ids):

@@ -1,7 +1,10 @@
 import ast
 import re
+import resource
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import pytest
 import cpal
 from cpal.errors import CpalError
 from cpal.labelling.project import open_project
+from cpal.labelling.session import Session
 from cpal.labelling.state import State
 from tests.labelling.conftest import Desk
 
@@ -79,6 +83,16 @@ def test_format_1_is_read_as_format_2_where_it_cannot_be_written(released, monke
     assert seen == (released("status"), released.state(), schema(released))
 
 
+def test_a_session_that_cannot_write_sees_what_others_do(released, monkeypatch):
+    with monkeypatch.context() as patch:
+        make_read_only(patch)
+        session = Session(released.project)
+    with session:
+        name, *_ = session.status().labels_by_class
+        released("rename", name, "another")
+        assert "another" in session.status().labels_by_class
+
+
 def test_a_change_that_is_undone_leaves_no_state_behind(desk):
     with open_project(desk.project) as project:
         with pytest.raises(KeyboardInterrupt), project.transaction():
@@ -86,3 +100,15 @@ def test_a_change_that_is_undone_leaves_no_state_behind(desk):
             assert State.of(project).labels
             raise KeyboardInterrupt
         assert not State.of(project).labels
+
+
+def test_format_1_is_read_on_a_full_disk(released):
+    size = (released.project / "project.sqlite").stat().st_size
+    done = subprocess.run(
+        [sys.executable, "-m", "cpal.cli", "status", released.project],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
+    )
+    assert (released.project / "project.sqlite").stat().st_size == size
+    assert done.stdout == released("status"), done.stderr

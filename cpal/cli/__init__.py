@@ -1,0 +1,37 @@
+"""The `cpal` command. A sub-command imports what it needs only when it runs, so that the quick ones stay quick.
+
+Typer shows each sub-command's docstring and the `help` of its arguments as its `--help`.
+"""
+
+import sys
+
+import typer
+
+from cpal.cli import experiments, labelling
+from cpal.errors import CpalError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(labelling.app)
+app.add_typer(experiments.app)
+
+
+@app.callback()
+def _commands() -> None:
+    """Label a few of your images, and let a model label the rest at an error rate that you choose.
+
+    \b
+    1. cpal init PROJECT --images FOLDER --classes cat,dog
+    2. cpal next PROJECT         then label its sheet.html, and save the CSV
+    3. cpal add PROJECT FILE     repeat 2 and 3 until `cpal status PROJECT` advises an audit
+    4. cpal audit PROJECT        label and add it like any batch
+    5. cpal export PROJECT labels.csv --max-error 0.05
+
+    Experiments start with `python -m cpal.train`.
+    """
+
+
+def main() -> None:
+    try:
+        app()
+    except (CpalError, OSError) as error:
+        sys.exit(f"error: {error}")

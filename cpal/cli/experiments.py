@@ -1,0 +1,37 @@
+"""The commands that read the results of experiments."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(help="A run, a sweep, or any folder above some.")],
+    out: Annotated[Path | None, typer.Option(help="Where to write; FOLDER/report by default.")] = None,
+) -> None:
+    """Write one HTML page of curves and comparisons, with each figure and table also as a file."""
+    from cpal.experiment.report.page import write_report
+
+    folder = folder.expanduser()
+    print(write_report(folder, out.expanduser() if out else folder / "report"))
+
+
+@app.command()
+def dashboard(
+    entity: Annotated[str, typer.Argument(help="Your W&B user or team.")],
+    project: Annotated[str, typer.Option(help="The wandb.project of your jobs.")] = "cpal",
+    jobs: Annotated[
+        Path | None, typer.Option(help="Plot the settings that vary below this folder; by default the latest sweep.")
+    ] = None,
+) -> None:
+    """Save a W&B workspace with learning curves, training, calibration and a sweep's settings. Goes online."""
+    from cpal.experiment.dashboard import jobs_below, latest_sweep, save_workspace
+
+    folder = jobs.expanduser() if jobs else latest_sweep()
+    manifests = jobs_below(folder) if folder else []
+    print(f"Settings are those that vary in {folder}." if folder else "No sweep is here: --jobs plots its settings.")
+    print(save_workspace(entity, project, manifests))

@@ -1,0 +1,184 @@
+"""The commands of a labelling project. Each calls a `Session`, and prints what `sentences` makes of the result."""
+
+import csv
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cpal.cli.sentences.add import describe_import
+from cpal.cli.sentences.batch import describe_batch
+from cpal.cli.sentences.export import describe_export
+from cpal.cli.sentences.init import describe_scan
+from cpal.cli.sentences.predict import describe_prediction
+from cpal.cli.sentences.rename import describe_renaming
+from cpal.cli.sentences.status import advise, describe_status
+from cpal.errors import require
+from cpal.labelling.session import Session
+
+app = typer.Typer()
+
+MAX_BATCH_SIZE = 5000
+Folder = Annotated[Path, typer.Argument(metavar="PROJECT", help="The project's folder.")]
+Out = Annotated[Path, typer.Argument(help="The CSV file to write.")]
+Size = Annotated[int, typer.Option(min=1, max=MAX_BATCH_SIZE, help="How many images to ask about.")]
+Split = Annotated[int | None, typer.Option(min=1, help="Make this many disjoint parts, for several people.")]
+
+
+def _checked_device(setting: str) -> str:
+    if setting != "auto":
+        from cpal.numerics.devices import check_device
+
+        check_device(setting)
+    return setting
+
+
+Device = Annotated[
+    str, typer.Option(callback=_checked_device, envvar="CPAL_DEVICE", help="auto, cpu, cuda, cuda:N or mps.")
+]
+
+
+@app.command()
+def init(
+    folder: Folder,
+    images: Annotated[Path | None, typer.Option(help="The folder of images; cpal never writes there.")] = None,
+    classes: Annotated[str, typer.Option(help="Names separated by commas. More can be added later.")] = "",
+    labels: Annotated[Path | None, typer.Option(help="Labels that you have: a table of path and label.")] = None,
+    calibrate: Annotated[int, typer.Option(min=0, help="Reserve so many images, for the sets of `predict`.")] = 0,
+    backbone: Annotated[str | None, typer.Option(help="A timm model; DINOv2-S by default.")] = None,
+    image_size: Annotated[int | None, typer.Option(help="The side that it sees; 224 by default.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="For a new project; random by default.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Make a project, or take in new, moved and changed images.
+
+    The backbone's weights are downloaded once. No image leaves this machine.
+    """
+    from cpal.labelling.setup import ScanOptions
+
+    require(labels is None or labels.expanduser().is_file(), f"--labels: there is no file {labels}.")
+    options = ScanOptions(images, _split_names(classes), backbone, image_size, calibrate, seed)
+    session, scanned = Session.initialise(folder, options, device)
+    with session:
+        print(describe_scan(scanned))
+        if labels:
+            print(describe_import(session.record_file(labels), session.folder))
+        print(advise(session.status().next_step, session.folder))
+
+
+@app.command("next")
+def next_(
+    folder: Folder,
+    size: Size = 20,
+    split: Split = None,
+    new: Annotated[bool, typer.Option("--new", help="Give up the rest of the open batch.")] = False,
+    skipped: Annotated[bool, typer.Option("--skipped", help='Ask again about "can\'t tell" images.')] = False,
+    conflicts: Annotated[bool, typer.Option("--conflicts", help="Ask about images that people disagree on.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Write the next batch to label, or the open one again."""
+    require([new, skipped, conflicts].count(True) <= 1, "Choose one of --new, --skipped and --conflicts.")
+    with Session(folder, device) as session:
+        if skipped or conflicts:
+            drawn = session.review_batch("skipped" if skipped else "conflicts", size)
+        else:
+            drawn = session.next_batch(size, new)
+        parts = session.write_batch(drawn.batch, split)
+        print(describe_batch(drawn, parts, session.folder))
+
+
+@app.command()
+def add(
+    folder: Folder,
+    file: Annotated[Path, typer.Argument(help="A CSV, a workbook, or a Label Studio export.")],
+    by: Annotated[str, typer.Option(help="Who labelled it. People who disagree make a conflict.")] = "",
+    new_classes: Annotated[bool, typer.Option("--new-classes", help="Accept unknown labels as classes.")] = False,
+    resolve: Annotated[bool, typer.Option("--resolve", help="Let these labels replace everyone's.")] = False,
+) -> None:
+    """Record a file of labels: all of it, or none. ? means "can't tell"."""
+    with Session(folder) as session:
+        imported = session.record_file(file, by, new_classes, resolve)
+        print(describe_import(imported, session.folder))
+        print(advise(session.status().next_step, session.folder))
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show the labels so far, how settled the model is, and what to run next."""
+    with Session(folder) as session:
+        print(describe_status(session.status(), session.folder))
+
+
+@app.command()
+def audit(folder: Folder, size: Size = 199, split: Split = None, device: Device = "auto") -> None:
+    """Freeze the model, and draw a uniform batch to measure it by.
+
+    The first audit is the strongest: all of a project's audits share one risk.
+    """
+    with Session(folder, device) as session:
+        drawn = session.audit_batch(size)
+        parts = session.write_batch(drawn.batch, split)
+        print(describe_batch(drawn, parts, session.folder))
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: Out,
+    max_error: Annotated[float | None, typer.Option(help="Add the model labels that the audit supports.")] = None,
+    on_average: Annotated[
+        bool, typer.Option("--on-average", help="Label more, with a bound that holds only on average.")
+    ] = False,
+    with_commonest: Annotated[
+        bool, typer.Option("--with-commonest", help="Include a class so common that the bound says little.")
+    ] = False,
+    folders: Annotated[Path | None, typer.Option(help="Also copy the labelled images into class folders here.")] = None,
+    model: Annotated[Path | None, typer.Option(help="Also save the model here, for cpal.load_model.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Write every image with its label and where that came from."""
+    with Session(folder, device) as session:
+        from cpal.labelling.exporting import ExportOptions
+
+        options = ExportOptions(
+            out=out.expanduser(),
+            max_error=max_error,
+            on_average=on_average,
+            with_commonest=with_commonest,
+            folders=folders.expanduser() if folders else None,
+            model_file=model.expanduser() if model else None,
+        )
+        print(describe_export(session.export(options)))
+
+
+@app.command()
+def predict(
+    folder: Folder,
+    images: Annotated[Path, typer.Argument(metavar="FOLDER", help="The new images.")],
+    out: Out,
+    epsilon: Annotated[float, typer.Option(help="The share of sets that may miss the true class.")] = 0.1,
+    device: Device = "auto",
+) -> None:
+    """Label new images, with guaranteed sets if `init --calibrate` reserved a sample."""
+    with Session(folder, device) as session:
+        print(describe_prediction(session.predict(images.expanduser(), out.expanduser(), epsilon)))
+
+
+@app.command()
+def rename(
+    folder: Folder,
+    old: str,
+    new: str,
+    merge: Annotated[bool, typer.Option("--merge", help="Merge OLD into the class NEW, for good.")] = False,
+) -> None:
+    """Rename a class, or merge it into another."""
+    with Session(folder) as session:
+        print(describe_renaming(session.rename(old, new, merge)))
+
+
+def _split_names(listed: str) -> list[str]:
+    """The names in a text, separated by commas or lines, with quotation marks round a name that holds a comma."""
+    names = []
+    for row in csv.reader(listed.splitlines(), skipinitialspace=True):
+        names += [cell for cell in row if cell.strip()]
+    return names

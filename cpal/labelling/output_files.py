@@ -1,0 +1,47 @@
+"""Write the files that leave a project: whole, and never over somebody's work."""
+
+import csv
+import hashlib
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from cpal.errors import require
+from cpal.labelling.project import Project, require_outside
+from cpal.writing import atomic, csv_text
+
+
+def check_target(project: Project, out: Path) -> None:
+    """Only an untouched earlier output is replaced: any other file may hold somebody's work."""
+    require_outside(out, project.find_images())
+    require(not out.is_dir(), f"{out} is a folder. Give the name of a file.")
+    if out.exists() and out.stat().st_size:
+        is_earlier_output = project.store.is_output(_checksum(out))
+        require(
+            is_earlier_output, f"{out} holds something else, or has been edited. Choose another name, or delete it."
+        )
+
+
+def write_csv(project: Project, out: Path, rows: Iterable[Sequence[str]]) -> None:
+    with output_file(project, out) as scratch:
+        scratch.write_bytes(csv_text(rows).encode())
+
+
+@contextmanager
+def output_file(project: Project, out: Path) -> Iterator[Path]:
+    """A scratch file that is recorded as the project's own, and then takes the place of `out`."""
+    with atomic(out) as scratch:
+        yield scratch
+        project.store.add_output(_checksum(scratch))
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def pipe_separated(names: Iterable[str]) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter="|", lineterminator="").writerow(names)
+    return text.getvalue()

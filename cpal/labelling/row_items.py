@@ -1,0 +1,82 @@
+"""Which item a row of a label file speaks of."""
+
+import unicodedata
+from collections import defaultdict
+
+from cpal.errors import InputError, require, suggest
+from cpal.labelling.classes import canonical
+from cpal.labelling.label_files import Row
+from cpal.labelling.project import ID, Project
+from cpal.labelling.state import State
+from cpal.writing import unescape
+
+MAX_HINT_CANDIDATES = 1000
+"""How many paths are compared with a misspelt one."""
+
+
+class ItemFinder:
+    """Finds a row's item by its id, or else by its path."""
+
+    def __init__(self, project: Project, state: State) -> None:
+        self.code = state.code
+        self.last_item = project.store.last_item()
+        image_folders = [project.find_images(), *project.setting("images")]
+        self.roots = [canonical_path(str(folder)) + "/" for folder in image_folders]
+        self.item_of_path = {canonical_path(path): item for path, item in state.files.items()}
+        self.items_with_files = state.paths
+        self.items_of_caseless_path: dict[str, set[int]] = defaultdict(set)
+        for path, item in self.item_of_path.items():
+            self.items_of_caseless_path[path.casefold()].add(item)
+
+    def find(self, row: Row) -> int | None:
+        """None for a row with neither an id nor an answer."""
+        match = ID.fullmatch(canonical(row.id).lstrip("'"))
+        if match:
+            return self._by_id(row, code=match[1], item=int(match[2]))
+        return self._by_path(row) if row.is_answer else None
+
+    def _by_id(self, row: Row, code: str, item: int) -> int:
+        require(code == self.code, f"{row.place} has the id {row.id}, which belongs to another project.")
+        require(0 < item <= self.last_item, f"{row.place} has the id {row.id}, which no image has. Restore it.")
+        # A path may have passed to another picture since, so only a picture that still has a file is compared.
+        if row.is_answer and item in self.items_with_files:
+            item_at_path = self.item_of_path.get(canonical_path(unescape(row.path)))
+            require(
+                item_at_path in (None, item),
+                f"{row.place} has the id of one image and the path of another. Was one column sorted alone? "
+                "If the files were renamed instead, delete the path column.",
+            )
+        return item
+
+    def _by_path(self, row: Row) -> int:
+        require(row.path, f"{row.place} has a label, but {row.id!r} is not an id of this project and it has no path.")
+        path = canonical_path(unescape(row.path))
+        spellings = [path, canonical_path(row.path), *(path.removeprefix(root) for root in self.roots)]
+        items = self._matching_items(spellings)
+        if len(items) != 1:
+            raise InputError(f"{row.place}: {row.path} is not an image of this project. {self._hint(path)}")
+        [item] = items
+        return item
+
+    def _matching_items(self, spellings: list[str]) -> set[int]:
+        """Those of the first spelling that matches exactly, or else of the first that matches in any letter case."""
+        for path in spellings:
+            if path in self.item_of_path:
+                return {self.item_of_path[path]}
+        for path in spellings:
+            if path.casefold() in self.items_of_caseless_path:
+                return self.items_of_caseless_path[path.casefold()]
+        return set()
+
+    def _hint(self, path: str) -> str:
+        ending = path[-6:]  # the suffix, and the end of the name
+        candidates = [known for known in self.item_of_path if known.endswith(ending)]
+        hint = suggest(path, candidates[:MAX_HINT_CANDIDATES]) if candidates else ""
+        if hint.startswith("Did you mean"):
+            return hint
+        return "Give its path below the image folder, or run cpal init if it is new."
+
+
+def canonical_path(path: str) -> str:
+    """Equal for the spellings of one path on different systems."""
+    return unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./")

@@ -1,0 +1,207 @@
+"""The one door to a project, for the commands and for any program that stays with it.
+
+What needs torch is imported by the method that uses it, so that a status or an answer stays quick.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from cpal.errors import require
+from cpal.labelling.classes import Renamed, add_classes, canonical, rename_class
+from cpal.labelling.project import Project
+from cpal.labelling.recording import Answer, Recorded, record_answers
+from cpal.labelling.state import Batch, State
+from cpal.labelling.status import Status, read_status
+
+if TYPE_CHECKING:
+    from cpal.labelling.exporting import Exported, ExportOptions
+    from cpal.labelling.importing import Imported
+    from cpal.labelling.modelling import Models
+    from cpal.labelling.predicting import Predicted
+    from cpal.labelling.querying import Drawn
+    from cpal.labelling.setup import Scanned, ScanOptions
+
+
+class Session:
+    """An open project. It takes and returns data, and keeps the state, the features and the graph between calls.
+
+    Between calls it holds no lock on the store, and each call sees what other sessions have done. Any thread may call
+    it, but calls take turns: to train while a person answers, open a second session.
+
+    Args:
+        folder: the project's folder.
+        device: where to compute.
+        create: make an empty project if there is none. `initialise` makes a whole one.
+    """
+
+    def __init__(self, folder: Path, device: str = "auto", *, create: bool = False) -> None:
+        self._project = Project(folder, create, device)
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self.folder = self._project.folder
+
+    @classmethod
+    def initialise(cls, folder: Path, options: ScanOptions, device: str = "auto") -> tuple[Self, Scanned]:
+        """Make a project or `scan` it, and leave it open. Bad input leaves no project behind."""
+        from cpal.labelling import setup
+
+        prepared = setup.prepare(folder.expanduser(), options, device)
+        session = cls(folder, device, create=True)
+        try:
+            with session._turn() as project:
+                return session, setup.update(project, prepared)
+        except BaseException:
+            session.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._project.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    # Reading
+
+    def state(self) -> State:
+        """The same object until the project changes, so it must stay as it is."""
+        with self._turn() as project:
+            return State.of(project)
+
+    def status(self) -> Status:
+        with self._turn() as project:
+            return project.cached(read_status)
+
+    # Images and classes
+
+    def scan(self, options: ScanOptions | None = None) -> Scanned:
+        """Take in new, moved and changed images."""
+        from cpal.labelling import setup
+
+        with self._turn() as project:
+            prepared = setup.prepare(project.folder, options or setup.ScanOptions(), project.device)
+            return setup.update(project, prepared)
+
+    def add_classes(self, names: Iterable[str]) -> list[str]:
+        """Add the classes that the project lacks, and return their names."""
+        with self._turn() as project, project.transaction():
+            return add_classes(project, list(names))
+
+    def rename(self, old: str, new: str, merge: bool = False) -> Renamed:
+        """Rename a class, or merge it into another for good."""
+        with self._turn() as project:
+            return rename_class(project, old, new, merge)
+
+    # Batches
+
+    def next_batch(self, size: int, new: bool = False) -> Drawn:
+        """The open batch, or else the most useful items. `new` gives up the rest of an open one."""
+        with self._turn_to_draw(size) as project:
+            from cpal.labelling.querying import next_batch
+
+            return next_batch(project, self._models, size, new)
+
+    def review_batch(self, kind: Literal["skipped", "conflicts"], size: int) -> Drawn:
+        """Ask again about "can't tell" items, or about disputed ones."""
+        with self._turn_to_draw(size) as project:
+            from cpal.labelling.querying import review_batch
+
+            return review_batch(project, kind, size)
+
+    def audit_batch(self, size: int) -> Drawn:
+        """The unfinished audit, or else a new one, which freezes the model."""
+        with self._turn_to_draw(size) as project:
+            from cpal.labelling.querying import audit_batch
+
+            return audit_batch(project, self._models, size)
+
+    def write_batch(self, batch: Batch, parts: int | None = None) -> list[Path]:
+        """Write a batch's files in that many parts, or in as many as last time, and return the folder of each."""
+        with self._turn() as project:
+            from cpal.labelling.batch_files import write_batch
+
+            return write_batch(project, batch, parts)
+
+    # Answers
+
+    def record(self, answers: Iterable[Answer], resolve: bool = False, source: str = "") -> Recorded:
+        """Record all of the answers, or none. They are on the disk when this returns.
+
+        Args:
+            answers: of a person's several about one item, the last counts. Letter case in a name is ignored.
+            resolve: let them replace everyone's earlier ones.
+            source: where they came from, for the history.
+        """
+        answers = [replace(answer, person=canonical(answer.person)) for answer in answers]
+        with self._turn() as project:
+            return record_answers(project, answers, resolve, source)
+
+    def record_file(self, path: Path, by: str = "", new_classes: bool = False, resolve: bool = False) -> Imported:
+        """The same for a file of labels.
+
+        Args:
+            path: a CSV, a workbook or a Label Studio export.
+            by: the person who labelled it.
+            new_classes: accept unknown labels as new classes.
+            resolve: as in `record`.
+        """
+        from cpal.labelling.importing import import_file
+
+        with self._turn() as project:
+            return import_file(project, path, by, new_classes, resolve)
+
+    # Outputs
+
+    def export(self, options: ExportOptions) -> Exported:
+        """Write every file with its label and that label's source."""
+        with self._turn() as project:
+            from cpal.labelling.exporting import export
+
+            return export(project, self._models, options)
+
+    def predict(self, images: Path, out: Path, epsilon: float = 0.1) -> Predicted:
+        """Write the model's label and prediction set for each image in a folder.
+
+        Args:
+            images: the folder of new images.
+            out: the CSV file.
+            epsilon: the share of sets that may miss the true class, which is 1 - coverage.
+        """
+        with self._turn() as project:
+            from cpal.labelling.predicting import predict
+
+            return predict(project, self._models, images, out, epsilon)
+
+    # What every call shares
+
+    @cached_property
+    def _models(self) -> Models:
+        from cpal.labelling.modelling import Models
+
+        return Models(self._project)
+
+    @contextmanager
+    def _turn(self) -> Iterator[Project]:
+        """The project, for one thread at a time."""
+        with self._lock, self._project.explaining_errors():
+            require(not self._is_closed, "This session is closed. Open another.")
+            self._project.reopen_if_outdated()
+            yield self._project
+
+    @contextmanager
+    def _turn_to_draw(self, size: int) -> Iterator[Project]:
+        require(size >= 1, f"A batch needs at least one image, got {size}.")
+        with self._turn() as project:
+            project.images()  # a missing image folder fails here, before a batch is drawn
+            yield project
