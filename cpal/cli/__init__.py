@@ -21,10 +21,9 @@ def _commands() -> None:
 
     \b
     1. cpal init PROJECT --images FOLDER --classes cat,dog
-    2. cpal next PROJECT         then label its sheet.html, and save the CSV
-    3. cpal add PROJECT FILE     repeat 2 and 3 until `cpal status PROJECT` advises an audit
-    4. cpal audit PROJECT        label and add it like any batch
-    5. cpal export PROJECT labels.csv --max-error 0.05
+    2. cpal next PROJECT --max-error 0.05     then label its sheet.html, and save the CSV
+    3. cpal add PROJECT FILE                  repeat 2 and 3 until the folder is done
+    4. cpal export PROJECT labels.csv --max-error 0.05
 
     Experiments start with `python -m cpal.train`.
     """

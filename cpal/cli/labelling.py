@@ -12,17 +12,20 @@ from cpal.cli.sentences.export import describe_export
 from cpal.cli.sentences.init import describe_scan
 from cpal.cli.sentences.predict import describe_prediction
 from cpal.cli.sentences.rename import describe_renaming
-from cpal.cli.sentences.status import advise, describe_status
+from cpal.cli.sentences.status import describe_outlook, describe_status
 from cpal.errors import require
+from cpal.labelling.certificates import Target
 from cpal.labelling.session import Session
 
 app = typer.Typer()
 
+USUAL_BATCH_SIZE = 20
 MAX_BATCH_SIZE = 5000
 Folder = Annotated[Path, typer.Argument(metavar="PROJECT", help="The project's folder.")]
 Out = Annotated[Path, typer.Argument(help="The CSV file to write.")]
 Size = Annotated[int, typer.Option(min=1, max=MAX_BATCH_SIZE, help="How many images to ask about.")]
 Split = Annotated[int | None, typer.Option(min=1, help="Make this many disjoint parts, for several people.")]
+Overall = Annotated[bool, typer.Option("--overall", help="Count --max-error as a share of all labels, yours too.")]
 
 
 def _checked_device(setting: str) -> str:
@@ -63,26 +66,43 @@ def init(
         print(describe_scan(scanned))
         if labels:
             print(describe_import(session.record_file(labels), session.folder))
-        print(advise(session.status().next_step, session.folder))
+        print(describe_outlook(session.status(), session.folder))
 
 
 @app.command("next")
 def next_(
     folder: Folder,
-    size: Size = 20,
+    max_error: Annotated[
+        float | None, typer.Option(help="Work towards a label for every image, with at most this share wrong.")
+    ] = None,
+    overall: Overall = False,
+    size: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_BATCH_SIZE, help="How many images to ask about: 20, or what suits --max-error."),
+    ] = None,
     split: Split = None,
     new: Annotated[bool, typer.Option("--new", help="Give up the rest of the open batch.")] = False,
     skipped: Annotated[bool, typer.Option("--skipped", help='Ask again about "can\'t tell" images.')] = False,
     conflicts: Annotated[bool, typer.Option("--conflicts", help="Ask about images that people disagree on.")] = False,
     device: Device = "auto",
 ) -> None:
-    """Write the next batch to label, or the open one again."""
+    """Write the next batch to label, or the open one again.
+
+    With --max-error, answer its batches until it says that the folder is done.
+    """
     require([new, skipped, conflicts].count(True) <= 1, "Choose one of --new, --skipped and --conflicts.")
+    target = _target(max_error, overall)
+    require(not target or not (skipped or conflicts), "--max-error chooses the batch itself. Give one option.")
     with Session(folder, device) as session:
-        if skipped or conflicts:
-            drawn = session.review_batch("skipped" if skipped else "conflicts", size)
+        if target:
+            drawn = session.finishing_batch(target, size, new)
+        elif skipped or conflicts:
+            drawn = session.review_batch("skipped" if skipped else "conflicts", size or USUAL_BATCH_SIZE)
         else:
-            drawn = session.next_batch(size, new)
+            drawn = session.next_batch(size or USUAL_BATCH_SIZE, new)
+        if drawn is None:
+            print(describe_outlook(session.status(), session.folder))
+            return
         parts = session.write_batch(drawn.batch, split)
         print(describe_batch(drawn, parts, session.folder))
 
@@ -99,21 +119,26 @@ def add(
     with Session(folder) as session:
         imported = session.record_file(file, by, new_classes, resolve)
         print(describe_import(imported, session.folder))
-        print(advise(session.status().next_step, session.folder))
+        print(describe_outlook(session.status(), session.folder))
 
 
 @app.command()
-def status(folder: Folder) -> None:
-    """Show the labels so far, how settled the model is, and what to run next."""
+def status(
+    folder: Folder,
+    max_error: Annotated[float | None, typer.Option(help="By default that of the last `next`.")] = None,
+    overall: Overall = False,
+) -> None:
+    """Show the labels, the bound so far, about how many answers remain, and what to run next."""
+    target = _target(max_error, overall)
     with Session(folder) as session:
-        print(describe_status(session.status(), session.folder))
+        print(describe_status(session.status(target), session.folder))
 
 
 @app.command()
 def audit(folder: Folder, size: Size = 199, split: Split = None, device: Device = "auto") -> None:
-    """Freeze the model, and draw a uniform batch to measure it by.
+    """Spend a fixed number of answers on measuring the model, which is frozen for it.
 
-    The first audit is the strongest: all of a project's audits share one risk.
+    The first check of some images is the strongest: all of them share one risk.
     """
     with Session(folder, device) as session:
         drawn = session.audit_batch(size)
@@ -125,12 +150,15 @@ def audit(folder: Folder, size: Size = 199, split: Split = None, device: Device 
 def export(
     folder: Folder,
     out: Out,
-    max_error: Annotated[float | None, typer.Option(help="Add the model labels that the audit supports.")] = None,
+    max_error: Annotated[
+        float | None, typer.Option(help="Add the model labels that are certified at this share.")
+    ] = None,
+    overall: Overall = False,
     on_average: Annotated[
-        bool, typer.Option("--on-average", help="Label more, with a bound that holds only on average.")
+        bool, typer.Option("--on-average", help="Label more from an audit; the bound then holds on average.")
     ] = False,
     with_commonest: Annotated[
-        bool, typer.Option("--with-commonest", help="Include a class so common that the bound says little.")
+        bool, typer.Option("--with-commonest", help="Include a class so common that an audit says little.")
     ] = False,
     folders: Annotated[Path | None, typer.Option(help="Also copy the labelled images into class folders here.")] = None,
     model: Annotated[Path | None, typer.Option(help="Also save the model here, for cpal.load_model.")] = None,
@@ -142,13 +170,11 @@ def export(
 
         options = ExportOptions(
             out=out.expanduser(),
-            max_error=max_error,
-            on_average=on_average,
-            with_commonest=with_commonest,
+            target=_target(max_error, overall, on_average, with_commonest),
             folders=folders.expanduser() if folders else None,
             model_file=model.expanduser() if model else None,
         )
-        print(describe_export(session.export(options)))
+        print(describe_export(session.export(options), session.folder))
 
 
 @app.command()
@@ -174,6 +200,11 @@ def rename(
     """Rename a class, or merge it into another."""
     with Session(folder) as session:
         print(describe_renaming(session.rename(old, new, merge)))
+
+
+def _target(max_error: float | None, *options: bool) -> Target | None:
+    require(max_error is not None or not any(options), "That option needs --max-error.")
+    return None if max_error is None else Target(max_error, *options)
 
 
 def _split_names(listed: str) -> list[str]:

@@ -4,6 +4,7 @@ The population of M items is ranked from the model's most confident prediction d
 uniform sample of it. Both procedures then accept the predictions above a cut-off in that ranking.
 """
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -11,54 +12,64 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, gammaln, xlog1py, xlogy
 
 Mask = NDArray[np.bool_]
+Counts = NDArray[np.int64]
 
-RISK = 0.1
-"""The chance that any audit of a project, at any error level, gives a wrong guarantee."""
-FIRST_AUDIT_SHARE = 0.8
 BISECTION_STEPS = 12
 
 
-def attempt_share(attempt: int) -> float:
-    """The share of the risk that the first, second, ... audit may spend (alpha spending). All shares sum to 1.
+@dataclass(frozen=True)
+class Sample:
+    """A uniform sample of the files of M ranked items. An item is audited if any of its files was drawn."""
 
-    >>> [round(attempt_share(k), 3) for k in (1, 2, 3)]
-    [0.8, 0.1, 0.033]
-    """
-    if attempt == 1:
-        return FIRST_AUDIT_SHARE
-    return (1 - FIRST_AUDIT_SHARE) / (attempt * (attempt - 1))
+    files: Counts
+    """(M,) how many each item has."""
+    hits: Counts
+    """(M,) how many of those were drawn."""
+    wrong: Mask
+    """(M,) whether the model was wrong there; False outside the sample. True is the safe side."""
+    found: Mask
+    """(M,) whether that error is certain. False is the safe side."""
+
+    @staticmethod
+    def of_items(audited: Mask, wrong: Mask) -> "Sample":
+        """For items of one file each."""
+        return Sample(np.ones(len(audited), np.int64), audited.astype(np.int64), wrong, wrong)
+
+    def unseen_errors(self, risk: float) -> Counts:
+        """(M,) the most wrong files of unaudited items down to each item. All hold with probability `1 - risk`."""
+        bounds = error_bounds(int(self.files.sum()), int(self.hits.sum()), risk)
+        return bounds[(self.hits * self.wrong).cumsum()] - (self.files * self.found).cumsum()
 
 
-def learn_then_test(audited: Mask, wrong: Mask, allowed: Mask, max_error: float, risk: float) -> Mask:
+def learn_then_test(sample: Sample, allowed: Mask, max_error: float, risk: float, other_files: int = 0) -> Mask:
     """Accept as many predictions as possible, so that at most `max_error` of them are wrong with high probability.
 
     Args:
-        audited: (M,) whether an item is in the sample.
-        wrong: (M,) whether the audit found the model wrong there; False outside the sample.
+        sample: the audit.
         allowed: (M,) whether an item may get a model label.
-        max_error: the share of the accepted predictions that may be wrong.
+        max_error: the share of the accepted files that may be wrong.
         risk: the probability that the bound fails. It covers every cut-off, `max_error` and `allowed` at once.
+        other_files: files that are right, and that the share is also of.
 
     Returns:
         (M,) whether an item's prediction is accepted. No audited item's is.
     """
-    eligible = allowed & ~audited
-    found_errors = wrong.cumsum()
-    bounds = error_bounds(len(audited), int(audited.sum()), risk)
-    unseen_errors = bounds[found_errors] - found_errors
-    passes = unseen_errors <= max_error * eligible.cumsum()
+    eligible = allowed & (sample.hits == 0)
+    passes = sample.unseen_errors(risk) <= max_error * ((sample.files * eligible).cumsum() + other_files)
     return eligible & _up_to_last(passes)
 
 
-def conformal_selection(audited: Mask, wrong: Mask, allowed: Mask, max_error: float) -> Mask:
+def conformal_selection(sample: Sample, allowed: Mask, max_error: float) -> Mask:
     """Like `learn_then_test`, but at most `max_error` are wrong on average over audits (Jin and Candès, 2023).
 
     It is Benjamini and Hochberg's procedure on p-values that count the audit's errors above each item.
     """
-    eligible = allowed & ~audited
-    p = (1 + (wrong & allowed).cumsum()) / ((audited & allowed).sum() + 1)
+    eligible = allowed & (sample.hits == 0)
+    hits = sample.hits * allowed
+    p = (1 + (hits * sample.wrong).cumsum()) / (hits.sum() + 1)
+    tested = ((sample.files - sample.hits) * allowed).sum()
     # The p-values are already sorted. SciPy's `false_discovery_control` rounds differently on the threshold itself.
-    passes = eligible & (p * eligible.sum() <= max_error * eligible.cumsum())
+    passes = eligible & (p * tested <= max_error * (sample.files * eligible).cumsum())
     return eligible & _up_to_last(passes)
 
 

@@ -1,15 +1,16 @@
 """Write every file of a project with its label, and where that came from."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from cpal.errors import require
+from cpal.labelling.certificates import Target
 from cpal.labelling.class_folders import check_class_folders, copy_into_class_folders
-from cpal.labelling.guarantee import Guarantee, ModelLabels, audited_labels
+from cpal.labelling.guarantee import Guarantee, certified_labels
 from cpal.labelling.modelling import Models
-from cpal.labelling.output_files import check_target, output_file, pipe_separated, write_csv
+from cpal.labelling.output_files import check_target, file_checksum, output_file, pipe_separated, write_csv
 from cpal.labelling.predictors import image_predictor, require_two_classes
 from cpal.labelling.project import Project
 from cpal.labelling.scanning import require_unchanged
@@ -20,12 +21,8 @@ from cpal.labelling.state import CalibrationProgress, State
 class ExportOptions:
     out: Path
     """The CSV file."""
-    max_error: float | None = None
-    """Add the model's labels that the audit supports at this error rate. None adds none."""
-    on_average: bool = False
-    """See `audited_labels`."""
-    with_commonest: bool = False
-    """See `audited_labels`."""
+    target: Target | None = None
+    """Add the model's labels that the checks certify at this error. None adds none, unless `out` holds some."""
     folders: Path | None = None
     """Also copy the labelled files into a folder for each class below this one."""
     model_file: Path | None = None
@@ -41,6 +38,8 @@ class Exported:
     by_model: int
     unlabelled: int
     guarantee: Guarantee | None
+    kept_target: bool
+    """Whether the target is that of the export which this one replaced."""
     model_file: Path | None
     calibration: CalibrationProgress
     """It decides whether that model has prediction sets."""
@@ -56,19 +55,19 @@ class ExportRow(NamedTuple):
 
 
 def export(project: Project, models: Models, options: ExportOptions) -> Exported:
-    if options.max_error is None:
-        require(not options.on_average and not options.with_commonest, "That option needs --max-error.")
     state = State.of(project)
     root = project.images() if options.folders else project.find_images()
     _check_targets(project, state, root, options)
     if root:
         require_unchanged(project, root)
-    if options.max_error is None:
-        model = _suggestions_only(project, models, state)
-    else:
-        model = audited_labels(project, state, options.max_error, options.on_average, options.with_commonest)
-    rows = [_export_row(path, item, state, model) for path, item in state.files.items()]
+    target = options.target or _target_of_earlier_export(project, options.out)
+    model_labels, guarantee = certified_labels(project, target) if target else ({}, None)
+    blank = {item for path, item in state.files.items() if item not in state.labels and path not in model_labels}
+    suggestions = _suggestions(project, models, state, sorted(blank))
+    rows = [_export_row(path, item, state, model_labels, suggestions) for path, item in state.files.items()]
     write_csv(project, options.out, [ExportRow._fields, *rows])
+    if target and model_labels:
+        project.store.set_export_level(file_checksum(options.out), asdict(target))
     if options.folders and root:
         copy_into_class_folders({row.path: row.label for row in rows if row.label}, root, options.folders)
     if options.model_file:
@@ -81,7 +80,8 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
         by_person=sources["person"],
         by_model=sources["model"],
         unlabelled=sources["none"],
-        guarantee=model.guarantee,
+        guarantee=guarantee,
+        kept_target=target is not options.target,
         model_file=options.model_file,
         calibration=state.calibration_progress,
     )
@@ -99,26 +99,27 @@ def _check_targets(project: Project, state: State, root: Path | None, options: E
         check_class_folders(options.folders, root)
 
 
-def _export_row(path: str, item: int, state: State, model: ModelLabels) -> ExportRow:
+def _target_of_earlier_export(project: Project, out: Path) -> Target | None:
+    """So that a forgotten option does not blank the model labels in a file."""
+    fields = project.store.export_level(file_checksum(out)) if out.is_file() else None
+    return Target(**fields) if fields else None
+
+
+def _export_row(
+    path: str, item: int, state: State, model_labels: dict[str, int], suggestions: dict[int, list[int]]
+) -> ExportRow:
     names = state.classes.names
     if item in state.labels:
         return ExportRow(path, names[state.labels[item]], "person", "")
-    if item in model.labels:
-        return ExportRow(path, names[model.labels[item]], "model", "")
-    if item in model.top_classes:
-        suggestions = model.top_classes[item]
-    else:  # the classes that people disagree about, if any
-        answers = state.answers.get(item, {})
-        suggestions = sorted({label for label in answers.values() if label})
-    return ExportRow(path, "", "none", pipe_separated(names[label] for label in suggestions))
+    if path in model_labels:
+        return ExportRow(path, names[model_labels[path]], "model", "")
+    return ExportRow(path, "", "none", pipe_separated(names[label] for label in suggestions[item]))
 
 
-def _suggestions_only(project: Project, models: Models, state: State) -> ModelLabels:
-    """The current model's likeliest classes for the unlabelled items, and no labels."""
-    items = sorted(state.paths.keys() - state.labels.keys())
+def _suggestions(project: Project, models: Models, state: State, items: list[int]) -> dict[int, list[int]]:
+    """The present model's likeliest classes; without one, the classes that people disagree about, if any."""
     if not items or not state.has_two_classes:
-        return ModelLabels(labels={}, top_classes={})
+        return {item: sorted({label for label in state.answers.get(item, {}).values() if label}) for item in items}
     classifier = models.classifier(state)
     probabilities = classifier.learner.predict_proba(classifier.features(project, items))
-    top_classes = dict(zip(items, classifier.top_classes(probabilities), strict=True))
-    return ModelLabels(labels={}, top_classes=top_classes)
+    return dict(zip(items, classifier.top_classes(probabilities), strict=True))

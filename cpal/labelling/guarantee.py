@@ -1,135 +1,178 @@
-"""Which model labels a finished audit supports."""
+"""The model labels that an export may hold, and what is known of them."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
-from cpal.conformal.auto_labels import RISK, attempt_share, conformal_selection, learn_then_test
 from cpal.errors import InputError, require
-from cpal.labelling.audits import Audit
+from cpal.labelling.certificates import (
+    Certificate,
+    Target,
+    best_certificate,
+    bound_so_far,
+    checked_truth,
+    dominant_class,
+    keep_certificates,
+)
+from cpal.labelling.checks import NO_LABEL, Delivery, deliveries_of
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
-
-NO_LABEL = 0
-"""Stands in for a class in arrays; classes are numbered from 1."""
 
 
 @dataclass(frozen=True)
 class ClassCounts:
+    """What the checks saw of one class."""
+
     name: str | None
-    """None for the audited items without a label."""
-    in_audit: int
-    missed: int
-    wrongly_given: int
+    """None for the checked images without a label."""
     model_labels: int
+    given: int
+    """How many checked images the model had given this class."""
+    wrongly_given: int
+    seen: int
+    """How many checked images a person gave it."""
+    missed: int
+
+
+@dataclass(frozen=True)
+class DeliveryBound:
+    number: int
+    is_audit: bool
+    attempt: int
+    checked: int
+    right: int
+    """On how many of the checked images the model was right."""
+    labelled: int
+    """How many files the model labels today."""
+    certified: int
+    """How many files the bound is a share of."""
+    errors: int | None
+    """The most files that may be wrong; None for a bound on average."""
+    on_average: bool
+    counts_copies: bool
+    withheld: str | None
+    """The class, if any, that is too common for an audit's bound to say much."""
+    commonest: str | None
+    """The same for a running check, which withholds nothing."""
+    new_classes: list[str]
+    """Those that the check did not know."""
 
 
 @dataclass(frozen=True)
 class Guarantee:
-    """What an audit found, and the bound that it gives."""
-
-    attempt: int
-    audited: int
-    right: int
-    """On how many of the audited items the model was right."""
+    target: Target
+    bounds: list[DeliveryBound]
+    deliveries: int
+    """How many the project has, with or without a bound."""
     classes: list[ClassCounts]
-    withheld: str | None
-    """The class, if any, that is too common for the bound to say much."""
-    labelled: int
-    """How many items the model may label."""
-    left: int
-    """How many items were neither answered before the audit, nor in it."""
-    max_error: float
-    on_average: bool
-    confidence: float = 1 - RISK
+    unfinished: int
+    """How many files have neither an answer nor a model label."""
 
 
-@dataclass(frozen=True)
-class ModelLabels:
-    """What the model adds to an export."""
-
-    labels: dict[int, int]
-    """The class of each item that the model may label."""
-    top_classes: dict[int, list[int]]
-    """The likeliest classes of each item that the model has predicted, which an export shows as suggestions."""
-    guarantee: Guarantee | None = None
-
-
-def audited_labels(project: Project, state: State, max_error: float, on_average: bool, commonest: bool) -> ModelLabels:
-    """The frozen model's labels that the latest audit supports.
-
-    Args:
-        project: an open project.
-        state: its state.
-        max_error: the share of those labels that may be wrong.
-        on_average: bound the error on average over audits (conformal selection), and not with high
-            confidence (Learn then Test).
-        commonest: include a class that `dominant_class` would withhold.
-    """
-    require(0 < max_error < 1, f"--max-error is a share between 0 and 1, such as 0.05; got {max_error}.")
-    audit = Audit.latest(project, state)
-    if audit is None or audit.problem:
-        cause = audit.problem if audit else "--max-error needs an audit."
-        raise InputError(f"{cause} Run `{project.command('audit')}`, or export without --max-error.")
-    top_classes = project.store.frozen(audit.attempt)
-    items = np.array(list(top_classes))
-    predicted = np.array([classes[0] for classes in top_classes.values()])
-    audited = np.isin(items, list(audit.batch.suggestions))
-    # "Can't tell" and conflicts have no label, and so count against the model.
-    truth = np.array([state.labels.get(item, NO_LABEL) for item in top_classes])
-    wrong = audited & (truth != predicted)
-    risk_share = attempt_share(audit.attempt)
-    withheld = None if commonest else dominant_class(truth[audited], max_error)
-    allowed = predicted != withheld
-    if on_average:
-        _keep_to_one_level(project, audit, max_error)
-        chosen = conformal_selection(audited, wrong, allowed, max_error * risk_share)
-    else:
-        chosen = learn_then_test(audited, wrong, allowed, max_error, RISK * risk_share)
-
-    names = state.classes.names
+def certified_labels(project: Project, target: Target) -> tuple[dict[str, int], Guarantee]:
+    """The class of each file that the model may label, by path."""
+    with project.transaction():
+        keep_certificates(project, Target(target.max_error, target.overall))
+        state = State.of(project)
+        deliveries = [delivery for delivery in deliveries_of(project) if delivery.files.any()]
+        if target.on_average:
+            _keep_to_one_level(project, deliveries, target.max_error)
+        certificates = {each.number: best_certificate(state, each, target) for each in deliveries}
+        paths = project.store.paths_by_arrival()
+    found = {number: certificate for number, certificate in certificates.items() if certificate}
+    if not found and state.unanswered(state.paths):
+        raise InputError(_why_none(project, deliveries, target))
+    labels = _by_path(state, paths, list(found.values()))
     guarantee = Guarantee(
-        attempt=audit.attempt,
-        audited=int(audited.sum()),
-        right=int((audited & ~wrong).sum()),
-        classes=_class_counts(names, [truth[audited], truth[wrong], predicted[wrong], predicted[chosen]]),
-        withheld=names[withheld] if withheld else None,
-        labelled=int(chosen.sum()),
-        left=int((~audited).sum()),
-        max_error=max_error,
-        on_average=on_average,
+        target=target,
+        bounds=[_bound(state, number, certificate, target) for number, certificate in found.items()],
+        deliveries=len(deliveries),
+        classes=_class_counts(state, list(found.values()), Counter(labels.values())),
+        unfinished=sum(int(delivery.open_files.sum()) for delivery in deliveries) - len(labels),
     )
-    labels = dict(zip(items[chosen].tolist(), predicted[chosen].tolist(), strict=True))
-    return ModelLabels(labels, top_classes, guarantee)
+    return labels, guarantee
 
 
-def dominant_class(truth: np.ndarray, max_error: float) -> int | None:
-    """The class, if any, that is so common in an audit that always answering it would roughly meet `max_error`.
-
-    "Roughly" is within twice `max_error`, and within 5 points of it.
-    """
-    labels = truth[truth != NO_LABEL].tolist()
-    if not labels:
-        return None
-    [(commonest, count)] = Counter(labels).most_common(1)
-    constant_error = 1 - count / len(labels)
-    limit = max_error + min(max_error, 0.05) + 1e-9  # the last term absorbs rounding
-    return commonest if constant_error <= limit else None
-
-
-def _class_counts(names: dict[int, str], columns: list[np.ndarray]) -> list[ClassCounts]:
-    """How often each class occurs in each column. The columns are in the order of the fields of `ClassCounts`."""
-    counts = [Counter(classes.tolist()) for classes in columns]
-    class_ids = list(names)
-    if any(count[NO_LABEL] for count in counts):
-        class_ids.append(NO_LABEL)
-    return [ClassCounts(names.get(class_id), *(count[class_id] for count in counts)) for class_id in class_ids]
+def _by_path(state: State, paths: list[str], certificates: list[Certificate]) -> dict[str, int]:
+    """A certificate covers so many files of an item, which are its oldest. Later copies belong to a later delivery."""
+    labels: dict[int, int] = {}
+    covered: Counter[int] = Counter()
+    for certificate in certificates:
+        check = certificate.check
+        for item, label, files in np.column_stack([check.items, check.labels, certificate.files]).tolist():
+            if files and labels.setdefault(item, label) == label:
+                covered[item] += files
+    by_path = {}
+    for path in paths:
+        item = state.files[path]
+        if covered[item]:
+            covered[item] -= 1
+            by_path[path] = labels[item]
+    return by_path
 
 
-def _keep_to_one_level(project: Project, audit: Audit, max_error: float) -> None:
+def _bound(state: State, delivery: int, certificate: Certificate, target: Target) -> DeliveryBound:
+    check = certificate.check
+    names = state.classes.names
+    commonest = None if check.is_audit else dominant_class(check.labels.repeat(certificate.files), target.max_error)
+    return DeliveryBound(
+        number=delivery,
+        is_audit=check.is_audit,
+        attempt=check.attempt,
+        checked=int(check.is_settled.sum()),
+        right=int((~check.wrong).sum()),
+        labelled=certificate.labelled,
+        certified=certificate.denominator,
+        errors=None if certificate.errors is None else min(certificate.errors, certificate.labelled),
+        on_average=certificate.errors is None,
+        counts_copies=check.kind != "audit of pictures" or check.files.max() <= 1,
+        withheld=names[certificate.withheld] if certificate.withheld else None,
+        commonest=names[commonest] if commonest else None,
+        new_classes=[names[class_id] for class_id in check.new_classes],
+    )
+
+
+def _class_counts(state: State, certificates: list[Certificate], model_labels: Counter[int]) -> list[ClassCounts]:
+    given: Counter[int] = Counter()
+    wrongly_given: Counter[int] = Counter()
+    seen: Counter[int] = Counter()
+    missed: Counter[int] = Counter()
+    for certificate in certificates:
+        check = certificate.check
+        guesses = check.labels[check.drawn][check.is_settled]
+        truth = checked_truth(state, check)[check.is_settled]
+        given.update(guesses.tolist())
+        wrongly_given.update(guesses[guesses != truth].tolist())
+        seen.update(truth.tolist())
+        missed.update(truth[guesses != truth].tolist())
+    names: dict[int, str | None] = dict(state.classes.names)
+    if seen[NO_LABEL]:
+        names[NO_LABEL] = None
+    counts = (model_labels, given, wrongly_given, seen, missed)
+    return [ClassCounts(name, *(count[class_id] for count in counts)) for class_id, name in names.items()]
+
+
+def _keep_to_one_level(project: Project, deliveries: list[Delivery], max_error: float) -> None:
     """A bound on the average holds only for a level that was chosen before its result was seen."""
-    first = project.store.first_average_error(audit.attempt, max_error)
-    require(
-        first == max_error, f"--on-average has used this audit at {first}. Keep that level, or leave the option out."
-    )
+    audits = [delivery.last_audit for delivery in deliveries if delivery.last_audit]
+    require(audits, f"--on-average needs a finished audit. Run `{project.command('audit')}`, or leave the option out.")
+    for audit in audits:
+        first = project.store.first_average_error(audit.number, max_error)
+        require(
+            first == max_error,
+            f"--on-average has used this audit at {first}. Keep that level, or leave the option out.",
+        )
+
+
+def _why_none(project: Project, deliveries: list[Delivery], target: Target) -> str:
+    finish = f"Run `{project.command('next', *target.options)}`"
+    for delivery in deliveries:
+        latest = delivery.checks[-1] if delivery.checks else None
+        if latest and latest.is_audit:
+            waiting = f"{delivery.open_draws(latest)} of its images have no answer"
+            return f"Audit {latest.attempt} is not finished: {waiting}. Run `{project.command('audit')}`."
+        if latest and (so_far := bound_so_far(delivery, latest, target)).labelled:
+            shown = f"at most {so_far.errors} of {so_far.denominator} labels are wrong"
+            return f"So far the check shows only that {shown}. {finish} until it is done, or allow more error."
+    return f"--max-error needs an audit or a check. {finish} until it is done, or export without --max-error."

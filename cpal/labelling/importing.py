@@ -6,9 +6,10 @@ from pathlib import Path
 
 from cpal.errors import InputError, require
 from cpal.labelling.classes import CANT_TELL, Classes, add_classes, canonical
+from cpal.labelling.judging import record_and_judge
 from cpal.labelling.label_files import Row, read_rows
 from cpal.labelling.project import ID, Project
-from cpal.labelling.recording import Answer, Recorded, record_answers
+from cpal.labelling.recording import Answer, Recorded
 from cpal.labelling.row_items import ItemFinder
 from cpal.labelling.state import State
 from cpal.writing import unescape
@@ -36,7 +37,7 @@ def import_file(project: Project, path: Path, by: str, new_classes: bool, resolv
             unknown = [unescape(row.label) for row, _ in answered if not _is_known(row.label, state.classes)]
             added = add_classes(project, unknown) if new_classes else []
             answers = _gather(answered, Classes.of(project), canonical(by), resolve)
-            recorded = record_answers(project, answers, resolve, source=path.name)
+            recorded = record_and_judge(project, answers, resolve, source=path.name)
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
     blank = sum(1 for row in rows if (row.id or row.path) and not row.label)

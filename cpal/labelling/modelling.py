@@ -1,24 +1,25 @@
 """A project's `ActiveLearner`, and what it says of the images."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cpal.active import ActiveLearner
-from cpal.conformal.auto_labels import RISK, attempt_share, learn_then_test
+from cpal.conformal.betting import Floats
 from cpal.conformal.ranking import rank_by_confidence
 from cpal.errors import require
+from cpal.labelling.batches import Guess
+from cpal.labelling.checks import Ints
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
 from cpal.learners.graph import GraphLearner
 from cpal.numerics.tensors import generator
 
-USUAL_AUDIT_SIZE = 199
-USUAL_MAX_ERROR = 0.05
-SIMULATED_AUDITS = 20
 SUGGESTED_CLASSES = 3
 BYTES_PER_FEATURE = 4
+TINY = 1e-30
 
 
 def stored_features(project: Project, items: list[int]) -> NDArray[np.float32]:
@@ -54,9 +55,41 @@ class Classifier:
             features[~is_held] = stored_features(project, wanted[~is_held].tolist())
         return features
 
-    def probabilities(self, items: list[int]) -> NDArray[np.float64]:
-        """(len(items), classes) in the order of the learner's classes."""
-        return self.learner.own_prediction().outputs.cpu().numpy()[self._rows(items)]
+    def sureness(self, items: Ints, labels: Ints | None = None) -> tuple[Ints, Floats]:
+        """A label for each item, and its margin over the best other class, in units of the median margin.
+
+        Args:
+            items: (m,)
+            labels: (m,) the labels to judge. For 0, and by default, it is the likeliest class.
+        """
+        rows = self._rows(items)
+        (first, second), likeliest = self._top_two
+        columns = likeliest[rows]
+        if labels is not None:
+            columns = np.where(labels > 0, np.searchsorted(self.learner.classes, labels), columns)
+        own = np.log(self._probabilities[rows, columns] + TINY)
+        best_other = np.where(columns == likeliest[rows], second[rows], first[rows])
+        return np.array(self.learner.classes)[columns], (own - best_other) / (np.median(first - second) + TINY)
+
+    def guesses(self, items: Ints, labels: Ints | None = None) -> dict[int, Guess]:
+        """The same by item."""
+        labels, sureness = self.sureness(items, labels)
+        confidences = self._probabilities[self._rows(items), np.searchsorted(self.learner.classes, labels)]
+        learnt = len(self.learner.labels)
+        columns = zip(items.tolist(), labels.tolist(), confidences.tolist(), sureness.tolist(), strict=True)
+        return {item: Guess(label, confidence, sure, learnt) for item, label, confidence, sure in columns}
+
+    @cached_property
+    def _probabilities(self) -> Floats:
+        """(rows, classes) in the order of the learner's classes."""
+        return self.learner.own_prediction().outputs.cpu().numpy()
+
+    @cached_property
+    def _top_two(self) -> tuple[Floats, Ints]:
+        """The (2, rows) largest log-probabilities, and the column of each row's first."""
+        outputs = self.learner.own_prediction().outputs
+        largest = outputs.topk(2).values.cpu().numpy()
+        return np.log(largest.T + TINY), self._probabilities.argmax(1)
 
     def rank_by_confidence(self, items: list[int]) -> list[int]:
         """Positions in `items`, from the most confident prediction to the least."""
@@ -66,7 +99,7 @@ class Classifier:
         rng = generator(self.learner.seed, "ties")
         return rank_by_confidence(prediction.outputs[rows], prediction.embeddings[rows], rng).tolist()
 
-    def _rows(self, items: list[int]) -> NDArray[np.int64]:
+    def _rows(self, items: list[int] | Ints) -> NDArray[np.int64]:
         return np.searchsorted(self.items, items)
 
     def top_classes(self, probabilities: NDArray[np.float64]) -> list[list[int]]:
@@ -117,24 +150,3 @@ def _new_learner(project: Project, items: list[int], classes: list[int]) -> Acti
     features = stored_features(project, items)
     graph = GraphLearner(device=project.device, warm_up=False)  # the first batch must not wait for later ones
     return ActiveLearner(features, classes, project.setting("seed"), learner=graph, device=project.device)
-
-
-def likely_share(probabilities: NDArray[np.float64], attempt: int) -> float:
-    """The share of the pool that a usual audit would let the model label, if it erred as often as it expects to.
-
-    Args:
-        probabilities: (n, classes) the model's predictions for the pool.
-        attempt: the number that the audit would have. A later one gets less of the risk.
-    """
-    n = len(probabilities)
-    if n <= USUAL_AUDIT_SIZE:
-        return 0.0
-    rng = np.random.default_rng(0)
-    error_probability = np.sort(1 - probabilities.max(1))
-    risk = RISK * attempt_share(attempt)
-    counts = []
-    for _ in range(SIMULATED_AUDITS):
-        audited = rng.permutation(n) < USUAL_AUDIT_SIZE
-        wrong = audited & (rng.random(n) < error_probability)
-        counts.append(learn_then_test(audited, wrong, ~audited, USUAL_MAX_ERROR, risk).sum())
-    return float(np.mean(counts) / (n - USUAL_AUDIT_SIZE))

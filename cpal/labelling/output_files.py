@@ -17,7 +17,7 @@ def check_target(project: Project, out: Path) -> None:
     require_outside(out, project.find_images())
     require(not out.is_dir(), f"{out} is a folder. Give the name of a file.")
     if out.exists() and out.stat().st_size:
-        is_earlier_output = project.store.is_output(_checksum(out))
+        is_earlier_output = project.store.is_output(file_checksum(out))
         require(
             is_earlier_output, f"{out} holds something else, or has been edited. Choose another name, or delete it."
         )
@@ -33,10 +33,10 @@ def output_file(project: Project, out: Path) -> Iterator[Path]:
     """A scratch file that is recorded as the project's own, and then takes the place of `out`."""
     with atomic(out) as scratch:
         yield scratch
-        project.store.add_output(_checksum(scratch))
+        project.store.add_output(file_checksum(scratch))
 
 
-def _checksum(path: Path) -> str:
+def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from cpal.errors import CpalError, InputError, require
 from cpal.labelling.checksums import DamagedTable, error_code, is_damage
+from cpal.labelling.old_audits import convert_audits
 from cpal.labelling.store import FORMAT, Store
 from cpal.memory_cache import MemoryCache
 
@@ -134,11 +135,11 @@ def _prepared(store: Store, folder: Path, create: bool) -> Store:
     if found < FORMAT:
         code = "".join(secrets.choice(CODE_LETTERS) for _ in range(CODE_LENGTH))
         try:
-            store.upgrade(settings_if_new={"code": code, "whole_pictures": True})
+            store.upgrade(settings_if_new={"code": code, "whole_pictures": True}, convert=convert_audits)
         except sqlite3.DatabaseError as error:
             if not found or is_damage(error) or error_code(error) == sqlite3.SQLITE_BUSY:
                 raise
-            return store.upgraded_copy()  # on a full or read-only disk, the project can still be read
+            return store.upgraded_copy(convert_audits)  # on a full or read-only disk, the project can still be read
     store.guard()
     return store
 

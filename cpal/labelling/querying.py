@@ -1,49 +1,43 @@
-"""`cpal next` and `cpal audit`: decide which images to ask about."""
+"""The batches that a person chooses: `cpal next` without a target, reviews, and `cpal audit`."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections import Counter
 
 import numpy as np
 
 from cpal.errors import require
-from cpal.labelling.audits import Audit, batch_to_finish
-from cpal.labelling.modelling import Models, likely_share
+from cpal.labelling.batches import Drawn, Question, first_questions, save_batch, suggesting
+from cpal.labelling.certificates import Target
+from cpal.labelling.checks import Check, Delivery, deliveries_of
+from cpal.labelling.drawing import freeze
+from cpal.labelling.finishing import has_settled
+from cpal.labelling.modelling import Models
+from cpal.labelling.progress import standings
 from cpal.labelling.project import Project
+from cpal.labelling.routes import never_shown
 from cpal.labelling.state import Batch, State
-from cpal.labelling.status import Outlook
+from cpal.labelling.store import DrawRow
 
 NOTHING_LEFT = "Every image has been asked about. Write the labels with cpal export."
 
 
-@dataclass(frozen=True)
-class Drawn:
-    batch: Batch
-    is_new: bool
-    """False for one that was open already."""
-
-
 def next_batch(project: Project, models: Models, size: int, new: bool = False) -> Drawn:
-    """The open batch or a new one. The calibration sample is asked about first."""
+    """The open batch or a new one."""
     state = State.of(project)
-    audit = Audit.latest(project, state)
-    open_batch = batch_to_finish(state, audit)
-    if open_batch and not new:
-        return Drawn(open_batch, is_new=False)
-    if waiting := state.unanswered(state.calibration):
-        return _save_batch(project, state, "calibration", dict.fromkeys(waiting[:size]))
+    if state.open_batch and not new:
+        return Drawn(state.open_batch, is_new=False)
+    if first := first_questions(project, state, size):
+        return save_batch(project, state, *first)
     pool = state.pool
     require(pool, NOTHING_LEFT)
     classifier = models.classifier(state)
     picks = classifier.query(size, pool)
     if not state.has_two_classes:
-        return _save_batch(project, state, "query", dict.fromkeys(picks))
-    probabilities = classifier.probabilities(pool)
-    predicted_classes = np.array(classifier.learner.classes)[probabilities.argmax(1)]
-    predictions = dict(zip(pool, predicted_classes.tolist(), strict=True))
-    share = likely_share(probabilities, _next_attempt(audit))
+        return save_batch(project, state, "query", map(Question, picks))
+    questions = suggesting(classifier.guesses(np.array(picks)))
+    is_settled = has_settled(project, state, classifier)
     with project.transaction():
-        _save_outlook(project, state, predictions, share)
-        return _save_batch(project, state, "query", {item: predictions[item] for item in picks})
+        project.set(model_has_settled=is_settled)  # for the advice of a status, which trains none
+        return save_batch(project, state, "query", questions)
 
 
 def review_batch(project: Project, kind: str, size: int) -> Drawn:
@@ -57,62 +51,45 @@ def review_batch(project: Project, kind: str, size: int) -> Drawn:
         require(items, "There are no conflicts.")
     times_shown = project.store.times_asked()
     least_shown = sorted(items, key=lambda item: (times_shown.get(item, 0), item))
-    return _save_batch(project, state, kind, dict.fromkeys(least_shown[:size]))
+    return save_batch(project, state, kind, map(Question, least_shown[:size]))
 
 
 def audit_batch(project: Project, models: Models, size: int) -> Drawn:
-    """The unfinished audit or a new one.
+    """The unfinished audit or a new one, of the delivery with the most images that lack a label.
 
     The model's predictions are frozen before the sample is drawn, so that they cannot depend on it.
     """
     state = State.of(project)
-    last = Audit.latest(project, state)
-    if last and last.unanswered and not last.stale:
-        return Drawn(last.batch, is_new=False)
-    pool = state.pool
-    require(pool, NOTHING_LEFT)
-    classifier = models.classifier(state)
+    if unfinished := _unfinished_audit(deliveries_of(project)):
+        return Drawn(Batch.read(project, unfinished.batch), is_new=False)
+    found = standings(project, Target.stored(project) or Target())
+    delivery = max(found, key=lambda each: (len(each.unfinished), len(each.delivery.open_items))).delivery
+    items = np.setdiff1d(delivery.open_items, state.calibration)
+    items = items[never_shown(project, items)]
+    require(len(items), NOTHING_LEFT)
     require(
         state.has_two_classes, f"An audit needs a model, and so labels of two classes. Run: {project.command('next')}"
     )
-    attempt = _next_attempt(last)
-    top_classes = classifier.top_classes(classifier.probabilities(pool))
-    order = classifier.rank_by_confidence(pool)
-    frozen = {pool[row]: top_classes[row] for row in order}
-    rng = np.random.default_rng([project.setting("seed"), attempt])
-    sample = rng.permutation(pool)[:size].tolist()
+    classifier = models.classifier(state)
+    ranked = items[classifier.rank_by_confidence(items.tolist())]
+    labels, sureness = classifier.sureness(ranked)
     with project.transaction():
-        drawn = _save_batch(project, state, "audit", dict.fromkeys(sample))
+        # Answers may have come while the model trained, and only unanswered items may be drawn.
+        delivery = deliveries_of(project)[delivery.number - 1]
+        rng = np.random.default_rng([project.setting("seed"), len(project.store.checks()) + 1])
+        hits = Counter(rng.permutation(items.repeat(delivery.open_files[items]))[:size].tolist())
+        guesses = classifier.guesses(np.array(list(hits), np.int64))
+        drawn = save_batch(project, state, "audit", [Question(item, guess) for item, guess in guesses.items()])
         if drawn.is_new:
-            project.store.add_audit(attempt, drawn.batch.number, state.fingerprint(), frozen)
+            check = freeze(project, delivery, "audit", drawn.batch, ranked, labels, sureness)
+            project.store.add_draws(check.number, [DrawRow(item, count) for item, count in hits.items()])
     return drawn
 
 
-def _next_attempt(last: Audit | None) -> int:
-    return last.attempt + 1 if last else 1
-
-
-def _save_batch(project: Project, state: State, kind: str, suggestions: dict[int, Any]) -> Drawn:
-    """Store a batch of these items.
-
-    Training holds no lock, so another command may have drawn one since `state` was read. Then that is returned.
-    """
-    number_before = state.latest_batch.number if state.latest_batch else None
-    with project.transaction():
-        latest = Batch.latest(project)
-        if latest and latest.number != number_before:
-            require(latest.kind == kind, "Another cpal command has just drawn a batch. Run this one again.")
-            return Drawn(latest, is_new=False)
-        number = project.store.add_batch(kind, suggestions)
-    return Drawn(Batch(number, kind, parts=1, suggestions=suggestions), is_new=True)
-
-
-def _save_outlook(project: Project, state: State, predictions: dict[int, int], share: float) -> None:
-    outlook = Outlook.stored(project)
-    label_count = len(state.training)
-    before = project.store.predictions()
-    moved = [state.classes.current(before[item]) != label for item, label in predictions.items() if item in before]
-    if not outlook or outlook.labels != label_count or any(moved):
-        moved_share = sum(moved) / len(moved) if moved else None
-        project.set(outlook=asdict(Outlook(label_count, share, moved_share)))
-        project.store.replace_predictions(predictions)
+def _unfinished_audit(deliveries: list[Delivery]) -> Check | None:
+    """Only a delivery's latest check, and with today's classes: any other is no longer worth answering."""
+    for delivery in deliveries[:-1]:
+        check = delivery.checks[-1]
+        if check.is_audit and delivery.open_draws(check) and not check.new_classes:
+            return check
+    return None

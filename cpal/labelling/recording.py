@@ -22,6 +22,8 @@ class Answer:
     label: int | None
     """The id of a class; None is "can't tell"."""
     person: str = ""
+    batch: int | None = None
+    blind: bool = True
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Recorded:
     new: int = 0
     corrected: int = 0
     cant_tell: int = 0
+    repeated: int = 0
+    """Answers to a question that was put again."""
     already_known: int = 0
     outdated: int = 0
     """Given before and corrected since, and so not stored."""

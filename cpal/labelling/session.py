@@ -14,9 +14,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from cpal.errors import require
+from cpal.labelling.batches import Drawn
+from cpal.labelling.certificates import Target
 from cpal.labelling.classes import Renamed, add_classes, canonical, rename_class
+from cpal.labelling.judging import record_and_judge
 from cpal.labelling.project import Project
-from cpal.labelling.recording import Answer, Recorded, record_answers
+from cpal.labelling.recording import Answer, Recorded
 from cpal.labelling.state import Batch, State
 from cpal.labelling.status import Status, read_status
 
@@ -25,7 +28,6 @@ if TYPE_CHECKING:
     from cpal.labelling.importing import Imported
     from cpal.labelling.modelling import Models
     from cpal.labelling.predicting import Predicted
-    from cpal.labelling.querying import Drawn
     from cpal.labelling.setup import Scanned, ScanOptions
 
 
@@ -79,9 +81,10 @@ class Session:
         with self._turn() as project:
             return State.of(project)
 
-    def status(self) -> Status:
-        with self._turn() as project:
-            return project.cached(read_status)
+    def status(self, target: Target | None = None) -> Status:
+        """Its progress is towards the target, which is by default the last one of `finishing_batch`."""
+        with self._turn() as project, project.transaction(write=False):
+            return read_status(project, target) if target else project.cached(read_status)
 
     # Images and classes
 
@@ -112,6 +115,21 @@ class Session:
 
             return next_batch(project, self._models, size, new)
 
+    def finishing_batch(self, target: Target, size: int | None = None, new: bool = False) -> Drawn | None:
+        """The open batch, or else the one that brings the folder nearest to done; None once it is done.
+
+        Args:
+            target: the error that the person accepts.
+            size: the most questions; by default as many as suit the work that is left.
+            new: give up the rest of an open batch.
+        """
+        with self._turn_to_draw(1 if size is None else size) as project:
+            from cpal.labelling.finishing import finishing_batch
+            from cpal.labelling.scanning import require_unchanged
+
+            require_unchanged(project, project.images())
+            return finishing_batch(project, self._models, target, size, new)
+
     def review_batch(self, kind: Literal["skipped", "conflicts"], size: int) -> Drawn:
         """Ask again about "can't tell" items, or about disputed ones."""
         with self._turn_to_draw(size) as project:
@@ -123,7 +141,9 @@ class Session:
         """The unfinished audit, or else a new one, which freezes the model."""
         with self._turn_to_draw(size) as project:
             from cpal.labelling.querying import audit_batch
+            from cpal.labelling.scanning import require_unchanged
 
+            require_unchanged(project, project.images())
             return audit_batch(project, self._models, size)
 
     def write_batch(self, batch: Batch, parts: int | None = None) -> list[Path]:
@@ -145,7 +165,7 @@ class Session:
         """
         answers = [replace(answer, person=canonical(answer.person)) for answer in answers]
         with self._turn() as project:
-            return record_answers(project, answers, resolve, source)
+            return record_and_judge(project, answers, resolve, source)
 
     def record_file(self, path: Path, by: str = "", new_classes: bool = False, resolve: bool = False) -> Imported:
         """The same for a file of labels.

@@ -1,32 +1,50 @@
 """A snapshot of a project: its files, its answers, and the labels that follow from them."""
 
-import hashlib
-from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cpal.errors import require
 from cpal.labelling.classes import Classes
 from cpal.labelling.project import Project, item_id
+from cpal.labelling.standing import agreed_labels, standing_answers
 
-BLOCKING = ("query", "calibration", "audit")
+BLOCKING = ("query", "check", "calibration", "audit")
 """The kinds of batch that stay open until they are answered. The others only show images again."""
+ASKED_AGAIN = ("repeat", "settle")
+"""The roles of the questions about an item that has an answer already; see `ballots`."""
 
 
 @dataclass(frozen=True)
 class Batch:
     number: int
     kind: str
-    """One of "query", "calibration", "audit", "skipped" and "conflicts"."""
+    """One of "query", "check", "calibration", "audit", "skipped" and "conflicts"."""
     parts: int
     """Among how many people it is split."""
     suggestions: dict[int, int | None]
     """Its items in order, each with the class that the model suggests."""
+    confidences: dict[int, float] = field(default_factory=dict)
+    """The model's probability for each suggestion."""
+    has_repeats: bool = False
+    """Whether it asks about some items again, so that its answers must be told from earlier ones."""
+    open_repeats: frozenset[int] = frozenset()
+    """Those of them that it has no answer for."""
 
     @staticmethod
     def read(project: Project, number: int) -> "Batch":
         kind, parts = project.store.batch(number)
-        return Batch(number, kind, parts, project.store.questions(number))
+        suggestions = project.store.questions(number)
+        guesses = project.store.guesses(number).values()
+        repeats = [guess for guess in guesses if guess.role in ASKED_AGAIN]
+        return Batch(
+            number,
+            kind,
+            parts,
+            suggestions,
+            confidences={guess.item: guess.confidence for guess in guesses if suggestions[guess.item]},
+            has_repeats=bool(repeats),
+            open_repeats=frozenset(guess.item for guess in repeats if guess.vote is None),
+        )
 
     @staticmethod
     def latest(project: Project) -> "Batch | None":
@@ -86,28 +104,16 @@ class State:
         calibration = project.store.reserved()
         latest_batch = Batch.latest(project)
         require(files, f"This project has no images yet. Run: {project.command('init')}")
-        answers: dict[int, dict[str, int | None]] = defaultdict(dict)
-        for answer in history:
-            if answer.final:  # given with --resolve
-                answers[answer.item].clear()
-            answers[answer.item][answer.person] = classes.current(answer.label)
-        labels = {}
-        skipped = set()
-        conflicts = set()
-        for item, by_person in answers.items():
-            named_classes = {label for label in by_person.values() if label}
-            if not named_classes:
-                skipped.add(item)
-            elif len(named_classes) == 1:
-                labels[item] = named_classes.pop()
-            else:
-                conflicts.add(item)
+        answers = standing_answers(history, classes.current_id)
+        labels = agreed_labels(answers)
+        skipped = {item for item, by_person in answers.items() if not any(by_person.values())}
+        conflicts = answers.keys() - labels.keys() - skipped
         return State(
             code=code,
             classes=classes,
             files=files,
             paths={item: path for path, item in reversed(files.items())},  # reversed, so that the first path wins
-            answers=dict(answers),
+            answers=answers,
             labels=labels,
             skipped=skipped,
             conflicts=conflicts,
@@ -144,16 +150,17 @@ class State:
         answered = sum(item in self.answers for item in self.calibration)
         return CalibrationProgress(len(self.calibration), answered, len(self.unanswered(self.calibration)))
 
+    def waiting(self, batch: Batch) -> list[int]:
+        """Those of a batch's items that have a file, and whose question has no answer."""
+        return [
+            item
+            for item in batch.suggestions
+            if item in self.paths and (item not in self.answers or item in batch.open_repeats)
+        ]
+
     @property
     def open_batch(self) -> Batch | None:
-        """The latest batch, while some of its items have no answer."""
-        if self.latest_batch and self.unanswered(self.latest_batch.suggestions):
+        """The latest batch, while some of its questions have no answer."""
+        if self.latest_batch and self.waiting(self.latest_batch):
             return self.latest_batch
         return None
-
-    def fingerprint(self, without: Collection[int] = ()) -> str:
-        """A hash of the items, the classes, and the labels of all answered items but `without`. Audits store it."""
-        ignored = {*without, *self.calibration}
-        labels = [(item, self.labels.get(item)) for item in sorted(self.answers.keys() - ignored)]
-        content = [sorted(self.paths), sorted(self.classes.names), labels]
-        return hashlib.sha256(repr(content).encode()).hexdigest()

@@ -4,40 +4,22 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from cpal.labelling.audits import Audit, batch_to_finish
+from cpal.labelling.certificates import Target
+from cpal.labelling.checks import deliveries_of
+from cpal.labelling.progress import Progress, read_progress
 from cpal.labelling.project import Project
 from cpal.labelling.state import CalibrationProgress, State
-
-# The first audit is by far the strongest, so it is advised only once the model has settled within these limits.
-MAX_MOVED_SHARE = 0.02
-MIN_LIKELY_SHARE = 0.3
-MIN_LABELS_PER_CLASS = 3
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """What the last batch's draw stored about its model, since a status trains none."""
-
-    labels: int
-    """How many it learnt from."""
-    share: float
-    """Of the pool, that an audit would likely let it label."""
-    moved: float | None
-    """The share of its predictions that differ from those of the model before."""
-
-    @staticmethod
-    def stored(project: Project) -> "Outlook | None":
-        fields = project.setting("outlook")
-        return Outlook(**fields) if fields else None
 
 
 @dataclass(frozen=True)
 class NextStep:
-    kind: Literal["init", "next", "answer", "audit", "export", "export_audited"]
+    kind: Literal["init", "finish", "answer", "audit", "export", "export_certified"]
     batch: int = 0
     """For "answer": the number of the open batch."""
     waiting: int = 0
     """For "answer": how many of its images have no answer."""
+    target: Target | None = None
+    """For "finish" and "export_certified"."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +33,8 @@ class Status:
     unanswered: int
     labels_without_file: int
     calibration: CalibrationProgress
-    outlook: Outlook | None
-    audit: Audit | None
+    progress: Progress | None
+    """None until the project has a target or a check."""
     next_step: NextStep
 
     @property
@@ -60,11 +42,12 @@ class Status:
         return sum(self.labels_by_class.values())
 
 
-def read_status(project: Project) -> Status:
+def read_status(project: Project, target: Target | None = None) -> Status:
     """To be called in a transaction."""
     state = State.of(project)
-    outlook = Outlook.stored(project)
-    audit = Audit.latest(project, state)
+    target = target or Target.stored(project)
+    has_checks = len(deliveries_of(project)) > 1
+    progress = read_progress(project, target or Target()) if target or has_checks else None
     counts = Counter(label for item, label in state.labels.items() if item in state.paths)
     return Status(
         items=len(state.paths),
@@ -74,28 +57,25 @@ def read_status(project: Project) -> Status:
         unanswered=len(state.unanswered(state.paths)),
         labels_without_file=len(state.labels) - counts.total(),
         calibration=state.calibration_progress,
-        outlook=outlook,
-        audit=audit,
-        next_step=_next_step(project, state, audit, outlook),
+        progress=progress,
+        next_step=_next_step(project, state, target, progress),
     )
 
 
-def _next_step(project: Project, state: State, audit: Audit | None, outlook: Outlook | None) -> NextStep:
-    if audit and not audit.problem:
-        return NextStep("export_audited")
-    if batch := batch_to_finish(state, audit):
-        return NextStep("answer", batch.number, waiting=len(state.unanswered(batch.suggestions)))
+def _next_step(project: Project, state: State, target: Target | None, progress: Progress | None) -> NextStep:
+    """Without a target, a person chooses the batches, and so is advised an audit and then its export."""
+    is_certified = progress and any(delivery.certified for delivery in progress.deliveries)
+    export = NextStep("export_certified", target=target or Target()) if is_certified else NextStep("export")
+    if progress and progress.is_done:
+        return export
+    if batch := state.open_batch:
+        return NextStep("answer", batch.number, waiting=len(state.waiting(batch)))
+    if not target and is_certified and state.latest_batch and state.latest_batch.kind == "audit":
+        return export
     if not project.setting("whole_pictures"):  # from format 1, whose features may be wrong
         return NextStep("init")
-    if state.unanswered(state.calibration):
-        return NextStep("next")
-    if not state.pool:
-        return NextStep("export")
-    return NextStep("audit" if _is_ready_for_audit(state, outlook) else "next")
-
-
-def _is_ready_for_audit(state: State, outlook: Outlook | None) -> bool:
-    if not outlook or outlook.moved is None:
-        return False
-    has_enough_labels = outlook.labels >= MIN_LABELS_PER_CLASS * len(state.classes.names)
-    return has_enough_labels and outlook.moved < MAX_MOVED_SHARE and outlook.share > MIN_LIKELY_SHARE
+    if not target and not state.unanswered(state.paths):
+        return export
+    if not progress and project.setting("model_has_settled"):
+        return NextStep("audit")
+    return NextStep("finish", target=target or Target())

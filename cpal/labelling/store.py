@@ -5,10 +5,13 @@ A new project is made as one of format 1 and then upgraded, so that new and old 
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cpal.labelling.checksums import CheckedConnection, DamagedTable
 
@@ -50,7 +53,40 @@ CREATE TABLE predictions (item INTEGER PRIMARY KEY REFERENCES items, class INTEG
 ADDED_IN_FORMAT_2 = """
 -- The least and the largest value of each 16-bit or float file, and which of the project's ranges it shares.
 CREATE TABLE extremes (sha256 TEXT PRIMARY KEY, range_name TEXT NOT NULL, low REAL NOT NULL, high REAL NOT NULL);
+-- The files that a first check found in the folder, and that no earlier delivery held, as `DELIVERED`.
+CREATE TABLE deliveries (number INTEGER PRIMARY KEY, files BLOB NOT NULL);
+-- A running check or an audit, with what its model said of every item that it draws from, as `FROZEN`.
+CREATE TABLE checks (
+    number INTEGER PRIMARY KEY, delivery INTEGER NOT NULL REFERENCES deliveries, kind TEXT NOT NULL,
+    batch INTEGER NOT NULL REFERENCES batches, newest_class INTEGER NOT NULL, average_error REAL, frozen BLOB NOT NULL);
+-- In the order of the draws. The verdict, which is wrong and found, is NULL until the answer is settled.
+CREATE TABLE draws (
+    id INTEGER PRIMARY KEY, of_check INTEGER NOT NULL REFERENCES checks, item INTEGER NOT NULL REFERENCES items,
+    hits INTEGER NOT NULL, loss REAL NOT NULL, rate REAL NOT NULL, wrong INTEGER, found INTEGER);
+-- An unanswered item that a check could no longer draw after so many draws.
+CREATE TABLE dropped (
+    of_check INTEGER NOT NULL REFERENCES checks, item INTEGER NOT NULL REFERENCES items, draws INTEGER NOT NULL,
+    PRIMARY KEY (of_check, item));
+-- A moment at which a running check's bound held, and the files that it was then a share of.
+CREATE TABLE certificates (
+    of_check INTEGER NOT NULL REFERENCES checks, draws INTEGER NOT NULL, model_files INTEGER NOT NULL,
+    all_files INTEGER NOT NULL);
+-- What a model of so many labels guessed when a question was put, and the first answer to it; 0 is "can't tell".
+CREATE TABLE guesses (
+    id INTEGER PRIMARY KEY, batch INTEGER NOT NULL REFERENCES batches, item INTEGER NOT NULL REFERENCES items,
+    role TEXT NOT NULL, class INTEGER NOT NULL, confidence REAL NOT NULL, sureness REAL NOT NULL,
+    labels INTEGER NOT NULL, vote INTEGER);
+-- The options of an export that holds model labels, as JSON.
+CREATE TABLE export_levels (sha256 TEXT PRIMARY KEY, options TEXT NOT NULL);
 """
+DROPPED_IN_FORMAT_2 = """
+DROP TABLE frozen;
+DROP TABLE audits;
+DROP TABLE predictions;
+DELETE FROM settings WHERE name = 'outlook';
+"""
+DELIVERED = np.dtype([("item", "<i4"), ("files", "<i4")])
+FROZEN = np.dtype([("item", "<i4"), ("files", "<i4"), ("label", "<i4"), ("sureness", "<f4")])
 
 
 class FileRow(NamedTuple):
@@ -66,6 +102,40 @@ class AnswerRow(NamedTuple):
     label: int | None
     person: str
     final: bool
+
+
+class CheckRow(NamedTuple):
+    delivery: int
+    kind: str
+    batch: int
+    newest_class: int
+    frozen: NDArray[np.void]
+
+
+class DrawRow(NamedTuple):
+    item: int
+    hits: int = 1
+    loss: float = 0.0
+    rate: float = 0.0
+    wrong: bool | None = None
+    found: bool | None = None
+
+
+class CertificateRow(NamedTuple):
+    draws: int
+    model_files: int
+    all_files: int
+
+
+class GuessRow(NamedTuple):
+    batch: int
+    item: int
+    role: str
+    label: int
+    confidence: float
+    sureness: float
+    labels: int
+    vote: int | None = None
 
 
 class Store:
@@ -115,8 +185,11 @@ class Store:
             raise sqlite3.DatabaseError("its header is damaged")
         return stated
 
-    def upgrade(self, settings_if_new: Mapping[str, Any]) -> None:
-        """Make the tables, or add those of format 2. The next `cpal init` reads the images again: see `migration`."""
+    def upgrade(self, settings_if_new: Mapping[str, Any], convert: Callable[["Store"], None]) -> None:
+        """Make the tables, or add those of format 2. The next `cpal init` reads the images again: see `migration`.
+
+        `convert` fills the new tables from those that are then dropped.
+        """
         with self.transaction():
             found = self.format()  # another command may have come first
             if not found:
@@ -124,17 +197,19 @@ class Store:
                 self.set(**settings_if_new)
             if found < FORMAT:
                 self._run_script(ADDED_IN_FORMAT_2)
+                convert(self)
+                self._run_script(DROPPED_IN_FORMAT_2)
                 self._db.add_checksums()
                 self._write(f"PRAGMA user_version = {FORMAT}")
 
-    def upgraded_copy(self) -> "Store":
+    def upgraded_copy(self, convert: Callable[["Store"], None]) -> "Store":
         """A copy in memory, in today's format. It refuses changes, which would be lost, and closes this store too."""
         copy = Store(CheckedConnection(":memory:", isolation_level=None, check_same_thread=False))
         copy.configure()
         with self.transaction(write=False):
             copy._copied_from = (self, self.revision())
             self._db.backup(copy._db)
-        copy.upgrade({})
+        copy.upgrade({}, convert)
         copy.guard()
         copy._rows("PRAGMA query_only = ON")
         return copy
@@ -240,6 +315,9 @@ class Store:
     def items_by_path(self) -> dict[str, int]:
         """The item of each readable file, by path."""
         return dict(self._rows("SELECT path, item FROM files WHERE item IS NOT NULL ORDER BY path"))
+
+    def paths_by_arrival(self) -> list[str]:
+        return self._column("SELECT path FROM files WHERE item IS NOT NULL ORDER BY rowid")
 
     def replace_files(self, files: Iterable[FileRow]) -> None:
         with self.transaction():
@@ -348,6 +426,10 @@ class Store:
         """In how many batches each item has been, if in any."""
         return dict(self._rows("SELECT item, count(*) FROM questions GROUP BY item"))
 
+    def suggested_items(self) -> list[int]:
+        """Those that any batch showed with a suggestion."""
+        return self._column("SELECT DISTINCT item FROM questions WHERE suggestion IS NOT NULL")
+
     def add_batch(self, kind: str, suggestions: Mapping[int, int | None]) -> int:
         """Store a batch of one part, and return its number."""
         with self.transaction():
@@ -376,39 +458,104 @@ class Store:
     def add_output(self, sha256: str) -> None:
         self._write("INSERT OR IGNORE INTO outputs VALUES (?)", sha256)
 
-    # audits and frozen
+    # export_levels
 
-    def last_audit(self) -> tuple[int, int, str] | None:
-        """Its attempt, its batch, and the state's fingerprint when it was drawn."""
-        rows = self._rows("SELECT attempt, batch, state FROM audits ORDER BY attempt DESC LIMIT 1")
-        return rows[0] if rows else None
+    def export_level(self, sha256: str) -> dict[str, Any] | None:
+        text = self._value("SELECT options FROM export_levels WHERE sha256 = ?", sha256)
+        return None if text is None else json.loads(text)
 
-    def frozen(self, attempt: int) -> dict[int, list[int]]:
+    def set_export_level(self, sha256: str, options: Mapping[str, Any]) -> None:
+        self._write("INSERT OR REPLACE INTO export_levels VALUES (?, ?)", sha256, json.dumps(options))
+
+    # deliveries and checks
+
+    def deliveries(self) -> list[NDArray[np.void]]:
+        """They are numbered from 1."""
+        return [
+            np.frombuffer(files, DELIVERED) for files in self._column("SELECT files FROM deliveries ORDER BY number")
+        ]
+
+    def add_delivery(self, files: NDArray[np.int64]) -> int:
+        """`files` has each item's count at its number."""
+        items = np.flatnonzero(files)
+        delivered = np.rec.fromarrays([items, files[items]], dtype=DELIVERED)
+        [(number,)] = self._write("INSERT INTO deliveries (files) VALUES (?) RETURNING number", delivered.tobytes())
+        return number
+
+    def checks(self) -> dict[int, CheckRow]:
+        """By number, the oldest first."""
+        rows = self._rows("SELECT number, delivery, kind, batch, newest_class, frozen FROM checks ORDER BY number")
+        return {number: CheckRow._make([*fields, np.frombuffer(frozen, FROZEN)]) for number, *fields, frozen in rows}
+
+    def add_check(self, check: CheckRow) -> int:
+        query = (
+            "INSERT INTO checks (delivery, kind, batch, newest_class, frozen) VALUES (?, ?, ?, ?, ?) RETURNING number"
+        )
+        [(number,)] = self._write(query, *check[:-1], check.frozen.tobytes())
+        return number
+
+    def first_average_error(self, check: int, level: float) -> float:
+        """An audit's level for the bound on average, which becomes this one if it has none."""
+        query = "UPDATE checks SET average_error = coalesce(average_error, ?) WHERE number = ? RETURNING average_error"
+        [(first,)] = self._write(query, level, check)
+        return first
+
+    # draws, dropped and certificates
+
+    def draws(self, check: int) -> list[DrawRow]:
+        query = "SELECT item, hits, loss, rate, wrong, found FROM draws WHERE of_check = ? ORDER BY id"
+        return [DrawRow(*row) for row in self._rows(query, check)]
+
+    def add_draws(self, check: int, draws: Iterable[DrawRow]) -> None:
+        query = "INSERT INTO draws (of_check, item, hits, loss, rate, wrong, found) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        self._write_many(query, [(check, *draw) for draw in draws])
+
+    def set_verdicts(self, check: int, verdicts: Mapping[int, tuple[bool, bool]]) -> None:
+        """(wrong, found) by item."""
+        with self.transaction():
+            ids = dict(self._rows("SELECT item, id FROM draws WHERE of_check = ?", check))
+            rows = [(*verdict, ids[item]) for item, verdict in verdicts.items()]
+            self._write_many("UPDATE draws SET wrong = ?, found = ? WHERE id = ?", rows)
+
+    def dropped(self, check: int) -> dict[int, int]:
+        """After how many draws each item was dropped."""
+        return dict(self._rows("SELECT item, draws FROM dropped WHERE of_check = ?", check))
+
+    def drop(self, check: int, items: Iterable[int], draws: int) -> None:
+        self._write_many("INSERT INTO dropped VALUES (?, ?, ?)", [(check, item, draws) for item in items])
+
+    def certificates(self, check: int) -> list[CertificateRow]:
+        query = "SELECT draws, model_files, all_files FROM certificates WHERE of_check = ? ORDER BY rowid"
+        return [CertificateRow(*row) for row in self._rows(query, check)]
+
+    def add_certificate(self, check: int, certificate: CertificateRow) -> None:
+        self._write("INSERT INTO certificates VALUES (?, ?, ?, ?)", check, *certificate)
+
+    # guesses
+
+    def guesses(self, batch: int | None = None) -> dict[int, GuessRow]:
+        """Those of one batch or of all, by id, the oldest first."""
+        columns = "id, batch, item, role, class, confidence, sureness, labels, vote"
+        rows = self._rows(f"SELECT {columns} FROM guesses WHERE batch = coalesce(?, batch) ORDER BY id", batch)
+        return {number: GuessRow(*fields) for number, *fields in rows}
+
+    def add_guesses(self, guesses: Iterable[GuessRow]) -> None:
+        columns = "batch, item, role, class, confidence, sureness, labels, vote"
+        self._write_many(f"INSERT INTO guesses ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", guesses)
+
+    def set_vote(self, guess: int, vote: int, role: str) -> None:
+        self._write("UPDATE guesses SET vote = ?, role = ? WHERE id = ?", vote, role, guess)
+
+    # audits and frozen, of format 1
+
+    def old_audits(self) -> list[tuple[int, int, str, float | None]]:
+        """Each one's attempt, its batch, the state's fingerprint when it was drawn, and its level on average."""
+        return self._rows("SELECT attempt, batch, state, average_error FROM audits ORDER BY attempt")
+
+    def old_frozen(self, attempt: int) -> dict[int, list[int]]:
         """The likeliest classes of each item by an audit's model, the surest item first."""
         rows = self._rows("SELECT item, classes FROM frozen WHERE attempt = ? ORDER BY position", attempt)
         return {item: json.loads(classes) for item, classes in rows}
-
-    def add_audit(self, attempt: int, batch: int, fingerprint: str, frozen: Mapping[int, list[int]]) -> None:
-        rows = [(attempt, position, item, json.dumps(frozen[item])) for position, item in enumerate(frozen)]
-        with self.transaction():
-            self._write("INSERT INTO audits (attempt, batch, state) VALUES (?, ?, ?)", attempt, batch, fingerprint)
-            self._write_many("INSERT INTO frozen (attempt, position, item, classes) VALUES (?, ?, ?, ?)", rows)
-
-    def first_average_error(self, attempt: int, level: float) -> float:
-        """An audit's level for the bound on average, which becomes this one if it has none."""
-        query = "UPDATE audits SET average_error = coalesce(average_error, ?) WHERE attempt = ? RETURNING average_error"
-        [(first,)] = self._write(query, level, attempt)
-        return first
-
-    # predictions
-
-    def predictions(self) -> dict[int, int]:
-        return dict(self._rows("SELECT item, class FROM predictions"))
-
-    def replace_predictions(self, predictions: Mapping[int, int]) -> None:
-        with self.transaction():
-            self._write("DELETE FROM predictions")
-            self._write_many("INSERT INTO predictions VALUES (?, ?)", predictions.items())
 
     # Running statements
 

@@ -17,6 +17,7 @@ def describe_import(imported: Imported, project: Path) -> str:
         "new": recorded.new,
         "corrected": recorded.corrected,
         "can't tell": recorded.cant_tell,
+        "asked again": recorded.repeated,
         "already known": recorded.already_known,
         "outdated": recorded.outdated,
         "blank": imported.blank,

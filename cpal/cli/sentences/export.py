@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cpal.cli.sentences.bounds import CONFIDENCE, listed, of_delivery, percent
 from cpal.cli.sentences.sets import why_no_sets
 from cpal.cli.sentences.tables import table
+from cpal.labelling.certificates import Target
+from cpal.labelling.guarantee import ClassCounts, DeliveryBound, Guarantee
+from cpal.labelling.project import command_line
 
 if TYPE_CHECKING:
     from cpal.labelling.exporting import Exported
-    from cpal.labelling.guarantee import ClassCounts, Guarantee
 
 
-def describe_export(exported: Exported) -> str:
-    lines = _audit(exported.guarantee) if exported.guarantee else []
+def describe_export(exported: Exported, project: Path) -> str:
+    lines = _guarantee(exported.guarantee, project) if exported.guarantee else []
+    if exported.kept_target:
+        lines.append(f"{exported.out} held model labels, so it keeps its --max-error. Export to a new file for none.")
     lines.append(
         f"Wrote {exported.out}: {exported.by_person} files labelled by a person, {exported.by_model} by the model, "
         f"{exported.unlabelled} by neither."
@@ -24,33 +30,63 @@ def describe_export(exported: Exported) -> str:
     return "\n".join(lines)
 
 
-def _audit(guarantee: Guarantee) -> list[str]:
-    lines = [f"Audit {guarantee.attempt}: the model was right on {guarantee.right} of {guarantee.audited} images."]
-    lines.append(_class_table(guarantee.classes))
-    if guarantee.withheld:
-        lines.append(
-            f"Always answering {guarantee.withheld} would roughly meet this bound, which therefore says little about "
-            "the other classes. Its model labels are withheld; --with-commonest includes them."
-        )
-    lines.append(_bound(guarantee))
+def _guarantee(guarantee: Guarantee, project: Path) -> list[str]:
+    lines = _classes(guarantee.classes) if guarantee.bounds else []
+    for bound in guarantee.bounds:
+        first, *others = _bound(bound, guarantee.target)
+        lines += [of_delivery(first, bound.number, guarantee.deliveries), *others]
+    finish = command_line(project, "next", *guarantee.target.options)
+    if guarantee.unfinished:
+        lines.append(f"{guarantee.unfinished} files are not certified, and have no label. To finish them: {finish}")
+    elif any(bound.new_classes for bound in guarantee.bounds):
+        lines.append(f"For the new check: {finish}")
     return lines
 
 
-def _class_table(classes: list[ClassCounts]) -> str:
-    header = ("class", "in audit", "missed", "wrongly given", "model labels")
+def _classes(classes: list[ClassCounts]) -> list[str]:
+    def cell(errors: int, checked: int) -> str:
+        return f"{errors} of {checked}" if checked else "unknown"
+
     rows = [
-        (row.name or "(can't tell)", row.in_audit, row.missed, row.wrongly_given, row.model_labels) for row in classes
+        (row.name or "(can't tell)", row.model_labels, cell(row.wrongly_given, row.given), cell(row.missed, row.seen))
+        for row in classes
     ]
-    return table([header, *rows])
+    lines = [table([("class", "model labels", "wrongly given", "missed"), *rows])]
+    if unchecked := [row.name or "" for row in classes if row.model_labels and not row.given]:
+        lines.append(f"No check drew a model label of {listed(unchecked)}, so nothing is known of those by themselves.")
+    return lines
 
 
-def _bound(guarantee: Guarantee) -> str:
-    error = f"{100 * guarantee.max_error:g}%"
-    count = guarantee.labelled
-    if not count:
-        return f"The audit supports no model labels at {error} error. Label more and audit again, or allow more error."
-    labelled = f"the model's {count} labels ({count / guarantee.left:.0%} of the images left)"
-    if guarantee.on_average:
-        return f"On average over audits at most {error} of {labelled} are wrong; this one export may be above that."
-    confidence = f"{guarantee.confidence:.0%}"
-    return f"With {confidence} confidence, at most {error} of {labelled} are wrong, over all classes together."
+def _bound(bound: DeliveryBound, target: Target) -> list[str]:
+    name = "Audit" if bound.is_audit else "Check"
+    lines = [f"{name} {bound.attempt}: the model was right on {bound.right} of {bound.checked} images."]
+    if common := bound.withheld or bound.commonest:
+        withheld = " Its model labels are withheld; --with-commonest includes them." if bound.withheld else ""
+        lines.append(
+            f"Always answering {common} would roughly meet this bound, which therefore says little about the other "
+            f"classes.{withheld}"
+        )
+    lines.append(_promise(bound, target))
+    if bound.new_classes and bound.labelled:
+        lines.append(
+            f"That was before {listed(bound.new_classes)} became a class: the labels stay, but need a new check."
+        )
+    return lines
+
+
+def _promise(bound: DeliveryBound, target: Target) -> str:
+    error = percent(target.max_error)
+    if not bound.labelled and not bound.certified:
+        return f"It supports no model labels at {error} error."
+    if not bound.labelled:
+        return "A person has since labelled all that it certified."
+    labels = f"all {bound.certified} labels" if target.overall else f"the model's {bound.certified} labels"
+    if not bound.counts_copies:
+        labels = "the pictures that the model labels, each counted once,"
+    if bound.on_average:
+        return f"On average over audits at most {error} of {labels} are wrong; this one export may be above that."
+    promise = f"With {CONFIDENCE} confidence, at most {error} of {labels} are wrong, over all classes together"
+    count = f"at most {bound.errors} files"
+    if bound.labelled != bound.certified:
+        count += f", among the {bound.labelled} that have a model label here"
+    return f"{promise}: {count}."

@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+from cpal.cli.sentences.bounds import CONFIDENCE, listed, of_delivery, percent, percent_above
 from cpal.cli.sentences.tables import table
+from cpal.labelling.certificates import Target
+from cpal.labelling.progress import DeliveryProgress, Progress
 from cpal.labelling.project import command_line
-from cpal.labelling.status import NextStep, Outlook, Status
+from cpal.labelling.status import NextStep, Status
 
 
 def describe_status(status: Status, project: Path) -> str:
@@ -19,34 +22,62 @@ def describe_status(status: Status, project: Path) -> str:
         lines.append(f"To settle the conflicts: {command_line(project, 'next', '--conflicts')}")
     if status.calibration.size:
         lines.append(f"Calibration sample: {status.calibration.answered} of {status.calibration.size} answered.")
-    if status.outlook:
-        lines.append(_outlook(status.outlook))
-    if audit := status.audit:
-        lines.append(audit.problem or f"Audit {audit.attempt} is finished. More labels would make it stale.")
-    lines.append(advise(status.next_step, project))
+    lines.append(describe_outlook(status, project))
     return "\n".join(lines)
 
 
-def advise(step: NextStep, project: Path) -> str:
-    """The line that says what to run next."""
+def describe_outlook(status: Status, project: Path) -> str:
+    """How far the folder is from done, and what to run next."""
+    lines = _progress(status.progress, status.skipped) if status.progress else []
+    return "\n".join([*lines, _advise(status.next_step, project)])
+
+
+def _progress(progress: Progress, cant_tell: int) -> list[str]:
+    lines = []
+    for delivery in progress.deliveries:
+        if sentence := _delivery(delivery, progress.target):
+            lines.append(of_delivery(sentence, delivery.number, len(progress.deliveries)))
+    error = percent(progress.target.max_error)
+    if progress.is_done:
+        exception = f', but for {cant_tell} marked "can\'t tell"' if cant_tell else ""
+        lines.append(f"The folder is done at {error} error: every image has a label{exception}.")
+    elif progress.answers_left:
+        lines.append(f"About {_rounded(progress.answers_left)} more answers should finish the folder at {error} error.")
+    return lines
+
+
+def _delivery(delivery: DeliveryProgress, target: Target) -> str:
+    if delivery.new_classes:
+        return f"A new check is needed, since the last one did not know {listed(delivery.new_classes)}."
+    if delivery.bound is None:
+        return f"No bound yet for the {delivery.unfinished} images that are left." if delivery.unfinished else ""
+    errors = delivery.bound.errors
+    files = delivery.bound.files
+    whose = "labels, yours included" if target.overall else "model labels"
+    bound = (
+        f"at most {errors} of {files} {whose} ({percent_above(errors, files)}) are wrong, with {CONFIDENCE} confidence."
+    )
+    if not delivery.certified:
+        return f"Bound so far: {bound}"
+    rest = f" {delivery.unfinished} more images have no label yet." if delivery.unfinished else ""
+    return f"Certified: {bound}{rest}"
+
+
+def _rounded(answers: int) -> int:
+    """To two digits, which is more than the estimate is good for."""
+    return int(float(f"{answers:.2g}"))
+
+
+def _advise(step: NextStep, project: Path) -> str:
+    options = step.target.options if step.target else []
     match step.kind:
         case "answer":
             add = command_line(project, "add", "FILE")
             return f"Next: answer the {step.waiting} open images of batch {step.batch:03}, then {add}"
-        case "export_audited":
-            command = command_line(project, "export", "labels.csv", "--max-error", 0.05)
-        case "export":
-            command = command_line(project, "export", "labels.csv")
+        case "export" | "export_certified":
+            command = command_line(project, "export", "labels.csv", *options)
+        case "finish":
+            command = command_line(project, "next", *options)
         case _:
             command = command_line(project, step.kind)
     return f"Next: {command}"
-
-
-def _outlook(outlook: Outlook) -> str:
-    moved = ""
-    if outlook.moved is not None:
-        moved = f"{outlook.moved:.1%} of its predictions changed in one batch, and "
-    return (
-        f"The latest model, on {outlook.labels} labels: {moved}by its own estimate an audit of 199 would let "
-        f"it label about {outlook.share:.0%} of the rest at 5% error. Only an audit measures that."
-    )

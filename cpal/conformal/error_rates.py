@@ -1,0 +1,103 @@
+"""How often a model is really wrong at each level of its sureness, learnt from the answers that it has met.
+
+A model's own probabilities can be several times too low or too high, so only their order and spacing are used.
+The estimate steers the work, and no guarantee rests on it.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpal.conformal.betting import Floats
+
+LEVELS = np.concatenate([np.arange(-1, 0, 0.125), np.arange(0, 1.5, 0.04), np.arange(1.5, 4, 0.25)])
+"""Of sureness: a guess's margin of log-probability over the best other class, in units of the model's median margin."""
+MOST_PER_LEVEL = 150
+"""The curve is only roughly right, so one level with very many answers must not tilt it."""
+
+# The chance of an error is `floor + (1 - floor) * sigmoid(shift - slope * sureness)`. These are the priors.
+SHIFTS = np.linspace(-3, 3.5, 40)
+USUAL_SHIFT = 0.3
+SHIFT_DEVIATION = 1.0
+SLOPES = np.geomspace(0.7, 18, 28)
+USUAL_SLOPE = 8.0
+LOG_SLOPE_DEVIATION = 0.3
+FLOORS = {0.001: 0.6, 0.005: 0.25, 0.02: 0.1, 0.06: 0.04, 0.2: 0.01}
+SLIP_RATES = {0.001: 0.75, 0.03: 0.2, 0.08: 0.05}
+"""How often the person names another class by mistake."""
+
+
+class Outcome(IntEnum):
+    """What became of a model's guess."""
+
+    RIGHT = 0
+    WRONG = 1
+    SLIP = 2
+    """The person first said otherwise, and then agreed."""
+    DIFFERS = 3
+    """The person said otherwise once, so it is one of the last two."""
+
+
+@dataclass(frozen=True)
+class ErrorRates:
+    by_level: Floats
+    """The chance of an error at each of the `LEVELS`."""
+
+    def at(self, sureness: Floats) -> Floats:
+        """The chance that each guess is wrong."""
+        return self.by_level[_levels(sureness)]
+
+    @staticmethod
+    def fit(sureness: Floats, outcomes: NDArray[np.int64], weights: Floats) -> "ErrorRates":
+        """The curve of the posterior mean parameters, found on a grid.
+
+        Args:
+            sureness: (n,) of guesses that were made before the answer was known.
+            outcomes: (n,) each an `Outcome`.
+            weights: (n,) how much each still counts, from 0 to 1.
+        """
+        counts = np.zeros((len(Outcome), len(LEVELS)))
+        np.add.at(counts, (outcomes, _levels(sureness)), weights)
+        counts /= np.maximum(counts.sum(0) / MOST_PER_LEVEL, 1)
+        grid = _grid()
+        log_posterior = grid.log_prior + counts.ravel().astype(np.float32) @ grid.log_likelihoods
+        posterior = np.exp(log_posterior - log_posterior.max())
+        posterior /= posterior.sum()
+        # The mean of the curves themselves would follow the flattest few, and overrate the errors among sure items.
+        shift, slope, floor, _ = grid.parameters @ posterior
+        return ErrorRates(_chances(shift, slope, floor)[:, 0])
+
+
+def _chances(shift: Floats, slope: Floats, floor: Floats) -> Floats:
+    """(levels, curves)"""
+    return 1 - (1 - floor) / (1 + np.exp(shift - slope * LEVELS[:, None]))
+
+
+def _levels(sureness: Floats) -> NDArray[np.int64]:
+    return np.searchsorted((LEVELS[1:] + LEVELS[:-1]) / 2, sureness)
+
+
+class _Grid(NamedTuple):
+    parameters: Floats
+    """(4, curves) the shift, the slope, the floor and the slip rate."""
+    log_prior: Floats
+    """(curves,)"""
+    log_likelihoods: NDArray[np.float32]
+    """(outcomes * levels, curves)"""
+
+
+@cache
+def _grid() -> _Grid:
+    parameters = np.reshape(np.meshgrid(SHIFTS, SLOPES, list(FLOORS), list(SLIP_RATES)), (4, -1))
+    shift, slope, floor, slip_rate = parameters
+    log_prior = np.log([FLOORS[each] for each in floor]) + np.log([SLIP_RATES[each] for each in slip_rate])
+    log_prior -= ((shift - USUAL_SHIFT) / SHIFT_DEVIATION) ** 2 / 2
+    log_prior -= (np.log(slope / USUAL_SLOPE) / LOG_SLOPE_DEVIATION) ** 2 / 2
+    wrong = _chances(shift, slope, floor)
+    slips = (1 - wrong) * slip_rate
+    likelihoods = np.concatenate([1 - wrong - slips, wrong, slips, wrong + slips])
+    return _Grid(parameters, log_prior, np.log(likelihoods + 1e-12).astype(np.float32))

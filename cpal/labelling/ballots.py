@@ -1,0 +1,84 @@
+"""The answers to blind questions, of which two of three settle what a person says of an item.
+
+A question's role is "once" if its first answer stands, and "blind" if an answer other than the model's guess is to be
+asked for again, by questions of the role "repeat". The answer to one of the role "settle" ends a conflict.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from cpal.conformal.error_rates import ErrorRates, Outcome
+from cpal.labelling.checks import NO_LABEL
+from cpal.labelling.project import Project
+from cpal.labelling.state import State
+from cpal.labelling.store import GuessRow
+
+MOST_VOTES = 3
+FORGETTING = 8
+"""A guess counts by this power of the share of today's labels that its model had: models improve quickly."""
+
+
+@dataclass(frozen=True)
+class Ballot:
+    question: GuessRow
+    guess: int
+    """As today's class, like the votes."""
+    votes: list[int]
+    """In order; `NO_LABEL` is "can't tell"."""
+
+    @property
+    def settled(self) -> int | None:
+        """The person's answer, which is "can't tell" after three different ones. None while another is needed."""
+        first = self.votes[0]
+        if first in (self.guess, NO_LABEL) or self.question.role == "once":
+            return first
+        [(commonest, count)] = Counter(self.votes[:MOST_VOTES]).most_common(1)
+        if count > 1:
+            return commonest
+        return NO_LABEL if len(self.votes) >= MOST_VOTES else None
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the settled answer can be no slip."""
+        return self.settled == NO_LABEL or (self.settled is not None and len(self.votes) > 1)
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.settled == self.guess:
+            return Outcome.SLIP if len(self.votes) > 1 else Outcome.RIGHT
+        return Outcome.WRONG if self.is_confirmed else Outcome.DIFFERS
+
+
+def ballots_of(project: Project) -> dict[int, Ballot]:
+    """That of each item whose latest guess has met an answer."""
+    return project.cached(_read_ballots)
+
+
+def _read_ballots(project: Project) -> dict[int, Ballot]:
+    current_id = State.of(project).classes.current_id | {NO_LABEL: NO_LABEL}
+    ballots = {}
+    for row in project.store.guesses().values():
+        if row.vote is None:
+            continue
+        if row.role in ("once", "blind"):
+            ballots[row.item] = Ballot(row, current_id[row.label], [current_id[row.vote]])
+        elif row.role == "repeat":
+            ballots[row.item].votes.append(current_id[row.vote])
+    return ballots
+
+
+def to_ask_again(project: Project) -> list[Ballot]:
+    """The unsettled ones whose items have a file."""
+    paths = State.of(project).paths
+    return [ballot for item, ballot in ballots_of(project).items() if ballot.settled is None and item in paths]
+
+
+def error_rates(project: Project) -> ErrorRates:
+    """By how the latest models' guesses fared. A check's draws all count, since its labels are frozen."""
+    ballots = list(ballots_of(project).values())
+    labels = np.array([ballot.question.labels for ballot in ballots], float)
+    weights = (labels / labels.max(initial=1)) ** FORGETTING
+    sureness = np.array([ballot.question.sureness for ballot in ballots])
+    return ErrorRates.fit(sureness, np.array([ballot.outcome for ballot in ballots], np.int64), weights)

@@ -1,0 +1,64 @@
+"""Store a batch of questions, each with what the model guessed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cpal.errors import require
+from cpal.labelling.project import Project
+from cpal.labelling.state import Batch, State
+from cpal.labelling.store import GuessRow
+
+
+class Guess(NamedTuple):
+    label: int
+    confidence: float
+    """The model's probability for it."""
+    sureness: float
+    """See `error_rates`."""
+    labels: int
+    """How many the model had learnt from."""
+
+
+@dataclass(frozen=True)
+class Question:
+    item: int
+    guess: Guess | None = None
+    role: str = "once"
+    """See `ballots`."""
+    suggestion: int | None = None
+    """The class that the person is shown."""
+
+
+@dataclass(frozen=True)
+class Drawn:
+    batch: Batch
+    is_new: bool
+    """False for one that was open already."""
+
+
+def suggesting(guesses: dict[int, Guess]) -> list[Question]:
+    return [Question(item, guess, suggestion=guess.label) for item, guess in guesses.items()]
+
+
+def first_questions(project: Project, state: State, size: int) -> tuple[str, list[Question]] | None:
+    """The kind and the questions of a batch that comes before any other: the calibration sample, and changed files."""
+    if waiting := state.unanswered(state.calibration):
+        return "calibration", [Question(item) for item in waiting[:size]]
+    return None
+
+
+def save_batch(project: Project, state: State, kind: str, questions: Iterable[Question]) -> Drawn:
+    """Training holds no lock, so another command may have drawn one since `state` was read. Then that is returned."""
+    questions = list(questions)
+    number_before = state.latest_batch.number if state.latest_batch else None
+    with project.transaction():
+        latest = Batch.latest(project)
+        if latest and latest.number != number_before:
+            require(latest.kind == kind, "Another cpal command has just drawn a batch. Run this one again.")
+            return Drawn(latest, is_new=False)
+        number = project.store.add_batch(kind, {question.item: question.suggestion for question in questions})
+        project.store.add_guesses(
+            GuessRow(number, each.item, each.role, *each.guess) for each in questions if each.guess
+        )
+        return Drawn(Batch.read(project, number), is_new=True)

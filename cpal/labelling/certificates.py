@@ -1,0 +1,178 @@
+"""Which model labels a delivery's checks certify, and with what bound.
+
+The bound is a count of wrong files. It is held against the files that were certified, and those stay its denominator,
+so that later answers take nothing away.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import floor
+
+import numpy as np
+
+from cpal.conformal.risk import attempt_share
+from cpal.errors import require
+from cpal.labelling.checks import NO_LABEL, Check, Delivery, Ints, Mask, deliveries_of
+from cpal.labelling.project import Project
+from cpal.labelling.state import State
+from cpal.labelling.store import CertificateRow
+
+USUAL_MAX_ERROR = 0.05
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Target:
+    """The error that a person accepts."""
+
+    max_error: float = USUAL_MAX_ERROR
+    overall: bool = False
+    """As a share of all labels, and not of the model's alone."""
+    on_average: bool = False
+    """Bound an audit's errors on average (conformal selection), and not with high confidence."""
+    with_commonest: bool = False
+    """Include a class that an audit would withhold as its `dominant_class`."""
+
+    def __post_init__(self) -> None:
+        share = self.max_error
+        require(0 < share < 1, f"--max-error is a share between 0 and 1, such as 0.05; got {share}.")
+        require(not (self.overall and self.on_average), "Choose one of --overall and --on-average.")
+
+    @staticmethod
+    def stored(project: Project) -> "Target | None":
+        """The one that the project was last asked to finish at."""
+        fields = project.setting("target")
+        return Target(**fields) if fields else None
+
+    @property
+    def options(self) -> list[object]:
+        """As `cpal next` takes it."""
+        return ["--max-error", self.max_error, *["--overall"] * self.overall]
+
+    def allowed_errors(self, files: int) -> int:
+        return floor(self.max_error * files + ROUNDING)
+
+    def denominator(self, moment: CertificateRow) -> int:
+        return moment.all_files if self.overall else moment.model_files
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    check: Check
+    files: Ints
+    """(m,) how many files of each of the check's items it gives a label today."""
+    denominator: int
+    """How many files the bound is a share of."""
+    errors: int | None
+    """The most files that may be wrong; None for a bound on average."""
+    moment: CertificateRow | None = None
+    """Of a running check."""
+    withheld: int | None = None
+    """The class, if any, that is too common for an audit's bound to say much."""
+
+    @property
+    def labelled(self) -> int:
+        return int(self.files.sum())
+
+    def files_without_label(self, delivery: Delivery) -> Ints:
+        """For each item of the project."""
+        files = delivery.open_files.copy()
+        files[self.check.items] -= self.files
+        return files
+
+
+def best_certificate(state: State, delivery: Delivery, target: Target, current: bool = False) -> Certificate | None:
+    """The one that gives the most labels. `current` leaves out those from before the newest class."""
+    if target.on_average and delivery.last_audit:  # choosing among several would spoil the average
+        return _of_audit(state, delivery, delivery.last_audit, target)
+    checks = [check for check in delivery.checks if not (current and check.new_classes)]
+    candidates: list[Certificate] = []
+    for check in checks:
+        if not check.is_audit:
+            candidates += _of_running_check(delivery, check, target)
+        elif not delivery.open_draws(check):
+            candidates.append(_of_audit(state, delivery, check, target))
+    return max(candidates, key=lambda each: (each.labelled, not each.check.new_classes), default=None)
+
+
+def keep_certificates(project: Project, target: Target) -> None:
+    """Store each moment at which a bound has just come to hold, since its denominator would shrink from here on."""
+    with project.transaction():
+        for delivery in deliveries_of(project):
+            for check in delivery.checks:
+                holding = [] if check.is_audit else list(_of_running_check(delivery, check, target))
+                if holding and holding[0].moment and holding[0].moment not in check.certificates:
+                    project.store.add_certificate(check.number, holding[0].moment)
+
+
+def bound_so_far(delivery: Delivery, check: Check, target: Target) -> Certificate:
+    """What a running check could certify now, whatever its share of errors."""
+    return _at_moment(delivery, check, target, _present_moment(delivery, check))
+
+
+def _of_running_check(delivery: Delivery, check: Check, target: Target) -> Iterator[Certificate]:
+    """One for each moment whose bound meets the target, the present last."""
+    for moment in [*check.certificates, _present_moment(delivery, check)]:
+        allowed = target.allowed_errors(target.denominator(moment))
+        # Under --overall, a few files are within the bound even if all of them are wrong.
+        if allowed >= moment.model_files or check.evidence(moment.draws).rules_out(allowed + 1, check.risk):
+            yield _at_moment(delivery, check, target, moment)
+
+
+def _present_moment(delivery: Delivery, check: Check) -> CertificateRow:
+    files = int(delivery.unanswered_files(check) @ check.left_after(check.draws_in_use))
+    return CertificateRow(check.draws_in_use, files, files + delivery.labelled_files)
+
+
+def _at_moment(delivery: Delivery, check: Check, target: Target, moment: CertificateRow) -> Certificate:
+    files = delivery.unanswered_files(check) * check.left_after(moment.draws)
+    errors = check.evidence(moment.draws).error_bound(moment.model_files, check.risk)
+    return Certificate(check, files, target.denominator(moment), errors, moment)
+
+
+def _of_audit(state: State, delivery: Delivery, check: Check, target: Target) -> Certificate:
+    """It rests on the audit's own answers alone, so no moment needs storing."""
+    from cpal.conformal.auto_labels import Sample, conformal_selection, learn_then_test  # SciPy is slow to load
+
+    def spread(values: Mask | list[int]) -> Ints:
+        by_item = np.zeros(len(check.items), np.int64)
+        by_item[check.drawn] = values
+        return by_item
+
+    counts_files = check.kind == "audit"
+    sizes = check.files if counts_files else np.ones_like(check.files)
+    sample = Sample(
+        sizes, spread([draw.hits for draw in check.draws]), spread(check.wrong) > 0, spread(check.found) > 0
+    )
+    withheld = None if target.with_commonest else dominant_class(checked_truth(state, check), target.max_error)
+    allowed = check.labels != withheld
+    other_files = delivery.labelled_files if target.overall else 0
+    errors = None
+    if target.on_average:
+        chosen = conformal_selection(sample, allowed, target.max_error * attempt_share(check.attempt))
+    else:
+        chosen = learn_then_test(sample, allowed, target.max_error, check.risk, other_files)
+        errors = max(0, int(sample.unseen_errors(check.risk)[chosen][-1])) if chosen.any() else 0
+        if not counts_files:  # at worst, the wrong pictures are those with the most copies
+            errors = int(np.sort(check.files[chosen])[::-1][:errors].sum())
+    denominator = int(check.files @ chosen) + other_files
+    return Certificate(check, delivery.unanswered_files(check) * chosen, denominator, errors, withheld=withheld)
+
+
+def checked_truth(state: State, check: Check) -> Ints:
+    """The person's label for each draw; `NO_LABEL` where there is none."""
+    return np.array([state.labels.get(draw.item, NO_LABEL) for draw in check.draws], np.int64)
+
+
+def dominant_class(truth: Ints, max_error: float) -> int | None:
+    """The class, if any, that is so common in an audit that always answering it would roughly meet `max_error`.
+
+    "Roughly" is within twice `max_error`, and within 5 points of it.
+    """
+    labels = truth[truth != NO_LABEL].tolist()
+    if not labels:
+        return None
+    [(commonest, count)] = Counter(labels).most_common(1)
+    constant_error = 1 - count / len(labels)
+    return commonest if constant_error <= max_error + min(max_error, 0.05) + ROUNDING else None

@@ -1,0 +1,219 @@
+"""`cpal next --max-error`: the batch that brings a folder nearest to done.
+
+A delivery's model learns from its most doubtful images while that pays. Then its labels are frozen, and a running check
+asks blind questions until the bound holds. Each batch chooses afresh between going on with that check and learning
+towards a new one. Every batch asks about an unanswered image, so at worst a person labels them all.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cpal.conformal.error_rates import ErrorRates
+from cpal.labelling import routes
+from cpal.labelling.ballots import ballots_of, error_rates, to_ask_again
+from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save_batch, suggesting
+from cpal.labelling.certificates import Target, best_certificate, keep_certificates
+from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
+from cpal.labelling.drawing import freeze, next_draws, save_draws
+from cpal.labelling.progress import Standing, loose_ends, save_forecast, standings
+from cpal.labelling.project import Project
+from cpal.labelling.routes import LARGEST_BATCH, SMALLEST_BATCH, Route
+from cpal.labelling.state import State
+
+if TYPE_CHECKING:
+    from cpal.labelling.modelling import Classifier, Models
+
+PROBE_SHARE = 0.1
+"""Of a learning batch. These items are drawn uniformly and asked blindly, to measure the model where it is sure."""
+SHORTLIST = 3
+"""A learning batch is spread over so many times its size of the most doubtful items."""
+EXPLORING = 2
+EXPLORING_FOR_UNSEEN = 5
+"""Until there are so many labels for each class, batches are spread over all items, and nothing is frozen."""
+MIN_GUESSES = 10
+"""No model is frozen on its own word: so many guesses must have met an answer."""
+SWITCHING_GAIN = 0.85
+"""A running check is left only for a new one that is expected to take at most this share of its answers."""
+
+
+def finishing_batch(project: Project, models: Models, target: Target, size: int | None, new: bool) -> Drawn | None:
+    """See `Session.finishing_batch`."""
+    with project.transaction():
+        if target != Target.stored(project):
+            project.set(target={"max_error": target.max_error, "overall": target.overall})
+        keep_certificates(project, target)
+        state = State.of(project)
+        unfinished = [standing for standing in standings(project, target) if len(standing.unfinished)]
+    needed = np.concatenate([loose_ends(state), *(standing.unfinished for standing in unfinished)])
+    if not len(needed):
+        return None
+    batch = state.open_batch
+    if batch and not new and (batch.open_repeats or np.isin(state.waiting(batch), needed).any()):
+        return Drawn(batch, is_new=False)
+    if first := first_questions(project, state, size or LARGEST_BATCH):
+        return save_batch(project, state, *first)
+    if unfinished:
+        return _Round(project, state, models, target, size, unfinished[0]).batch()
+    disputed = loose_ends(state)[: size or LARGEST_BATCH]
+    return save_batch(project, state, "query", [Question(item, Guess(0, 0, 0, 0), "settle") for item in disputed])
+
+
+def has_settled(project: Project, state: State, classifier: Classifier) -> bool:
+    """Whether more learning would no longer pay at the usual target, in the delivery with the most to do."""
+    delivery = max(deliveries_of(project), key=lambda each: len(each.open_items))
+    _, sureness = classifier.sureness(delivery.open_items)
+    route = routes.new_route(delivery, Target(), delivery.open_items, error_rates(project).at(sureness))
+    return not _should_learn(project, state, route, Target())
+
+
+@dataclass(frozen=True)
+class _Round:
+    """The choice of one batch for one delivery."""
+
+    project: Project
+    state: State
+    models: Models
+    target: Target
+    size: int | None
+    """The most that the person wants."""
+    standing: Standing
+
+    @property
+    def delivery(self) -> Delivery:
+        return self.standing.delivery
+
+    @property
+    def classifier(self) -> Classifier:
+        return self.models.classifier(self.state)
+
+    def batch(self) -> Drawn:
+        open_items = self.delivery.open_items
+        if not self.state.has_two_classes:
+            picks = self.classifier.query(self.size or SMALLEST_BATCH, self.standing.unfinished.tolist())
+            return save_batch(self.project, self.state, "query", map(Question, picks))
+        items = open_items[routes.never_shown(self.project, open_items)]
+        by_hand = len(self.standing.unfinished)
+        if not len(items) or by_hand <= SMALLEST_BATCH:
+            return self._hand_over()
+        rates = error_rates(self.project)
+        labels, sureness = self.classifier.sureness(items, self._certified_labels(items))
+        fresh = routes.new_route(self.delivery, self.target, items, rates.at(sureness))
+        if self.standing.certificate and by_hand < len(open_items) and by_hand <= fresh.answers:
+            return self._hand_over()
+        check = self.delivery.running_check
+        continued = self._continued(check, rates) if check and not self._has_certified(check) else None
+        if check and continued and fresh.answers >= SWITCHING_GAIN * continued.answers:
+            return self._draw(continued, check, check.labels[np.searchsorted(check.items, continued.items)])
+        if _should_learn(self.project, self.state, fresh, self.target):
+            return self._learn(fresh)
+        if not fresh.plan.price:
+            return self._hand_over()
+        return self._draw(fresh, None, labels)
+
+    def _has_certified(self, check: Check) -> bool:
+        return self.standing.certificate is not None and self.standing.certificate.check is check
+
+    def _certified_labels(self, items: Ints) -> Ints:
+        """So that a new check changes no label that has been certified, unless a class has been added; else 0."""
+        labels = np.zeros(len(self.delivery.files), np.int64)
+        for delivery in deliveries_of(self.project):
+            if certificate := best_certificate(self.state, delivery, self.target, current=True):
+                is_labelled = certificate.files > 0
+                labels[certificate.check.items[is_labelled]] = certificate.check.labels[is_labelled]
+        return labels[items]
+
+    def _continued(self, check: Check, rates: ErrorRates) -> Route | None:
+        """The present model knows better than the frozen one which of the frozen labels are doubtful."""
+        among = routes.drawable(self.project, self.delivery, check)
+        if not among.any():
+            return None
+        _, sureness = self.classifier.sureness(check.items[among], check.labels[among])
+        return routes.continued_route(self.delivery, self.target, check, among, rates.at(sureness))
+
+    def _hand_over(self) -> Drawn:
+        items = self.standing.unfinished
+        _, sureness = self.classifier.sureness(items)
+        picks = items[sureness.argsort(kind="stable")][: self.size or LARGEST_BATCH]
+        return self._save("query", suggesting(self.classifier.guesses(picks)), [], answers_left=len(items))
+
+    def _learn(self, route: Route) -> Drawn:
+        labels = len(self.state.training)
+        size = self.size or routes.learning_size(route, labels)
+        repeats = self._repeats()
+        size = max(1, size - len(repeats)) if self.size else size
+        candidates = self.delivery.open_items
+        if not _is_exploring(self.state):
+            _, sureness = self.classifier.sureness(candidates)
+            candidates = candidates[sureness.argsort(kind="stable")[: SHORTLIST * size]]
+        probe_count = int(PROBE_SHARE * size)
+        picks = np.array(self.classifier.query(size - probe_count, candidates.tolist()))
+        probes = self._rng().permutation(np.setdiff1d(route.items, picks))[:probe_count]
+        blind = [Question(item, guess, "blind") for item, guess in self.classifier.guesses(probes).items()]
+        answers_left = routes.answers_with_learning(self.delivery, self.target, route, labels)
+        return self._save("query", suggesting(self.classifier.guesses(picks)), blind + repeats, answers_left)
+
+    def _draw(self, route: Route, check: Check | None, labels: Ints) -> Drawn:
+        """Go on with a check, or freeze a new one. `labels` are its labels of the route's items."""
+        project = self.project
+        classifier = self.classifier
+        repeats = self._repeats()
+        with project.transaction():
+            # Answers may have come while the model trained, and only unanswered items may be drawn.
+            delivery = deliveries_of(project)[self.delivery.number - 1]
+            given_up = check.drawn[delivery.open_files[check.bets.items] > 0] if check else np.empty(0, np.int64)
+            most = max(1, self.size - len(repeats) - len(given_up)) if self.size else None
+            draws = next_draws(delivery, self.target, check, route, len(repeats), most, self._rng())
+            guesses = classifier.guesses(check.items[given_up], check.labels[given_up]) if check else {}
+            guesses |= classifier.guesses(draws.items, labels[np.searchsorted(route.items, draws.items)])
+            # The frozen labels do not improve, so the guesses about them must not be forgotten as labels are added.
+            learnt = max(ballot.question.labels for ballot in ballots_of(project).values())
+            blind = [Question(item, guess._replace(labels=learnt), "blind") for item, guess in guesses.items()]
+            drawn = self._save("check", blind, repeats, answers_left=None)
+            if drawn.is_new:
+                if check is None:
+                    _, sureness = classifier.sureness(route.items, labels)
+                    check = freeze(project, delivery, "running", drawn.batch, route.items, labels, sureness)
+                save_draws(project, check, route, draws)
+        return drawn
+
+    def _repeats(self) -> list[Question]:
+        ballots = to_ask_again(self.project)[: self.size // 2 if self.size else LARGEST_BATCH // 2]
+        return [Question(each.question.item, Guess(each.guess, 0, 0, 0), "repeat") for each in ballots]
+
+    def _save(self, kind: str, questions: list[Question], hidden: list[Question], answers_left: float | None) -> Drawn:
+        """The `hidden` ones go to random places among the others, which keep their order."""
+        rng = self._rng("places")
+        for question in hidden:
+            questions.insert(int(rng.integers(len(questions) + 1)), question)
+        with self.project.transaction():
+            drawn = save_batch(self.project, self.state, kind, questions)
+            save_forecast(self.project, self.delivery, self.target, answers_left, len(questions))
+        return drawn
+
+    def _rng(self, purpose: str = "") -> np.random.Generator:
+        batches = self.state.latest_batch.number if self.state.latest_batch else 0
+        return np.random.default_rng([self.project.setting("seed"), 0, batches, *purpose.encode()])
+
+
+def _is_exploring(state: State) -> bool:
+    """A model knows nothing of the classes that it has not seen, and is often sure of their images."""
+    training = state.training
+    classes = len(state.classes.names)
+    has_unseen = len(set(training.values())) < classes
+    return len(training) < classes * (EXPLORING_FOR_UNSEEN if has_unseen else EXPLORING)
+
+
+def _has_just_met_a_class(state: State) -> bool:
+    latest = state.latest_batch.suggestions if state.latest_batch else {}
+    training = state.training
+    return set(training.values()) != {label for item, label in training.items() if item not in latest}
+
+
+def _should_learn(project: Project, state: State, route: Route, target: Target) -> bool:
+    if len(ballots_of(project)) < MIN_GUESSES or _is_exploring(state) or _has_just_met_a_class(state):
+        return True
+    return routes.learning_pays(route, target, len(state.training))

@@ -1,0 +1,103 @@
+"""The ways to finish a delivery, and what each is expected to cost. They decide the work, never the guarantee."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cpal.conformal.betting import Evidence, Floats
+from cpal.conformal.check_plan import Allowance, Plan, plan_check
+from cpal.labelling.certificates import Target
+from cpal.labelling.checks import Check, Delivery, Ints, Mask
+from cpal.labelling.project import Project
+
+SMALLEST_BATCH = 20
+LARGEST_BATCH = 500
+BATCH_GROWTH = 0.2
+"""A learning batch adds this share to the labels."""
+LEARNING_EXPONENT = 0.6
+"""Errors fall about as this power of the number of labels."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """A check, new or under way, of some of a delivery's unanswered items. The others need a person."""
+
+    items: Ints
+    files: Ints
+    chances: Floats
+    """That each of those items' labels is wrong."""
+    plan: Plan
+    others: int
+
+    @property
+    def answers(self) -> float:
+        return self.plan.answers + self.others
+
+
+def allowance(delivery: Delivery, target: Target) -> Allowance:
+    if target.overall:
+        return Allowance(0, target.max_error * (delivery.labelled_files + delivery.open_files.sum()))
+    return Allowance(target.max_error)
+
+
+def never_shown(project: Project, items: Ints) -> Mask:
+    """An image that was shown with a suggestion can give no blind answer, so no check may hold it."""
+    return ~np.isin(items, project.store.suggested_items())
+
+
+def drawable(project: Project, delivery: Delivery, check: Check) -> Mask:
+    """Which of a running check's items its next draw can take."""
+    has_files = delivery.unanswered_files(check) > 0
+    return check.left_after(len(check.draws)) & has_files & never_shown(project, check.items)
+
+
+def new_route(delivery: Delivery, target: Target, items: Ints, chances: Floats) -> Route:
+    """Freeze the present model's labels for these items."""
+    files = delivery.open_files[items]
+    plan = plan_check(chances, files, allowance(delivery, target), delivery.next_risk)
+    return Route(items, files, chances, plan, others=len(delivery.open_items) - len(items))
+
+
+def continued_route(delivery: Delivery, target: Target, check: Check, among: Mask, chances: Floats) -> Route:
+    """Go on with a running check, `among` its drawable items."""
+    items = check.items[among]
+    plan = plan_check(chances, check.files[among], allowance(delivery, target), check.risk, hoped_evidence(check))
+    return Route(items, check.files[among], chances, plan, others=len(delivery.open_items) - len(items))
+
+
+def hoped_evidence(check: Check) -> Evidence:
+    """As it will be if every open draw turns out to be right."""
+    evidence = check.evidence(len(check.draws))
+    return Evidence(evidence.draws, check.wrong & check.is_settled, evidence.found)
+
+
+def learning_size(route: Route, labels: int) -> int:
+    """It grows with the labels, and shrinks again as the items that a person must see in any case run out."""
+    size = min(BATCH_GROWTH * labels, route.plan.handed_over / 2)
+    return int(np.clip(size, SMALLEST_BATCH, LARGEST_BATCH))
+
+
+def learning_pays(route: Route, target: Target, labels: int) -> bool:
+    """Whether one more label of a doubtful item saves a new check more than one answer."""
+    frontier = np.sort(route.chances)[-learning_size(route, labels) :].mean()
+    if frontier <= 2 * target.max_error:
+        return False
+    # The label removes its own error, though also a file from the denominator, and the model's like errors elsewhere.
+    own = frontier - (0 if target.overall else target.max_error)
+    elsewhere = LEARNING_EXPONENT * route.chances.sum() / labels
+    return bool(route.plan.price * route.files.mean() * (own + elsewhere) > 1)
+
+
+def answers_with_learning(delivery: Delivery, target: Target, route: Route, labels: int) -> float:
+    """A rough forecast: the least over some amounts of further learning, with errors falling as the labels grow."""
+    costs = [route.answers]
+    least_sure_last = route.chances.argsort()
+    for growth in (0.5, 1, 2, 4, 8):
+        more = int(growth * labels)
+        if 0 < more < min(*costs, len(route.items)):
+            left = least_sure_last[:-more]
+            later = new_route(
+                delivery, target, route.items[left], route.chances[left] / (1 + growth) ** LEARNING_EXPONENT
+            )
+            costs.append(later.answers)  # the further labels are among its others
+    return min(costs)
