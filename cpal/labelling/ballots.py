@@ -4,18 +4,18 @@ A question's role is "once" if its first answer stands, and "blind" if an answer
 asked for again, by questions of the role "repeat". The answer to one of the role "settle" ends a conflict.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from cpal.conformal.error_rates import ErrorRates, Outcome
-from cpal.labelling.checks import NO_LABEL
+from cpal.labelling.checks import NO_LABEL, Check
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
 from cpal.labelling.store import GuessRow
 
-MOST_VOTES = 3
+MOST_VOTES = 5
+"""Three different answers settle nothing, so the question comes again, but not for ever."""
 FORGETTING = 8
 """A guess counts by this power of the share of today's labels that its model had: models improve quickly."""
 
@@ -30,14 +30,12 @@ class Ballot:
 
     @property
     def settled(self) -> int | None:
-        """The person's answer, which is "can't tell" after three different ones. None while another is needed."""
+        """The person's answer: the first that was given twice. None while another is needed."""
         first = self.votes[0]
         if first in (self.guess, NO_LABEL) or self.question.role == "once":
             return first
-        [(commonest, count)] = Counter(self.votes[:MOST_VOTES]).most_common(1)
-        if count > 1:
-            return commonest
-        return NO_LABEL if len(self.votes) >= MOST_VOTES else None
+        given_twice = (vote for position, vote in enumerate(self.votes) if vote in self.votes[:position])
+        return next(given_twice, NO_LABEL if len(self.votes) >= MOST_VOTES else None)
 
     @property
     def is_confirmed(self) -> bool:
@@ -46,7 +44,7 @@ class Ballot:
 
     @property
     def outcome(self) -> Outcome:
-        if self.settled == self.guess:
+        if self.settled == self.guess or (self.settled is None and self.guess in self.votes):
             return Outcome.SLIP if len(self.votes) > 1 else Outcome.RIGHT
         return Outcome.WRONG if self.is_confirmed else Outcome.DIFFERS
 
@@ -75,10 +73,13 @@ def to_ask_again(project: Project) -> list[Ballot]:
     return [ballot for item, ballot in ballots_of(project).items() if ballot.settled is None and item in paths]
 
 
-def error_rates(project: Project) -> ErrorRates:
-    """By how the latest models' guesses fared. A check's draws all count, since its labels are frozen."""
+def error_rates(project: Project, check: Check | None = None) -> ErrorRates:
+    """Of the present model's labels, or of a check's, by how the latest guesses fared."""
     ballots = list(ballots_of(project).values())
     labels = np.array([ballot.question.labels for ballot in ballots], float)
     weights = (labels / labels.max(initial=1)) ** FORGETTING
+    if check:  # its labels do not improve
+        is_earlier = np.array([ballot.question.batch < check.batch for ballot in ballots], bool)
+        weights = np.where(is_earlier, labels / labels[is_earlier].max(initial=1), 1) ** FORGETTING
     sureness = np.array([ballot.question.sureness for ballot in ballots])
     return ErrorRates.fit(sureness, np.array([ballot.outcome for ballot in ballots], np.int64), weights)

@@ -18,7 +18,9 @@ FIRST_DRAWS = 80
 PLAN_SHARE = 0.4
 GROWTH = 0.7
 """A batch takes at most those shares of the plan's answers and of the draws so far, since the plan will improve."""
-FEWEST_DRAWS = 4
+FEWEST_DRAWS = 8
+FEWEST_SHARE = 0.04
+"""Of the answers so far. A few answers too many cost a person less than another batch."""
 DRAWS_PER_REPEAT = 2
 """So that a repeated question does not stand out."""
 
@@ -59,7 +61,7 @@ def next_draws(
     files = (route.files if check else delivery.open_files[route.items])[is_open]
     order = draw(route.items[is_open], files, route.plan.weights[is_open], route.plan.stake, rng)
     so_far = hoped_evidence(check) if check else Evidence.of(NO_DRAWS, np.empty(0, bool), np.empty(0, np.int64))
-    fewest = FEWEST_DRAWS + DRAWS_PER_REPEAT * repeats
+    fewest = int(max(FEWEST_DRAWS, DRAWS_PER_REPEAT * repeats, min(FEWEST_SHARE * delivery.labelled_files, FIRST_DRAWS)))
     planned = min(route.plan.answers, max(FIRST_DRAWS, PLAN_SHARE * route.plan.answers))
     trusted = max(FIRST_DRAWS, GROWTH * len(so_far.draws), len(files) / 100)
     order = order[: most or int(min(max(fewest, min(planned, trusted)), LARGEST_BATCH - repeats))]

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cpal.conformal.error_rates import ErrorRates
 from cpal.labelling import routes
 from cpal.labelling.ballots import ballots_of, error_rates, to_ask_again
 from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save_batch, suggesting
@@ -99,13 +98,12 @@ class _Round:
         by_hand = len(self.standing.unfinished)
         if not len(items) or by_hand <= SMALLEST_BATCH:
             return self._hand_over()
-        rates = error_rates(self.project)
         labels, sureness = self.classifier.sureness(items, self._certified_labels(items))
-        fresh = routes.new_route(self.delivery, self.target, items, rates.at(sureness))
+        fresh = routes.new_route(self.delivery, self.target, items, error_rates(self.project).at(sureness))
         if self.standing.certificate and by_hand < len(open_items) and by_hand <= fresh.answers:
             return self._hand_over()
         check = self.delivery.running_check
-        continued = self._continued(check, rates) if check and not self._has_certified(check) else None
+        continued = self._continued(check) if check and not self._has_certified(check) else None
         if check and continued and fresh.answers >= SWITCHING_GAIN * continued.answers:
             return self._draw(continued, check, check.labels[np.searchsorted(check.items, continued.items)])
         if _should_learn(self.project, self.state, fresh, self.target):
@@ -126,13 +124,14 @@ class _Round:
                 labels[certificate.check.items[is_labelled]] = certificate.check.labels[is_labelled]
         return labels[items]
 
-    def _continued(self, check: Check, rates: ErrorRates) -> Route | None:
+    def _continued(self, check: Check) -> Route | None:
         """The present model knows better than the frozen one which of the frozen labels are doubtful."""
         among = routes.drawable(self.project, self.delivery, check)
         if not among.any():
             return None
         _, sureness = self.classifier.sureness(check.items[among], check.labels[among])
-        return routes.continued_route(self.delivery, self.target, check, among, rates.at(sureness))
+        chances = error_rates(self.project, check).at(sureness)
+        return routes.continued_route(self.delivery, self.target, check, among, chances)
 
     def _hand_over(self) -> Drawn:
         items = self.standing.unfinished
@@ -169,9 +168,7 @@ class _Round:
             draws = next_draws(delivery, self.target, check, route, len(repeats), most, self._rng())
             guesses = classifier.guesses(check.items[given_up], check.labels[given_up]) if check else {}
             guesses |= classifier.guesses(draws.items, labels[np.searchsorted(route.items, draws.items)])
-            # The frozen labels do not improve, so the guesses about them must not be forgotten as labels are added.
-            learnt = max(ballot.question.labels for ballot in ballots_of(project).values())
-            blind = [Question(item, guess._replace(labels=learnt), "blind") for item, guess in guesses.items()]
+            blind = [Question(item, guess, "blind") for item, guess in guesses.items()]
             drawn = self._save("check", blind, repeats, answers_left=None)
             if drawn.is_new:
                 if check is None:

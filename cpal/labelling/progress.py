@@ -126,6 +126,6 @@ def _answers_left(project: Project, standing: Standing, target: Target) -> float
         return by_hand
     check = delivery.running_check
     if check and (among := drawable(project, delivery, check)).any():
-        chances = error_rates(project).at(check.sureness[among])
+        chances = error_rates(project, check).at(check.sureness[among])
         return continued_route(delivery, target, check, among, chances).answers + len(to_ask_again(project))
     return None
