@@ -3,6 +3,8 @@
 Typer shows each sub-command's docstring and the `help` of its arguments as its `--help`.
 """
 
+import io
+import os
 import sys
 
 import typer
@@ -30,7 +32,16 @@ def _commands() -> None:
     """
 
 
+def _allow_any_name() -> None:
+    """Under an ASCII locale Python can neither read an accent in an argument, nor open a file that has one."""
+    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal cannot show
+
+
 def main() -> None:
+    _allow_any_name()
     try:
         app()
     except (CpalError, OSError) as error:

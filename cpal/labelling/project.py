@@ -5,6 +5,7 @@ import re
 import secrets
 import shlex
 import sqlite3
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
@@ -110,7 +111,13 @@ def open_project(folder: Path, create: bool = False, device: str = "auto") -> It
 
 def command_line(folder: Path, name: str, *arguments: object) -> str:
     """A command for the project in a folder, ready to paste."""
-    return shlex.join(["cpal", name, str(folder), *map(str, arguments)])
+    quote = _windows_word if sys.platform == "win32" else shlex.quote
+    return " ".join(quote(str(word)) for word in ["cpal", name, folder, *arguments])
+
+
+def _windows_word(word: str) -> str:
+    """Double quotes are the only ones that both cmd and PowerShell know, and no path there can hold one."""
+    return word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"'
 
 
 def _open_store(folder: Path, create: bool) -> Store:
