@@ -3,23 +3,34 @@
 import csv
 import io
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 FORMULA_START = r"[=+\-@\t\r']"
 """The characters that can start a formula, and the apostrophe that escapes them."""
+SCRATCH_NAME = re.compile(r"\.[0-9a-f]{32}\.partial(\.[^.]*)?")
+"""What a kill leaves of `atomic`."""
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` on success, so no reader ever sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    """Yield a scratch path that replaces `path` on success, so no reader ever sees half a file.
+
+    As with plain writing, a link is followed, and a file keeps its permissions.
+    """
+    target = path.resolve() if path.is_file() or not path.exists() else path  # a linked device is never replaced
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
     try:
+        if target.is_file():
+            scratch.touch(mode=0o600)  # the file may be private
         yield scratch
-        scratch.replace(path)
+        with suppress(OSError):  # there is no file yet, or its disk knows no permissions
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
 

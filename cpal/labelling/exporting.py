@@ -96,7 +96,7 @@ def _check_targets(project: Project, state: State, root: Path | None, options: E
         check_target(project, options.model_file)
         require_two_classes(project, state)
     if options.folders:
-        check_class_folders(options.folders, root)
+        check_class_folders(options.folders, root, other_outputs=[options.out, options.model_file])
 
 
 def _export_row(path: str, item: int, state: State, model: ModelLabels) -> ExportRow:

@@ -4,18 +4,33 @@ import csv
 import hashlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cpal.errors import require
 from cpal.labelling.project import Project, require_outside
 from cpal.writing import atomic, csv_text
 
+OTHER_FORMATS = {
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".tsv", ".docx", ".pdf", ".html"),
+    *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".parquet", ".feather", ".sqlite", ".npy", ".npz"),
+    *(".zip", ".gz", ".bz2", ".xz", ".h5", ".onnx", ".safetensors"),
+}
+"""Suffixes that would make other programs misread a CSV file or a saved model."""
+
 
 def check_target(project: Project, out: Path) -> None:
     """Only an untouched earlier output is replaced: any other file may hold somebody's work."""
+    with suppress(FileNotFoundError):
+        out.stat()  # a loop of links fails here, with a plain message
     require_outside(out, project.find_images())
     require(not out.is_dir(), f"{out} is a folder. Give the name of a file.")
+    require(out.is_file() or not out.exists(), f"{out} is not a plain file. Give the name of one.")
+    for suffix in (out.suffix, out.resolve().suffix):
+        require(
+            suffix.lower() not in OTHER_FORMATS,
+            f"{out}: cpal writes no {suffix} files. Use .csv for labels, which spreadsheets open, and .pt for a model.",
+        )
     if out.exists() and out.stat().st_size:
         is_earlier_output = project.store.is_output(_checksum(out))
         require(
