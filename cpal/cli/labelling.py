@@ -14,6 +14,7 @@ from cpal.cli.sentences.predict import describe_prediction
 from cpal.cli.sentences.rename import describe_renaming
 from cpal.cli.sentences.status import advise, describe_status
 from cpal.errors import require
+from cpal.labelling.classes import Names
 from cpal.labelling.session import Session
 
 app = typer.Typer()
@@ -23,6 +24,7 @@ Folder = Annotated[Path, typer.Argument(metavar="PROJECT", help="The project's f
 Out = Annotated[Path, typer.Argument(help="The CSV file to write.")]
 Size = Annotated[int, typer.Option(min=1, max=MAX_BATCH_SIZE, help="How many images to ask about.")]
 Split = Annotated[int | None, typer.Option(min=1, help="Make this many disjoint parts, for several people.")]
+NewClasses = Annotated[bool, typer.Option("--new-classes", help="Accept unknown labels as classes.")]
 
 
 def _checked_device(setting: str) -> str:
@@ -44,6 +46,7 @@ def init(
     images: Annotated[Path | None, typer.Option(help="The folder of images; cpal never writes there.")] = None,
     classes: Annotated[str, typer.Option(help="Names separated by commas. More can be added later.")] = "",
     labels: Annotated[Path | None, typer.Option(help="Labels that you have: a table of path and label.")] = None,
+    new_classes: NewClasses = False,
     calibrate: Annotated[int, typer.Option(min=0, help="Reserve so many images, for the sets of `predict`.")] = 0,
     backbone: Annotated[str | None, typer.Option(help="A timm model; DINOv2-S by default.")] = None,
     image_size: Annotated[int | None, typer.Option(help="The side that it sees; 224 by default.")] = None,
@@ -57,12 +60,14 @@ def init(
     from cpal.labelling.setup import ScanOptions
 
     require(labels is None or labels.expanduser().is_file(), f"--labels: there is no file {labels}.")
+    require(labels or not new_classes, "--new-classes needs --labels. To name classes, use --classes.")
     options = ScanOptions(images, _split_names(classes), backbone, image_size, calibrate, seed)
     session, scanned = Session.initialise(folder, options, device)
     with session:
         print(describe_scan(scanned))
         if labels:
-            print(describe_import(session.record_file(labels), session.folder))
+            imported = session.record_file(labels, new_classes=new_classes)
+            print(describe_import(imported, session.state(), session.folder))
         print(advise(session.status().next_step, session.folder))
 
 
@@ -92,13 +97,14 @@ def add(
     folder: Folder,
     file: Annotated[Path, typer.Argument(help="A CSV, a workbook, or a Label Studio export.")],
     by: Annotated[str, typer.Option(help="Who labelled it. People who disagree make a conflict.")] = "",
-    new_classes: Annotated[bool, typer.Option("--new-classes", help="Accept unknown labels as classes.")] = False,
+    new_classes: NewClasses = False,
     resolve: Annotated[bool, typer.Option("--resolve", help="Let these labels replace everyone's.")] = False,
+    names: Annotated[Names | None, typer.Option(help="How to read a name that has passed to another class.")] = None,
 ) -> None:
     """Record a file of labels: all of it, or none. ? means "can't tell"."""
     with Session(folder) as session:
-        imported = session.record_file(file, by, new_classes, resolve)
-        print(describe_import(imported, session.folder))
+        imported = session.record_file(file, by, new_classes, resolve, names)
+        print(describe_import(imported, session.state(), session.folder))
         print(advise(session.status().next_step, session.folder))
 
 

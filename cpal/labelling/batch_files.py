@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader
 
 from cpal.data.images import thumbnail
 from cpal.errors import InputError, require
+from cpal.labelling.columns import BATCH_COLUMN, SHEET_COLUMN
 from cpal.labelling.label_studio import Question, config_xml, tasks_json
 from cpal.labelling.project import Project, require_outside
 from cpal.labelling.scanning import project_format
@@ -36,17 +37,17 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
     side = min(PICTURE_SIDE, int(pixels_per_picture**0.5))
     questions = _questions(project, state, batch, items, side)
     classes = list(state.classes.names.values())
+    written_number = batch.number if batch.has_repeats else None
     folders = []
     for part in range(parts):
         name = f"{batch.number:03}"
         if parts > 1:
             name += f"/part-{part + 1}-of-{parts}"
         part_questions = questions[part::parts]
-        blank_rows = [(question.id, question.path, "") for question in part_questions]
         contents = {
-            "labels.csv": csv_text([("id", "path", "label"), *blank_rows]),
-            "sheet.html": _sheet(state.code, name, batch.kind, classes, part_questions),
-            "label-studio.json": tasks_json(part_questions, root.name),
+            "labels.csv": _blank_table(part_questions, written_number),
+            "sheet.html": _sheet(state, name, batch.kind, part_questions, written_number),
+            "label-studio.json": tasks_json(part_questions, root.name, written_number),
             "label-studio.xml": config_xml(classes),
         }
         for file, text in contents.items():
@@ -73,17 +74,30 @@ def _questions(project: Project, state: State, batch: Batch, items: list[int], s
         picture = base64.b64encode(thumbnail(content, path, side, image_format)).decode()
         suggestion = batch.suggestions[item]
         class_name = state.classes.names[state.classes.current_id[suggestion]] if suggestion else None
-        return Question(state.id(item), path, f"data:image/jpeg;base64,{picture}", class_name)
+        confidence = float(batch.confidences[item]) if suggestion and item in batch.confidences else None
+        return Question(state.id(item), path, f"data:image/jpeg;base64,{picture}", class_name, confidence)
 
     return list(progress(parallel_map(question, items), "Pictures", total=len(items)))
 
 
-def _sheet(code: str, name: str, kind: str, classes: list[str], questions: list[Question]) -> str:
+def _blank_table(questions: list[Question], batch: int | None) -> str:
+    header = ["id", "path", "label"]
+    rows = [[question.id, question.path, ""] for question in questions]
+    if batch:
+        header.append(BATCH_COLUMN)
+        rows = [[*row, str(batch)] for row in rows]
+    return csv_text([header, *rows])
+
+
+def _sheet(state: State, name: str, kind: str, questions: list[Question], batch: int | None) -> str:
     template = Environment(loader=PackageLoader("cpal.labelling", "sheet"), autoescape=True).get_template("page.html")
     data = {
-        "code": code,
+        "code": state.code,
         "name": name,
-        "classes": classes,
+        "classes": list(state.classes.names.values()),
+        "lastRenamed": state.classes.last_renamed,
+        "markColumn": SHEET_COLUMN,
+        "lastColumns": {BATCH_COLUMN: str(batch)} if batch else {},
         "formulaStart": FORMULA_START,
         "questions": [asdict(question) for question in questions],
     }

@@ -9,6 +9,7 @@ from cpal.errors import require
 from cpal.labelling.class_folders import check_class_folders, copy_into_class_folders
 from cpal.labelling.guarantee import Guarantee, ModelLabels, audited_labels
 from cpal.labelling.modelling import Models
+from cpal.labelling.origins import remember_export
 from cpal.labelling.output_files import check_target, output_file, pipe_separated, write_csv
 from cpal.labelling.predictors import image_predictor, require_two_classes
 from cpal.labelling.project import Project
@@ -69,6 +70,7 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
         model = audited_labels(project, state, options.max_error, options.on_average, options.with_commonest)
     rows = [_export_row(path, item, state, model) for path, item in state.files.items()]
     write_csv(project, options.out, [ExportRow._fields, *rows])
+    remember_export(project, state, options.out)
     if options.folders and root:
         copy_into_class_folders({row.path: row.label for row in rows if row.label}, root, options.folders)
     if options.model_file:

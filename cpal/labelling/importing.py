@@ -1,67 +1,139 @@
 """Turn a file of labels into answers, and record all of them or none."""
 
+import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from cpal.errors import InputError, require
-from cpal.labelling.classes import CANT_TELL, Classes, add_classes, canonical
-from cpal.labelling.label_files import Row, read_rows
+from cpal.labelling.answer import Answer, Origin
+from cpal.labelling.classes import CANT_TELL, Classes, Names, add_classes, canonical
+from cpal.labelling.label_files import parse_rows, read_content
+from cpal.labelling.origins import LabelFile, register_file
 from cpal.labelling.project import ID, Project
-from cpal.labelling.recording import Answer, Recorded, record_answers
+from cpal.labelling.recording import Recorded, record_answers
+from cpal.labelling.row_classes import NameReader, class_of, other_meaning
 from cpal.labelling.row_items import ItemFinder
+from cpal.labelling.rows import Row
 from cpal.labelling.state import State
 from cpal.writing import unescape
+
+
+class Reading(NamedTuple):
+    """How a name was read that a class has given up."""
+
+    name: str
+    taken: str
+    """The class that it was taken for, by its name of today."""
+    other: str | None
+    """Another class that has the name, or has had it."""
 
 
 @dataclass(frozen=True)
 class Imported:
     """What became of a file's rows."""
 
+    file: Path
     recorded: Recorded
     new_classes: list[str]
     blank: int
     """How many rows name an image, and give no label."""
     from_model: int
     """How many rows were ignored, since their source is the model."""
+    readings: list[Reading]
 
 
-def import_file(project: Project, path: Path, by: str, new_classes: bool, resolve: bool) -> Imported:
+@dataclass(frozen=True)
+class Entry:
+    """A row that is an answer."""
+
+    row: Row
+    item: int
+    batch: int | None
+    origin: Origin
+    label: int | None
+
+
+def import_file(
+    project: Project, path: Path, by: str, new_classes: bool, resolve: bool, names: Names | None = None
+) -> Imported:
     """See `Session.record_file`."""
+    path = path.expanduser()
     try:
-        rows = read_rows(path.expanduser())
+        content = read_content(path)
+        rows = parse_rows(content)
         with project.transaction():
-            state = State.of(project)
-            answered = _answered_rows(rows, ItemFinder(project, state))
-            unknown = [unescape(row.label) for row, _ in answered if not _is_known(row.label, state.classes)]
-            added = add_classes(project, unknown) if new_classes else []
-            answers = _gather(answered, Classes.of(project), canonical(by), resolve)
-            recorded = record_answers(project, answers, resolve, source=path.name)
+            file = register_file(project, path, content)
+            if names:  # the same rows may then say something else
+                file = replace(file, was_added=False)
+            entries = _entries(project, rows, file, NameReader(project, path, names))
+            added = _add_classes(project, entries) if new_classes else []
+            classes = Classes.of(project)
+            entries = [replace(entry, label=entry.label or class_of(entry.row, classes)) for entry in entries]
+            answers = _gather(entries, canonical(by), resolve)
+            recorded = record_answers(project, answers, resolve, source=str(path.resolve()))
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
     blank = sum(1 for row in rows if (row.id or row.path) and not row.label)
     from_model = sum(1 for row in rows if row.label and not row.is_answer)
-    return Imported(recorded, added, blank, from_model)
+    return Imported(path, recorded, added, blank, from_model, _readings(entries, classes))
 
 
-def _answered_rows(rows: list[Row], finder: ItemFinder) -> list[tuple[Row, int]]:
-    """The rows that are answers, each with its item. The ids of the others are checked too."""
-    found = [(row, finder.find(row)) for row in rows]
-    return [(row, item) for row, item in found if item and row.is_answer]
+def _entries(project: Project, rows: list[Row], file: LabelFile, reader: NameReader) -> list[Entry]:
+    """Only those that use a name in a settled sense have their label yet. The ids of all rows are checked."""
+    state = State.of(project)
+    finder = ItemFinder(project, state)
+    found = [(row, item) for row in rows if (item := finder.find(row))]
+    batches = _named_batches(project, found)
+    implied_batch = None if any(batches) else _implied_batch(state, {item for _, item in found})
+    entries = []
+    for (row, item), batch in zip(found, batches, strict=True):
+        if row.is_answer:
+            origin = file.origin(row, batch)
+            label = reader.settled_class(row, item, origin, file.time_of(row))
+            entries.append(Entry(row, item, batch or implied_batch, origin, label))
+    return entries
 
 
-def _is_known(label: str, classes: Classes) -> bool:
-    return canonical(label) == CANT_TELL or classes.find(label) is not None
+def _named_batches(project: Project, found: list[tuple[Row, int]]) -> list[int | None]:
+    """The batch that each row names. A person's own column of that name seldom names one that asked about the item."""
+    numbers = [_batch_number(row) for row, _ in found]
+    asked = {number: project.store.questions(number) for number in set(numbers) if number}
+    return [
+        number if number and item in asked[number] else None for number, (_, item) in zip(numbers, found, strict=True)
+    ]
 
 
-def _class_of(row: Row, classes: Classes) -> int | None:
-    if canonical(row.label) == CANT_TELL:
-        return None
-    found = classes.find(row.label) or classes.find_number(row.label)
-    if found is None:
-        hint = classes.nearest(row.label.casefold())
-        raise InputError(f"{row.place}: {row.label[:80]!r} is not a class. {hint} --new-classes accepts it.")
-    return found
+def _batch_number(row: Row) -> int | None:
+    number = re.fullmatch(r"'?(\d{1,9})([.,]0+)?", row.batch)
+    return int(number[1]) if number else None
+
+
+def _implied_batch(state: State, items: set[int]) -> int | None:
+    latest = state.latest_batch
+    return latest.number if latest and items <= latest.suggestions.keys() else None
+
+
+def _add_classes(project: Project, entries: list[Entry]) -> list[str]:
+    classes = Classes.of(project)
+    texts = dict.fromkeys(entry.row.label for entry in entries if not entry.label)
+    unknown = [text for text in texts if canonical(text) != CANT_TELL and classes.find_current(text) is None]
+    return add_classes(project, [unescape(text) for text in unknown])
+
+
+def _readings(entries: list[Entry], classes: Classes) -> list[Reading]:
+    """A sheet says which names it showed, so where it uses those of today there is nothing to tell."""
+    readings = []
+    for text, label, is_sheet in dict.fromkeys((each.row.label, each.label, each.origin.is_sheet) for each in entries):
+        spelling = classes.spelling(text)
+        if not label or spelling not in classes.former:
+            continue
+        other = other_meaning(text, label, classes)
+        is_todays_name = canonical(classes.names[label]) == spelling
+        if not is_todays_name or (other and not is_sheet):
+            readings.append(Reading(spelling, classes.names[label], classes.names[other] if other else None))
+    return list(dict.fromkeys(readings))
 
 
 def _labeller(row: Row) -> str:
@@ -73,30 +145,31 @@ def _labeller(row: Row) -> str:
     return row.path
 
 
-def _gather(answered: list[tuple[Row, int]], classes: Classes, person: str, resolve: bool) -> list[Answer]:
-    """The file's answer on each item, given to `person`.
-
-    Where annotators disagree, or copies of one picture got different labels, each counts as a person of its own.
-    """
-    latest: dict[int, dict[str, tuple[Row, int | None]]] = defaultdict(dict)
-    for row, item in sorted(answered, key=lambda pair: pair[0].time):
-        label = _class_of(row, classes)
-        labeller = _labeller(row)
-        if labeller in latest[item]:
-            earlier_row, earlier_label = latest[item][labeller]
+def _gather(entries: list[Entry], person: str, resolve: bool) -> list[Answer]:
+    """The file's answer to each question, in the order of the batches."""
+    latest: dict[tuple[int | None, int], dict[str, Entry]] = defaultdict(dict)
+    for entry in sorted(entries, key=lambda entry: (entry.batch or 0, entry.row.time)):
+        by_labeller = latest[entry.batch, entry.item]
+        labeller = _labeller(entry.row)
+        if earlier := by_labeller.get(labeller):
             require(
-                earlier_label == label or earlier_row.time < row.time,
-                f"{earlier_row.place} and {row.place} label one image differently.",
+                earlier.label == entry.label or earlier.row.time < entry.row.time,
+                f"{earlier.row.place} and {entry.row.place} label one image differently.",
             )
-        latest[item][labeller] = (row, label)
-    answers = []
-    for item, by_labeller in latest.items():
-        named_classes = {label for _, label in by_labeller.values() if label}
-        if len(named_classes) > 1:
-            places = " and ".join(row.place for row, _ in by_labeller.values())
-            require(not resolve, f"{places} disagree, so resolve nothing.")
-            for labeller, (_, label) in by_labeller.items():
-                answers.append(Answer(item, label, labeller or person))
-        else:
-            answers.append(Answer(item, min(named_classes, default=None), person))
-    return answers
+        by_labeller[labeller] = entry
+    return [answer for by_labeller in latest.values() for answer in _answers_to_question(by_labeller, person, resolve)]
+
+
+def _answers_to_question(by_labeller: dict[str, Entry], person: str, resolve: bool) -> list[Answer]:
+    """One, unless annotators disagree or copies of a picture got different labels. Then each counts as a person."""
+    with_class = [entry for entry in by_labeller.values() if entry.label]
+    if len({entry.label for entry in with_class}) > 1:
+        places = " and ".join(entry.row.place for entry in by_labeller.values())
+        require(not resolve, f"{places} disagree, so resolve nothing.")
+        return [_answer(entry, labeller or person) for labeller, entry in by_labeller.items()]
+    first = min(with_class or by_labeller.values(), key=lambda entry: entry.row.created)  # the same in each export
+    return [_answer(first, person)]
+
+
+def _answer(entry: Entry, person: str) -> Answer:
+    return Answer(entry.item, entry.label, person, entry.batch, blind=not entry.row.is_exported, origin=entry.origin)

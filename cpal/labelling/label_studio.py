@@ -13,6 +13,8 @@ CONTROL = "label"
 """The name of the Choices tag in the config, under which exports give the answer."""
 ID_KEY = "cpal_id"
 """The key of a task's data that holds the item's id."""
+BATCH_KEY = "cpal_batch"
+"""The key that holds the batch's number, if it asks again about answered items."""
 BROWSER_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp")
 
 
@@ -25,6 +27,8 @@ class Question:
     picture: str
     """A data URL."""
     suggestion: str | None
+    confidence: float | None = None
+    """The model's probability of the suggestion."""
 
 
 def config_xml(classes: Sequence[str]) -> str:
@@ -38,8 +42,8 @@ def config_xml(classes: Sequence[str]) -> str:
     return ElementTree.tostring(view, encoding="unicode") + "\n"
 
 
-def tasks_json(questions: Sequence[Question], folder_name: str) -> str:
-    """One task for each question, with its suggestion as a prediction.
+def tasks_json(questions: Sequence[Question], folder_name: str, batch: int | None = None) -> str:
+    """One task for each question, with its suggestion as a prediction. `batch` is a number to write into each.
 
     Label Studio serves the files, with the image folder's parent as its document root. A format that a browser
     cannot show goes into the task as a thumbnail.
@@ -50,13 +54,22 @@ def tasks_json(questions: Sequence[Question], folder_name: str) -> str:
             image = "/data/local-files/?d=" + quote(f"{folder_name}/{question.path}")
         else:
             image = question.picture
-        task: dict[str, object] = {"data": {"image": image, ID_KEY: question.id}}
+        data: dict[str, object] = {"image": image, ID_KEY: question.id}
+        if batch:
+            data[BATCH_KEY] = str(batch)
+        task: dict[str, object] = {"data": data}
         if question.suggestion:
-            value = {"choices": [_literal(question.suggestion)]}
-            result = {"from_name": CONTROL, "to_name": "image", "type": "choices", "value": value}
-            task["predictions"] = [{"model_version": "cpal", "result": [result]}]
+            task["predictions"] = [_prediction(question.suggestion, question.confidence)]
         tasks.append(task)
     return json.dumps(tasks, indent=1) + "\n"
+
+
+def _prediction(name: str, confidence: float | None) -> dict[str, object]:
+    result = {"from_name": CONTROL, "to_name": "image", "type": "choices", "value": {"choices": [_literal(name)]}}
+    prediction: dict[str, object] = {"model_version": "cpal", "result": [result]}
+    if confidence is not None:
+        prediction["score"] = round(confidence, 4)
+    return prediction
 
 
 def _literal(name: str) -> str:

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from cpal.errors import require
+from cpal.labelling.answer import Answer
+from cpal.labelling.history import UNNAMED, History
+from cpal.labelling.origins import escaped, remember_said, unescaped
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
 
@@ -15,13 +18,14 @@ NEWS = ("new", "corrected", "cant_tell")
 
 
 @dataclass(frozen=True)
-class Answer:
-    """What one person says of an item."""
+class Replacement:
+    """A class that a row of a file has replaced."""
 
     item: int
-    label: int | None
-    """The id of a class; None is "can't tell"."""
-    person: str = ""
+    person: str
+    old: int
+    old_source: str
+    new: int | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,10 @@ class Recorded:
     """Given before and corrected since, and so not stored."""
     conflicts: frozenset[int] = frozenset()
     """Those of the answered items that people now disagree on."""
+    kept_apart: int = 0
+    """How many answers were stored as those of a second person, who gave no name."""
+    replaced: tuple[Replacement, ...] = ()
+    """Empty for answers that were given as data, or to resolve."""
 
 
 def record_answers(project: Project, answers: Iterable[Answer], resolve: bool, source: str) -> Recorded:
@@ -43,15 +51,22 @@ def record_answers(project: Project, answers: Iterable[Answer], resolve: bool, s
     with project.transaction():
         state = State.of(project)
         checked = _checked(answers, state, project.store.last_item())
+        replaced: tuple[Replacement, ...] = ()
         if resolve:
             _require_agreement(checked, state)
-        ever_given = {Answer(row.item, state.classes.current(row.label), row.person) for row in project.store.answers()}
-        outcomes = {answer: _outcome(answer, state, ever_given, resolve) for answer in checked}
-        news = [(answer.item, answer.label, answer.person) for answer in checked if outcomes[answer] in NEWS]
-        project.store.add_answers(news, final=resolve, source=_escaped(source))
+        outcomes = {answer: _outcome(answer, state, resolve) for answer in checked if resolve or not answer.origin}
+        if from_file := [answer for answer in checked if answer not in outcomes]:
+            history = History(project, state, source)
+            outcomes |= _outcomes_in_file(from_file, history)
+            replaced = _replacements(outcomes, history)
+        news = [answer for answer, outcome in outcomes.items() if outcome in NEWS]
+        rows = [(each.item, each.label, each.person, each.origin.name if each.origin else None) for each in news]
+        project.store.add_answers(rows, final=resolve, source=escaped(source))
+        remember_said(project, checked)
         conflicts = State.of(project).conflicts & {answer.item for answer in checked}
     counts: Counter[str] = Counter(outcomes.values())
-    return Recorded(**counts, conflicts=frozenset(conflicts))
+    kept_apart = sum(answer.person.startswith(UNNAMED) for answer in news)
+    return Recorded(**counts, conflicts=frozenset(conflicts), kept_apart=kept_apart, replaced=replaced)
 
 
 def _checked(answers: Iterable[Answer], state: State, last_item: int) -> list[Answer]:
@@ -62,7 +77,7 @@ def _checked(answers: Iterable[Answer], state: State, last_item: int) -> list[An
         label = state.classes.current(answer.label)
         require(label or answer.label is None, f"There is no class with the id {answer.label!r}.")
         item = int(answer.item)  # SQLite would store a NumPy integer as a blob
-        latest[item, answer.person] = Answer(item, label, answer.person)
+        latest[item, answer.person] = replace(answer, item=item, label=label)
     return list(latest.values())
 
 
@@ -73,7 +88,7 @@ def _require_agreement(answers: list[Answer], state: State) -> None:
         require(first == answer.label, f"The answers about {state.id(answer.item)} disagree, so resolve nothing.")
 
 
-def _outcome(answer: Answer, state: State, ever_given: set[Answer], resolve: bool) -> Outcome:
+def _outcome(answer: Answer, state: State, resolve: bool) -> Outcome:
     standing = state.answers.get(answer.item, {})
     if resolve:
         is_current = set(standing.values()) == {answer.label}
@@ -83,14 +98,30 @@ def _outcome(answer: Answer, state: State, ever_given: set[Answer], resolve: boo
         is_correction = answer.person in standing
     if is_current:
         return "already_known"
-    if not resolve and answer in ever_given:
-        agrees_with_label = answer.item in state.labels and state.labels[answer.item] == answer.label
-        return "already_known" if agrees_with_label else "outdated"
     if is_correction:
         return "corrected"
     return "new" if answer.label else "cant_tell"
 
 
-def _escaped(source: str) -> str:
-    """In ASCII, since a file's name need not be Unicode."""
-    return ascii(source)[1:-1]  # without the quotation marks
+def _outcomes_in_file(answers: list[Answer], history: History) -> dict[Answer, Outcome]:
+    """By answer, with the person that it is stored under."""
+    repetitions = history.repetitions(answers)
+    outcomes: dict[Answer, Outcome] = {}
+    for answer, attributed in zip(answers, history.with_authors(answers, repetitions), strict=True):
+        if answer not in repetitions:
+            outcomes[attributed] = _outcome(attributed, history.state, resolve=False)
+        elif history.stands(answer) or (answer.label and answer.label == history.state.labels.get(answer.item)):
+            outcomes[answer] = "already_known"
+        else:
+            outcomes[answer] = "outdated"
+    return outcomes
+
+
+def _replacements(outcomes: dict[Answer, Outcome], history: History) -> tuple[Replacement, ...]:
+    replacements = []
+    for answer, outcome in outcomes.items():
+        old = history.state.answers.get(answer.item, {}).get(answer.person)
+        if outcome == "corrected" and answer.origin and old:
+            old_source = unescaped(history.last_row(answer).source)
+            replacements.append(Replacement(answer.item, answer.person, old, old_source, answer.label))
+    return tuple(replacements)

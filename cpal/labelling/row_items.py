@@ -2,16 +2,21 @@
 
 import unicodedata
 from collections import defaultdict
+from functools import cached_property
+from urllib.parse import unquote
 
 from cpal.errors import InputError, require, suggest
 from cpal.labelling.classes import canonical
-from cpal.labelling.label_files import Row
+from cpal.labelling.image_urls import UrlMatcher
 from cpal.labelling.project import ID, Project
+from cpal.labelling.rows import Row
 from cpal.labelling.state import State
 from cpal.writing import unescape
 
 MAX_HINT_CANDIDATES = 1000
 """How many paths are compared with a misspelt one."""
+SHOWN_PATH_LENGTH = 300
+"""In a Label Studio export, the cell can hold a whole picture."""
 
 
 class ItemFinder:
@@ -29,11 +34,13 @@ class ItemFinder:
             self.items_of_caseless_path[path.casefold()].add(item)
 
     def find(self, row: Row) -> int | None:
-        """None for a row with neither an id nor an answer."""
+        """None for a row that is no answer, and names no image of the project."""
         match = ID.fullmatch(canonical(row.id).lstrip("'"))
         if match:
             return self._by_id(row, code=match[1], item=int(match[2]))
-        return self._by_path(row) if row.is_answer else None
+        if row.is_answer:
+            return self._by_path(row)
+        return min(self._items_at(row.path), default=None)
 
     def _by_id(self, row: Row, code: str, item: int) -> int:
         require(code == self.code, f"{row.place} has the id {row.id}, which belongs to another project.")
@@ -50,13 +57,26 @@ class ItemFinder:
 
     def _by_path(self, row: Row) -> int:
         require(row.path, f"{row.place} has a label, but {row.id!r} is not an id of this project and it has no path.")
-        path = canonical_path(unescape(row.path))
-        spellings = [path, canonical_path(row.path), *(path.removeprefix(root) for root in self.roots)]
-        items = self._matching_items(spellings)
-        if len(items) != 1:
-            raise InputError(f"{row.place}: {row.path} is not an image of this project. {self._hint(path)}")
+        items = self._items_at(row.path)
+        shown = row.path[:SHOWN_PATH_LENGTH]
+        require(len(items) <= 1, f"{row.place}: {shown} fits several images. Give its path below the image folder.")
+        if not items:
+            raise InputError(
+                f"{row.place}: {shown} is not an image of this project. {self._hint(canonical_path(shown))}"
+            )
         [item] = items
         return item
+
+    def _items_at(self, text: str) -> set[int]:
+        """Those that a path or a URL can mean."""
+        path = canonical_path(unescape(text))
+        spellings = [path, canonical_path(text), *(path.removeprefix(root) for root in self.roots)]
+        items = self._matching_items(spellings) or self._matching_items([canonical_path(unquote(path))])
+        return items or {self.item_of_path[known] for known in self._urls.paths(text)}
+
+    @cached_property
+    def _urls(self) -> UrlMatcher:
+        return UrlMatcher(self.item_of_path, self.roots)
 
     def _matching_items(self, spellings: list[str]) -> set[int]:
         """Those of the first spelling that matches exactly, or else of the first that matches in any letter case."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from cpal.errors import require
-from cpal.labelling.classes import Renamed, add_classes, canonical, rename_class
+from cpal.labelling.classes import Names, Renamed, add_classes, canonical, rename_class
 from cpal.labelling.project import Project
 from cpal.labelling.recording import Answer, Recorded, record_answers
 from cpal.labelling.state import Batch, State
@@ -147,7 +147,9 @@ class Session:
         with self._turn() as project:
             return record_answers(project, answers, resolve, source)
 
-    def record_file(self, path: Path, by: str = "", new_classes: bool = False, resolve: bool = False) -> Imported:
+    def record_file(
+        self, path: Path, by: str = "", new_classes: bool = False, resolve: bool = False, names: Names | None = None
+    ) -> Imported:
         """The same for a file of labels.
 
         Args:
@@ -155,11 +157,12 @@ class Session:
             by: the person who labelled it.
             new_classes: accept unknown labels as new classes.
             resolve: as in `record`.
+            names: how to read a name that has passed to another class. None goes by when each row was written.
         """
         from cpal.labelling.importing import import_file
 
         with self._turn() as project:
-            return import_file(project, path, by, new_classes, resolve)
+            return import_file(project, path, by, new_classes, resolve, names)
 
     # Outputs
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cpal.errors import require
 from cpal.labelling.classes import Classes
@@ -22,6 +22,10 @@ class Batch:
     """Among how many people it is split."""
     suggestions: dict[int, int | None]
     """Its items in order, each with the class that the model suggests."""
+    has_repeats: bool = False
+    """It asks again about answered items, so its files carry its number."""
+    confidences: dict[int, float] = field(default_factory=dict)
+    """The model's probability of each suggestion, where it is known."""
 
     @staticmethod
     def read(project: Project, number: int) -> "Batch":

@@ -50,6 +50,16 @@ CREATE TABLE predictions (item INTEGER PRIMARY KEY REFERENCES items, class INTEG
 ADDED_IN_FORMAT_2 = """
 -- The least and the largest value of each 16-bit or float file, and which of the project's ranges it shares.
 CREATE TABLE extremes (sha256 TEXT PRIMARY KEY, range_name TEXT NOT NULL, low REAL NOT NULL, high REAL NOT NULL);
+-- When a former name was given up, in milliseconds.
+ALTER TABLE classes ADD COLUMN until INTEGER;
+-- An answer that was given as data, or in format 1, has no origin.
+ALTER TABLE answers ADD COLUMN origin TEXT;
+-- What each origin last said of an item, whether or not that was news.
+CREATE TABLE said (
+    origin TEXT NOT NULL, person TEXT NOT NULL, item INTEGER NOT NULL REFERENCES items,
+    class INTEGER REFERENCES classes, wording TEXT NOT NULL, version TEXT NOT NULL, PRIMARY KEY (origin, person, item));
+-- Each file of labels that was added, with its time in nanoseconds.
+CREATE TABLE label_files (sha256 TEXT NOT NULL, modified INTEGER NOT NULL, PRIMARY KEY (sha256, modified));
 """
 
 
@@ -66,6 +76,17 @@ class AnswerRow(NamedTuple):
     label: int | None
     person: str
     final: bool
+    source: str
+    origin: str | None
+
+
+class SaidRow(NamedTuple):
+    origin: str
+    person: str
+    item: int
+    label: int | None
+    wording: str
+    version: str
 
 
 class Store:
@@ -303,30 +324,65 @@ class Store:
     def add_classes(self, names: Iterable[str]) -> None:
         self._write_many("INSERT INTO classes (name) VALUES (?)", [(name,) for name in names])
 
-    def add_former_name(self, class_id: int, name: str) -> None:
-        self._write("INSERT INTO classes (name, now) VALUES (?, ?)", name, class_id)
+    def former_names(self) -> list[tuple[str, int, int]]:
+        """(name, id of today's class, when it was given up or else 0) of each, the earliest first."""
+        return self._rows("SELECT name, now, coalesce(until, 0) FROM classes WHERE now != id ORDER BY until, id")
+
+    def add_former_name(self, class_id: int, name: str, until: int) -> None:
+        self._write("INSERT INTO classes (name, now, until) VALUES (?, ?, ?)", name, class_id, until)
 
     def set_class_name(self, class_id: int, name: str) -> None:
         self._write("UPDATE classes SET name = ? WHERE id = ?", name, class_id)
 
-    def merge_class(self, source: int, target: int) -> None:
+    def merge_class(self, source: int, target: int, until: int) -> None:
         """Point a class, and all that points at it, at another."""
-        self._write("UPDATE classes SET now = ? WHERE coalesce(now, id) = ?", target, source)
+        with self.transaction():
+            self._write("UPDATE classes SET until = ? WHERE id = ?", until, source)
+            self._write("UPDATE classes SET now = ? WHERE coalesce(now, id) = ?", target, source)
 
     # answers
 
     def answers(self) -> list[AnswerRow]:
         """Every answer ever given, the oldest first."""
-        rows = self._rows("SELECT id, item, class, person, final FROM answers ORDER BY id")
-        return [AnswerRow(number, item, label, person, bool(final)) for number, item, label, person, final in rows]
+        rows = self._rows("SELECT id, item, class, person, final, source, origin FROM answers ORDER BY id")
+        return [
+            AnswerRow(number, item, label, person, bool(final), source, origin)
+            for number, item, label, person, final, source, origin in rows
+        ]
 
-    def add_answers(self, answers: Iterable[tuple[int, int | None, str]], final: bool, source: str) -> None:
-        """Each answer is (item, class, person)."""
-        rows = [(*answer, final, source) for answer in answers]
-        self._write_many("INSERT INTO answers (item, class, person, final, source) VALUES (?, ?, ?, ?, ?)", rows)
+    def add_answers(self, answers: Iterable[tuple[int, int | None, str, str | None]], final: bool, source: str) -> None:
+        """Each answer is (item, class, person, origin)."""
+        query = "INSERT INTO answers (item, class, person, origin, final, source) VALUES (?, ?, ?, ?, ?, ?)"
+        self._write_many(query, [(*answer, final, source) for answer in answers])
 
     def move_answer(self, answer: int, item: int) -> None:
         self._write("UPDATE answers SET item = ? WHERE id = ?", item, answer)
+
+    # said
+
+    def said(self) -> list[SaidRow]:
+        return [SaidRow(*row) for row in self._rows("SELECT origin, person, item, class, wording, version FROM said")]
+
+    def add_said(self, rows: Iterable[SaidRow]) -> None:
+        """Each replaces its origin's earlier row, unless that is of a later version."""
+        self._write_many(
+            "INSERT INTO said VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (origin, person, item) DO UPDATE "
+            "SET class = excluded.class, wording = excluded.wording, version = excluded.version "
+            "WHERE excluded.version >= version",
+            rows,
+        )
+
+    def forget_said(self, speakers: Iterable[tuple[str, str]]) -> None:
+        """Each speaker is (origin, person)."""
+        self._write_many("DELETE FROM said WHERE origin = ? AND person = ?", speakers)
+
+    # label_files
+
+    def times_of_label_file(self, sha256: str) -> list[int]:
+        return self._column("SELECT modified FROM label_files WHERE sha256 = ?", sha256)
+
+    def add_label_file(self, sha256: str, modified: int) -> None:
+        self._write("INSERT OR IGNORE INTO label_files VALUES (?, ?)", sha256, modified)
 
     # batches and questions
 

@@ -108,15 +108,17 @@ def test_classes_are_added_renamed_and_merged(desk, ids):
     desk("rename", "pink", "red", "--merge")
     desk("rename", "red", "warm")
     assert "3 already known" in desk.say(old) and set(desk.labels().values()) == {"warm"}
-    assert "3 classes (0 new)" in desk("init", "--classes", "red,pink")
+    assert "5 classes (2 new)" in desk("init", "--classes", "red,pink")
+    assert "3 already known" in desk.say(old) and set(desk.labels().values()) == {"warm"}
 
 
 def test_labels_by_path(desk):
     rows = [("File name", "Class"), (desk.images / "red_000.png", "red"), (".\\GREEN_001.PNG", "green")]
-    desk("init", "--labels", desk.write(rows))
+    desk("init", "--labels", desk.write([*rows, ("blue_002.png", "navy")]), "--new-classes")
     assert {row["path"]: row["label"] for row in desk.export()[1] if row["label"]} == {
         "red_000.png": "red",
         "green_001.png": "green",
+        "blue_002.png": "navy",
     }
 
 

@@ -1,4 +1,8 @@
 import shutil
+from dataclasses import replace
+
+from cpal.labelling.recording import Answer
+from cpal.labelling.session import Session
 
 HOSTILE = "<img src=x onerror=alert(1)></script>"
 
@@ -35,3 +39,30 @@ def test_a_batch_by_keyboard_with_a_reload(desk, page):
         "=2+2",
         "mauve",
     ]
+
+
+def test_a_sheet_marks_its_browser_its_save_and_its_batch(desk, page):
+    def save(name):
+        with page.expect_download() as download:
+            page.keyboard.press("Control+s")
+        download.value.save_as(desk.root / name)
+        return desk.root / name
+
+    with Session(desk.project) as session:
+        session.record([Answer(1, 3)])
+        batch = replace(session.next_batch(2).batch, has_repeats=True, suggestions={1: None, 2: None})
+        session.write_batch(batch)
+    page.goto((desk.batch() / "sheet.html").as_uri())
+    assert page.inner_text("#count") == "0 of 2" and "chosen" not in page.inner_text("#choices")
+    page.keyboard.type("11")
+    first = save("first.csv")
+    page.reload()
+    page.keyboard.type("2")
+    second = save("second.csv")
+    assert [list(row.items())[-1] for row in desk.read(second)] == [("batch", "1")] * 2
+    desk("add", second)
+    assert "1 outdated" in desk("add", first) and desk.state().labels == {1: 1, 2: 2}
+    page.evaluate("localStorage.clear()")  # as in another browser
+    page.reload()
+    page.keyboard.type("11")
+    assert "1 in conflict" in desk("add", save("third.csv"))

@@ -1,6 +1,6 @@
 "use strict";
 const element = (id) => document.getElementById(id);
-const { code, name, classes, questions, formulaStart } = JSON.parse(element("data").textContent);
+const { code, name, classes, lastRenamed, markColumn, lastColumns, questions, formulaStart } = JSON.parse(element("data").textContent);
 const search = element("search");
 const storageKey = `cpal/${code}/${name}`;
 const canonical = (text) => text.normalize("NFKC").trim().toLowerCase();
@@ -14,6 +14,10 @@ try {
 } catch {
   canStore = false;
 }
+// Each saved row is marked with these: which browser it is from, which save, and which class names its answer saw.
+work.token ??= String.fromCharCode(...crypto.getRandomValues(new Uint8Array(12)).map((byte) => 97 + (byte % 26)));
+work.saves ??= 0;
+work.named ??= {};
 
 // A key never shadows the start of a name, so that any class can be typed.
 const keys = new Map();
@@ -64,13 +68,17 @@ function showChoices() {
   buttons[Math.max(highlighted, 0)]?.scrollIntoView({ block: "nearest" });
 }
 
-function goTo(place) {
-  work.place = Math.max(0, Math.min(place, questions.length - 1));
+function keepWork() {
   try {
     localStorage.setItem(storageKey, JSON.stringify(work));
   } catch {
     canStore = false;
   }
+}
+
+function goTo(place) {
+  work.place = Math.max(0, Math.min(place, questions.length - 1));
+  keepWork();
   const question = questions[work.place];
   const done = questions.filter(({ id }) => work.labels[id]).length;
   const label = work.labels[question.id];
@@ -92,15 +100,17 @@ function goTo(place) {
 
 function answer(label) {
   const { id } = questions[work.place];
-  work.history.push([id, work.labels[id] ?? null]);
+  work.history.push([id, work.labels[id] ?? null, work.named[id]]);
   work.labels[id] = label;
+  work.named[id] = lastRenamed;
   const places = questions.map((_, step) => (work.place + step) % questions.length);
   goTo(places.find((place) => !work.labels[questions[place].id]) ?? work.place);
 }
 
 function undo() {
   if (!work.history.length) return;
-  const [id, before] = work.history.pop();
+  const [id, before, named] = work.history.pop();
+  work.named[id] = named;
   if (before === null) delete work.labels[id];
   else work.labels[id] = before;
   goTo(questions.findIndex((question) => question.id === id));
@@ -108,9 +118,14 @@ function undo() {
 
 function save() {
   const cell = (text) => `"${text.replace(new RegExp(`^(?=${formulaStart})`), "'").replaceAll('"', '""')}"`;
-  const rows = questions.map(({ id, path }) => [id, path, work.labels[id] ?? ""].map(cell).join(","));
+  work.saves += 1;
+  keepWork();
+  const mark = (id) => `${work.token}-${work.saves}-${work.named[id] ?? 0}`;
+  const header = ["id", "path", "label", markColumn, ...Object.keys(lastColumns)].join(",");
+  const cells = ({ id, path }) => [id, path, work.labels[id] ?? "", mark(id), ...Object.values(lastColumns)];
+  const rows = questions.map((question) => cells(question).map(cell).join(","));
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([["id,path,label", ...rows, ""].join("\r\n")], { type: "text/csv" }));
+  link.href = URL.createObjectURL(new Blob([[header, ...rows, ""].join("\r\n")], { type: "text/csv" }));
   link.download = `labels-${name.replace("/", "-")}.csv`;
   link.click();
 }
