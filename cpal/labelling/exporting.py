@@ -10,6 +10,7 @@ from cpal.labelling.certificates import Target
 from cpal.labelling.class_folders import check_class_folders, copy_into_class_folders
 from cpal.labelling.guarantee import Guarantee, certified_labels
 from cpal.labelling.modelling import Models
+from cpal.labelling.origins import remember_export
 from cpal.labelling.output_files import check_target, file_checksum, output_file, pipe_separated, write_csv
 from cpal.labelling.predictors import image_predictor, require_two_classes
 from cpal.labelling.project import Project
@@ -68,6 +69,7 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
     write_csv(project, options.out, [ExportRow._fields, *rows])
     if target and model_labels:
         project.store.set_export_level(file_checksum(options.out), asdict(target))
+    remember_export(project, state, options.out)
     if options.folders and root:
         copy_into_class_folders({row.path: row.label for row in rows if row.label}, root, options.folders)
     if options.model_file:
@@ -96,7 +98,7 @@ def _check_targets(project: Project, state: State, root: Path | None, options: E
         check_target(project, options.model_file)
         require_two_classes(project, state)
     if options.folders:
-        check_class_folders(options.folders, root)
+        check_class_folders(options.folders, root, other_outputs=[options.out, options.model_file])
 
 
 def _target_of_earlier_export(project: Project, out: Path) -> Target | None:
