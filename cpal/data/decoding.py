@@ -3,9 +3,11 @@
 import io
 import threading
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from PIL import Image
+from PIL.ExifTags import IFD
+from PIL.ExifTags import Base as Tag
 
 from cpal.data import tiff
 from cpal.data.high_bit_depth import Planes, deep_planes, deep_tiff_planes
@@ -36,6 +38,15 @@ def read_picture(content: bytes, is_heic: bool, side: int, full_depth: bool) -> 
     bare, metadata = split_metadata(content)
     picture, orientation = _decode(bare, is_heic, side, full_depth)
     return _upright(picture, orientation or find_orientation(metadata))
+
+
+def time_taken(image: Image.Image) -> str:
+    """The digits of a decoded image's EXIF time, with any fraction of a second; none if it has no such time."""
+    with _quiet_pillow, suppress(Exception):  # damaged metadata can fail anywhere in its parser
+        camera = image.getexif().get_ifd(IFD.Exif)
+        time = f"{camera[Tag.DateTimeOriginal]}{camera.get(Tag.SubsecTimeOriginal, '')}"
+        return "".join(filter(str.isdecimal, time))
+    return ""
 
 
 def _decode(content: bytes, is_heic: bool, side: int, full_depth: bool) -> tuple[Picture, int | None]:

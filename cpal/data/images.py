@@ -75,7 +75,7 @@ class ImageFormat:
 
 
 @contextmanager
-def _opened(content: bytes, name: str, side: int, full_depth: bool) -> Iterator[Picture]:
+def opened(content: bytes, name: str, side: int, full_depth: bool) -> Iterator[Picture]:
     """`read_picture`, with any failure there or in the block raised as an `InputError` that names the file."""
     has_heic_signature = content[4:10] in (b"ftyphe", b"ftypmi")
     is_heic = has_heic_signature or name.lower().endswith((".heic", ".heif"))
@@ -94,16 +94,19 @@ def _opened(content: bytes, name: str, side: int, full_depth: bool) -> Iterator[
 
 def decode(content: bytes, name: str, image_format: ImageFormat) -> Tensor:
     """The image in a file's bytes, upright and resized as by `resize_image`. `name` is for error messages."""
-    side = max(image_format.height, image_format.width)
-    # The JPEG decoder shrinks with a coarse filter, so a small target is decoded at up to four times its size.
-    decoded_side = max(side, min(4 * side, 256))
-    with _opened(content, name, decoded_side, image_format.full_depth) as picture:
+    with opened(content, name, decoded_side(image_format), image_format.full_depth) as picture:
         return resize_image(picture, image_format)
+
+
+def decoded_side(image_format: ImageFormat) -> int:
+    """The JPEG decoder shrinks with a coarse filter, so a small target is decoded at up to four times its size."""
+    side = max(image_format.height, image_format.width)
+    return max(side, min(4 * side, 256))
 
 
 def thumbnail(content: bytes, name: str, side: int, image_format: ImageFormat) -> bytes:
     """A JPEG within a square of that side, made from the pixels alone, so that no EXIF data goes with it."""
-    with _opened(content, name, side * 3 // 4, full_depth=True) as picture:
+    with opened(content, name, side * 3 // 4, full_depth=True) as picture:
         size = picture[0].size if isinstance(picture, list) else picture.size
         scale = min(1, side / max(size))
         width, height = (max(1, round(length * scale)) for length in size)
@@ -124,9 +127,14 @@ def resize_image(picture: Picture, image_format: ImageFormat) -> Tensor:
         return _fit_planes(picture, image_format)
     if picture.mode.startswith(DEEP_MODES):
         return _fit_planes(as_planes(np.asarray(picture)), image_format)
+    return _resized(on_white(picture, "L" if image_format.grey else "RGB"), image_format, Image.Resampling.BICUBIC)
+
+
+def on_white(picture: Image.Image, mode: str) -> Image.Image:
+    """An 8-bit picture in that mode of Pillow's, with white behind any transparency."""
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return _resized(picture.convert("L" if image_format.grey else "RGB"), image_format, Image.Resampling.BICUBIC)
+    return picture if picture.mode == mode else picture.convert(mode)
 
 
 def _resized(image: Image.Image, image_format: ImageFormat, resample: Image.Resampling) -> Tensor:
@@ -193,5 +201,5 @@ def to_uint8(image: Tensor, extremes: Extremes | None, image_format: ImageFormat
     colour, alpha = _colour_and_alpha(image)
     low, high = getattr(image_format, extremes.range_name)
     scaled = ((colour - low) * (255 / (high - low))).clamp(0, 255)
-    on_white = scaled if alpha is None else scaled * alpha + 255 * (1 - alpha)
-    return on_white.round().byte()
+    blended = scaled if alpha is None else scaled * alpha + 255 * (1 - alpha)
+    return blended.round().byte()

@@ -14,11 +14,13 @@ from torch import Tensor
 from cpal.data.backbone import Backbone
 from cpal.data.embedding import embed_in_chunks
 from cpal.data.files import MAX_FILE_BYTES, image_paths
-from cpal.data.images import ImageFormat, decode, extremes_of, to_uint8
+from cpal.data.images import ImageFormat, extremes_of, to_uint8
 from cpal.data.ranges import Extremes, RangeName, range_warnings
 from cpal.errors import InputError, require
 from cpal.labelling.deep_ranges import fit_ranges, known_extremes, save_extremes
+from cpal.labelling.identity import Identity, decode_and_identify
 from cpal.labelling.project import Project
+from cpal.labelling.resaves import Departures, record_replacements
 from cpal.labelling.store import FileRow
 from cpal.progress import progress
 from cpal.store import digest
@@ -39,8 +41,9 @@ class ImageFile:
     sha256: str = ""
     problem: str = ""
     """Why it cannot be used, if it cannot."""
-    pixel_hash: str = ""
-    """The same for identical pictures in different files."""
+    identity: Identity | None = None
+    resized_hash: str = ""
+    """That of the picture at the backbone's size, by which format 1 knew it."""
     extremes: Extremes | None = None
     """Of a 16-bit or float image."""
     features: Tensor | None = None
@@ -53,7 +56,10 @@ class Changes:
     new: int
     moved: int
     changed: int
+    """They hold another picture, or may."""
     missing: int
+    resaved: int = 0
+    """They hold the same picture in other bytes."""
 
 
 def list_files(root: Path, known: dict[str, tuple[str, str]]) -> list[ImageFile]:
@@ -104,12 +110,12 @@ def _embedded_chunks(
 
 
 def read_file(root: Path, file: ImageFile, image_format: ImageFormat) -> tuple[ImageFile, Tensor | None]:
-    """The file with its pixel hash and extremes, and its image; or with its problem, and None."""
+    """The file with its identity and extremes, and its image; or with its problem, and None."""
     try:
-        image = decode((root / file.path).read_bytes(), file.path, image_format)
+        image, identity = decode_and_identify((root / file.path).read_bytes(), file.path, image_format)
     except (InputError, OSError) as error:
         return replace(file, problem=str(error)), None
-    return replace(file, pixel_hash=digest(image), extremes=extremes_of(image)), image
+    return replace(file, identity=identity, resized_hash=digest(image), extremes=extremes_of(image)), image
 
 
 def project_format(project: Project) -> ImageFormat:
@@ -139,6 +145,18 @@ def project_backbone(project: Project) -> Backbone:
     return backbone
 
 
+def require_same_settings(project: Project, backbone: Backbone, image_format: ImageFormat) -> None:
+    """Raise unless the project still embeds in this way. Embedding holds no lock, so another `init` may intervene."""
+    is_same_backbone = (project.setting("weights"), project.setting("image_size")) == (
+        backbone.fingerprint,
+        backbone.size,
+    )
+    require(
+        is_same_backbone and project_format(project) == image_format,
+        "Another cpal init has changed how this project embeds its images. Let it end, and run this command again.",
+    )
+
+
 def known_files(project: Project) -> dict[str, tuple[str, str]]:
     """The stamp and checksum of each path at the last scan."""
     return {file.path: (file.stamp, file.sha256) for file in project.store.files()}
@@ -161,6 +179,7 @@ def scan(
     problems = {file.path: file.problem for file in files if file.problem}
     broken: dict[str, ImageFile] = {}
     checksums = {file.path: file.sha256 for file in files}
+    departures = Departures(project, checksums)
     # Deep images can widen a range, and then need embedding again, so this goes on until nothing is left.
     while True:
         deep = known_extremes(project, checksums)
@@ -174,55 +193,93 @@ def scan(
         image_format = project_format(project)
         for chunk in _embedded_chunks(root, waiting, backbone, image_format):
             broken |= {file.sha256: file for file in chunk if file.problem}
-            save_extremes(project, {file.sha256: file.extremes for file in chunk})
             # One that the range would clip waits for the wider range, even if this run is stopped before that.
-            _save_features(project, [file for file in chunk if not file.problem and _is_in_range(file, image_format)])
+            embedded = [file for file in chunk if not file.problem and _is_in_range(file, image_format)]
+            with project.transaction():
+                require_same_settings(project, backbone, image_format)
+                save_extremes(project, {file.sha256: file.extremes for file in chunk})
+                _save_features(project, embedded, departures)
     for file in files:
         if file.sha256 in broken:
             twin = broken[file.sha256]  # of identical files, only one was decoded
             problems[file.path] = twin.problem.replace(twin.path, file.path)
     warnings = range_warnings(deep, project_format(project))
-    return _record_files(project, root, files), list(problems.values()), warnings
+    return _record_files(project, root, files, departures), list(problems.values()), warnings
 
 
 def _is_in_range(file: ImageFile, image_format: ImageFormat) -> bool:
     return not file.extremes or file.extremes.within(image_format)
 
 
-def _save_features(project: Project, files: list[ImageFile]) -> None:
-    with project.transaction():
-        for file in files:
-            item = project.store.item_of_content(file.sha256)
-            if item is None:
-                item = item_with_pixels(project, file)
-                project.store.add_content(file.sha256, item)
-            assert file.features is not None
-            vector = file.features.numpy().astype("<f4").tobytes()
-            project.store.add_vector(item, vector)
-            # The hash is of the resized picture, so it changes with the image size.
-            project.store.set_pixels(item, file.pixel_hash)
+def _save_features(project: Project, files: list[ImageFile], departures: Departures) -> None:
+    for file in files:
+        assert file.identity is not None and file.features is not None
+        item = project.store.item_of_content(file.sha256)
+        if item is None:
+            item = _known_item(project, file) or _follow(project, file, departures)
+            project.store.add_content(file.sha256, item)
+        project.store.add_vector(item, file.features.numpy().astype("<f4").tobytes())
+        project.store.add_sketch(item, file.identity.sketch)
+
+
+def _known_item(project: Project, file: ImageFile) -> int | None:
+    """That with the very same pixels. One of format 1 that could not be read again still has its old kind of hash."""
+    assert file.identity is not None
+    if item := project.store.find_pixels(file.identity.pixels):
+        return item
+    if item := project.store.find_pixels(file.resized_hash):
+        project.store.set_pixels(item, file.identity.pixels)
+    return item
+
+
+def _follow(project: Project, file: ImageFile, departures: Departures) -> int:
+    """The item that the file was saved anew from, or else a new one."""
+    assert file.identity is not None
+    origin = departures.origin(file.path, file.identity.sketch)
+    if origin and origin.is_same:
+        project.store.add_resave(file.identity.pixels, origin.item)
+        return origin.item
+    item = item_with_pixels(project, file)
+    if origin:
+        project.store.add_replaced_items({item: origin.item})
+    return item
 
 
 def item_with_pixels(project: Project, file: ImageFile) -> int:
     """The item of the file's picture, which is made if it is new."""
-    return project.store.item_with_pixels(file.pixel_hash, is_deep=bool(file.extremes))
+    assert file.identity is not None
+    return project.store.item_with_pixels(file.identity.pixels, is_deep=bool(file.extremes))
 
 
-def _record_files(project: Project, root: Path, files: list[ImageFile]) -> Changes:
+def _record_files(project: Project, root: Path, files: list[ImageFile], departures: Departures) -> Changes:
     """Replace the stored list of files, and count what changed."""
     with project.transaction():
         items = project.store.contents()
-        before = project.store.items_by_path()
-        after = {file.path: items[file.sha256] for file in files if file.sha256 in items}
+        before = [row for row in project.store.files() if row.item]
+        rows = [FileRow(file.path, file.stamp, file.sha256, items.get(file.sha256)) for file in files]
+        after = [row for row in rows if row.item]
         require(after, f"None of the images in {root} can be read. Check the folder.")
-        rows = [FileRow(file.path, file.stamp, file.sha256, after.get(file.path)) for file in files]
         project.store.replace_files(rows)
         project.set_image_folder(root)
-    gone = Counter(item for path, item in before.items() if path not in after)
-    arrived = Counter(item for path, item in after.items() if path not in before)
-    changed = sum(before.get(path, item) != item for path, item in after.items())
+        record_replacements(project, departures, before, after)
+    return _count_changes(before, after)
+
+
+def _count_changes(before: list[FileRow], after: list[FileRow]) -> Changes:
+    old = {row.path: row for row in before}
+    new = {row.path: row for row in after}
+    gone = [row for row in before if row.path not in new]
+    arrived = [row for row in after if row.path not in old]
+    rewritten = [row for row in after if row.path in old and row.sha256 != old[row.path].sha256]
+    changed = sum(row.item != old[row.path].item for row in rewritten)
+    moved = (Counter(row.sha256 for row in gone) & Counter(row.sha256 for row in arrived)).total()
+    followed = (Counter(row.item for row in gone) & Counter(row.item for row in arrived)).total()
     return Changes(
-        new=(arrived - gone).total(), moved=(arrived & gone).total(), changed=changed, missing=(gone - arrived).total()
+        new=len(arrived) - followed,
+        moved=moved,
+        changed=changed,
+        missing=len(gone) - followed,
+        resaved=len(rewritten) - changed + followed - moved,
     )
 
 

@@ -50,6 +50,18 @@ CREATE TABLE predictions (item INTEGER PRIMARY KEY REFERENCES items, class INTEG
 ADDED_IN_FORMAT_2 = """
 -- The least and the largest value of each 16-bit or float file, and which of the project's ranges it shares.
 CREATE TABLE extremes (sha256 TEXT PRIMARY KEY, range_name TEXT NOT NULL, low REAL NOT NULL, high REAL NOT NULL);
+-- The scan in which a path first had a file.
+ALTER TABLE files ADD COLUMN arrival INTEGER NOT NULL DEFAULT 0;
+-- The last item of each path that has since lost it.
+CREATE TABLE vacated (path TEXT PRIMARY KEY, item INTEGER NOT NULL REFERENCES items);
+-- Each item's picture as it was first seen, in small.
+CREATE TABLE sketches (
+    item INTEGER PRIMARY KEY REFERENCES items, side INTEGER NOT NULL, white REAL NOT NULL, taken TEXT NOT NULL,
+    levels BLOB NOT NULL);
+-- The further pixel hashes of an item, from files that were saved anew.
+CREATE TABLE resaves (pixels TEXT PRIMARY KEY, item INTEGER NOT NULL REFERENCES items);
+-- An item whose file took the place of another's, and may not show the same picture.
+CREATE TABLE replacements (item INTEGER PRIMARY KEY REFERENCES items, old INTEGER NOT NULL REFERENCES items);
 """
 
 
@@ -166,15 +178,19 @@ class Store:
         self._db.guard()
 
     def verify_and_repair(self) -> bool:
-        """Check every table afresh, and say whether the features were dropped. No other damage can be repaired."""
+        """Check every table afresh, and say whether features or sketches were dropped, which `cpal init` makes again.
+
+        No other damage can be repaired.
+        """
         self._db.forget_verified()
-        self._db.verify(*self._db.unverified - {"features"})
+        self._db.verify(*self._db.unverified - {"features", "sketches"})
         were_dropped = False
-        try:
-            self._db.verify("features")
-        except DamagedTable:
-            self._db.empty_damaged("features")
-            were_dropped = True
+        for table in ("features", "sketches"):
+            try:
+                self._db.verify(table)
+            except DamagedTable:
+                self._db.empty_damaged(table)
+                were_dropped = True
         self._db.mend_unused_pages()
         return were_dropped
 
@@ -200,6 +216,11 @@ class Store:
         self._write("INSERT OR IGNORE INTO items (pixels, deep) VALUES (?, ?)", pixel_hash, is_deep)
         return self._value("SELECT id FROM items WHERE pixels = ?", pixel_hash)
 
+    def find_pixels(self, pixel_hash: str) -> int | None:
+        """The item that has this hash, as its first or from a file that was saved anew."""
+        first = self._value("SELECT id FROM items WHERE pixels = ?", pixel_hash)
+        return first or self._value("SELECT item FROM resaves WHERE pixels = ?", pixel_hash)
+
     def picture(self, item: int) -> tuple[str, bool]:
         """An item's pixel hash, and whether it is deep."""
         [(pixel_hash, is_deep)] = self._rows("SELECT pixels, deep FROM items WHERE id = ?", item)
@@ -212,6 +233,29 @@ class Store:
     def set_deep(self, item: int, is_deep: bool) -> None:
         self._write("UPDATE items SET deep = ? WHERE id = ?", is_deep, item)
 
+    # sketches, resaves and replacements
+
+    def sketch(self, item: int) -> tuple[int, float, str, bytes] | None:
+        rows = self._rows("SELECT side, white, taken, levels FROM sketches WHERE item = ?", item)
+        return rows[0] if rows else None
+
+    def add_sketch(self, item: int, sketch: tuple[int, float, str, bytes]) -> None:
+        """Does nothing if the item has one."""
+        self._write("INSERT OR IGNORE INTO sketches VALUES (?, ?, ?, ?, ?)", item, *sketch)
+
+    def drop_sketch(self, item: int) -> None:
+        self._write("DELETE FROM sketches WHERE item = ?", item)
+
+    def add_resave(self, pixel_hash: str, item: int) -> None:
+        self._write("INSERT OR IGNORE INTO resaves VALUES (?, ?)", pixel_hash, item)
+
+    def replaced_items(self) -> dict[int, int]:
+        """For each item that took the place of another, that other one. They stay once it is answered, or gone."""
+        return dict(self._rows("SELECT item, old FROM replacements ORDER BY item"))
+
+    def add_replaced_items(self, old_of_new: Mapping[int, int]) -> None:
+        self._write_many("INSERT OR REPLACE INTO replacements VALUES (?, ?)", old_of_new.items())
+
     # contents
 
     def contents(self) -> dict[str, int]:
@@ -222,8 +266,8 @@ class Store:
         return self._value("SELECT item FROM contents WHERE sha256 = ?", sha256)
 
     def embedded_contents(self) -> list[str]:
-        """The checksums whose items have features."""
-        return self._column("SELECT sha256 FROM contents JOIN features USING (item)")
+        """The checksums whose items have features and a sketch."""
+        return self._column("SELECT sha256 FROM contents JOIN features USING (item) JOIN sketches USING (item)")
 
     def add_content(self, sha256: str, item: int) -> None:
         self._write("INSERT INTO contents VALUES (?, ?)", sha256, item)
@@ -241,10 +285,26 @@ class Store:
         """The item of each readable file, by path."""
         return dict(self._rows("SELECT path, item FROM files WHERE item IS NOT NULL ORDER BY path"))
 
+    def paths_by_arrival(self) -> list[str]:
+        """The readable files, the oldest path first. Those that came in one scan are sorted by name."""
+        return self._column("SELECT path FROM files WHERE item IS NOT NULL ORDER BY arrival, path")
+
+    def vacated_paths(self) -> dict[str, int]:
+        """The last item of each path that once had a readable file, and now has none."""
+        return dict(self._rows("SELECT path, item FROM vacated ORDER BY rowid"))
+
     def replace_files(self, files: Iterable[FileRow]) -> None:
         with self.transaction():
+            last_items = self.vacated_paths() | self.items_by_path()
+            arrivals = dict(self._rows("SELECT path, arrival FROM files"))
+            now = max(arrivals.values(), default=0) + 1
+            rows = [(*file, arrivals.get(file.path, now)) for file in files]
             self._write("DELETE FROM files")
-            self._write_many("INSERT INTO files (path, stamp, sha256, item) VALUES (?, ?, ?, ?)", files)
+            self._write_many("INSERT INTO files (path, stamp, sha256, item, arrival) VALUES (?, ?, ?, ?, ?)", rows)
+            readable = self.items_by_path()
+            self._write("DELETE FROM vacated")
+            vacated = [(path, item) for path, item in last_items.items() if path not in readable]
+            self._write_many("INSERT INTO vacated VALUES (?, ?)", vacated)
 
     def move_file(self, path: str, item: int) -> None:
         self._write("UPDATE files SET item = ? WHERE path = ?", item, path)

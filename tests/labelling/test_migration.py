@@ -9,10 +9,12 @@ from timm.models._hub import save_for_hf
 
 from cpal.data.backbone import Backbone
 from cpal.labelling.classes import add_classes
+from cpal.labelling.identity import decode_and_identify
 from cpal.labelling.modelling import stored_features
 from cpal.labelling.project import open_project
 from cpal.labelling.scanning import list_files, scan
 from cpal.labelling.state import State
+from cpal.store import digest
 
 
 @pytest.fixture
@@ -37,10 +39,17 @@ def write_dark(path, seed, level=None):
 
 def take_the_old_way(desk, backbone, size):
     network = Backbone(backbone, size, whole_picture=False)
-    with open_project(desk.project, create=True) as project:
+
+    def identify_when_resized(content, name, image_format):
+        image, identity = decode_and_identify(content, name, image_format)
+        return image, identity._replace(pixels=digest(image))
+
+    with open_project(desk.project, create=True) as project, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cpal.labelling.scanning.decode_and_identify", identify_when_resized)
         add_classes(project, ["red", "green", "blue"])
         project.set(whole_pictures=None, seed=0, backbone=backbone, image_size=size, weights=network.fingerprint)
         scan(project, desk.images, list_files(desk.images, {}), None)
+        project.store._write("DELETE FROM sketches")
 
 
 def features(folder):

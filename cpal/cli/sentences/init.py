@@ -42,5 +42,7 @@ def _changes(scanned: Scanned) -> list[str]:
     counts = ", ".join(f"{count} {kind}" for kind, count in asdict(scanned.changes).items() if count) or "no change"
     lines = [f"{scanned.items} distinct images in {scanned.files} files ({counts})."]
     if scanned.changes.changed:
-        lines.append("A changed file counts as a new image, without its old label.")
+        lines.append("A changed file may show another picture, so it counts as a new image, without its old label.")
+    if scanned.changes.resaved:
+        lines.append("A resaved file shows the same picture as before, and keeps its id and label.")
     return lines
