@@ -23,16 +23,19 @@ OTHER_SCALING_PENALTY = 2.0
 """A table's columns can be scaled in several ways. All but the likeliest have a log prior that is this much lower."""
 
 
-def ridge_factor(kernel: Tensor) -> Tensor:
+def ridge_factor(kernel: Tensor, ridge: float = RIDGE, dtype: torch.dtype = torch.float64) -> Tensor:
     """The Cholesky factor of the kernel plus the ridge."""
-    system = kernel.to(torch.float64, copy=True)
-    system.diagonal().add_(RIDGE)
+    system = kernel.to(dtype, copy=True)
+    system.diagonal().add_(ridge)
     return torch.linalg.cholesky(system.T)
 
 
-def left_out_scores(kernel: Tensor, targets: Tensor) -> Tensor:
-    """(n, classes) leave-one-out scores in closed form, from an (n, n) kernel and (n, classes) one-hot targets."""
-    inverse = torch.cholesky_inverse(ridge_factor(kernel))
+def left_out_scores(kernel: Tensor, targets: Tensor, ridge: float = RIDGE) -> Tensor:
+    """(n, classes) leave-one-out scores in closed form, from an (n, n) kernel and (n, classes) one-hot targets.
+
+    They have the targets' precision. Single precision needs a larger ridge than the usual one.
+    """
+    inverse = torch.cholesky_inverse(ridge_factor(kernel, ridge, targets.dtype))
     return targets - inverse @ targets / inverse.diagonal()[:, None]
 
 

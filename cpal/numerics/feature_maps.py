@@ -17,6 +17,7 @@ MAX_EIGH_SIZE = 2 * MAX_AXES
 """With more columns than this, the principal axes come from this many rows, which bounds the eigenproblem."""
 MAX_COPIES_SHARE = 0.25
 """If a larger share of the rows has exactly the median radius, they are taken for copies of one row."""
+SAMPLED_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,13 @@ class FeatureMap:
             kept = (1 + variances / (floor * mean_variance)).rsqrt()
             maps.append(replace(self, axes=axes, damping=1 - kept))
         return maps
+
+
+def sampled_maps(features: Tensor, floors: Sequence[float]) -> list[FeatureMap]:
+    """The plain map and a whitened one for each floor, all fitted to evenly spaced rows of (n, d) features."""
+    sample = features[evenly_spaced_rows(len(features), SAMPLED_ROWS, features.device)]
+    plain = FeatureMap.of(sample)
+    return [plain, *plain.whitened(sample, floors)]
 
 
 def principal_axes(centred: Tensor, max_axes: int) -> tuple[Tensor, Tensor]:

@@ -72,7 +72,7 @@ class Graph:
         # A point with more copies than a list of neighbours holds needs several passes.
         is_close = distances <= radius
         while is_close.any():
-            kept, merged = _roots(rows, is_close).unique(return_inverse=True)
+            kept, merged = roots(rows, is_close).unique(return_inverse=True)
             if len(kept) == len(points):
                 break
             points = points[kept]
@@ -83,11 +83,8 @@ class Graph:
 
     @cached_property
     def width(self) -> float:
-        """The median squared distance between nodes: the median heuristic for a Gaussian kernel's width."""
-        sample = self.nodes[evenly_spaced_rows(len(self.nodes), WIDTH_SAMPLE, self.nodes.device)]
-        if len(sample) < 2:
-            return 1.0
-        return float(torch.pdist(sample).median().square())
+        """The `median_width` of the nodes."""
+        return median_width(self.nodes)
 
     @cached_property
     def far_kernel(self) -> Tensor:
@@ -129,6 +126,14 @@ class Graph:
         return torch.threshold_(kernel, 1e-9, 0.0).contiguous()  # tiny entries would slow every later product
 
 
+def median_width(points: Tensor) -> float:
+    """The median squared distance between (n, d) distinct points: the median heuristic for a Gaussian kernel."""
+    sample = points[evenly_spaced_rows(len(points), WIDTH_SAMPLE, points.device)]
+    if len(sample) < 2:
+        return 1.0
+    return float(torch.pdist(sample).median().square())
+
+
 def rbf_kernel(rows: Tensor, columns: Tensor, width: float) -> Tensor:
     """(m, n) the Gaussian kernel `exp(-squared distance / width)` of (m, d) and (n, d) points, in their precision."""
     exponent = torch.addmm(columns.square().sum(1), rows, columns.T, beta=-1 / width, alpha=2 / width)
@@ -136,14 +141,14 @@ def rbf_kernel(rows: Tensor, columns: Tensor, width: float) -> Tensor:
     return exponent.clamp_(-20, 0).exp_()
 
 
-def _roots(neighbours: Tensor, is_close: Tensor) -> Tensor:
+def roots(neighbours: Tensor, is_close: Tensor) -> Tensor:
     """(n,) where each point arrives by stepping to its close neighbour of lowest index, for as long as that falls."""
     own = torch.arange(len(neighbours), device=neighbours.device)[:, None]
     close_neighbours = torch.where(is_close, neighbours, own)
-    roots = torch.cat([own, close_neighbours], 1).amin(1)
-    while not torch.equal(roots[roots], roots):
-        roots = roots[roots]
-    return roots
+    ends = torch.cat([own, close_neighbours], 1).amin(1)
+    while not torch.equal(ends[ends], ends):
+        ends = ends[ends]
+    return ends
 
 
 def _edge_weights(distances: Tensor) -> Tensor:
