@@ -44,6 +44,9 @@ def init(
     images: Annotated[Path | None, typer.Option(help="The folder of images; cpal never writes there.")] = None,
     classes: Annotated[str, typer.Option(help="Names separated by commas. More can be added later.")] = "",
     labels: Annotated[Path | None, typer.Option(help="Labels that you have: a table of path and label.")] = None,
+    labels_from_folders: Annotated[
+        bool, typer.Option("--labels-from-folders", help="Each sub-folder is a class, and labels its images.")
+    ] = False,
     calibrate: Annotated[int, typer.Option(min=0, help="Reserve so many images, for the sets of `predict`.")] = 0,
     backbone: Annotated[str | None, typer.Option(help="A timm model; DINOv2-S by default.")] = None,
     image_size: Annotated[int | None, typer.Option(help="The side that it sees; 224 by default.")] = None,
@@ -57,10 +60,10 @@ def init(
     from cpal.labelling.setup import ScanOptions
 
     require(labels is None or labels.expanduser().is_file(), f"--labels: there is no file {labels}.")
-    options = ScanOptions(images, _split_names(classes), backbone, image_size, calibrate, seed)
+    options = ScanOptions(images, _split_names(classes), backbone, image_size, calibrate, seed, labels_from_folders)
     session, scanned = Session.initialise(folder, options, device)
     with session:
-        print(describe_scan(scanned))
+        print(describe_scan(scanned, session.folder))
         if labels:
             print(describe_import(session.record_file(labels), session.folder))
         print(advise(session.status().next_step, session.folder))
@@ -74,12 +77,15 @@ def next_(
     new: Annotated[bool, typer.Option("--new", help="Give up the rest of the open batch.")] = False,
     skipped: Annotated[bool, typer.Option("--skipped", help='Ask again about "can\'t tell" images.')] = False,
     conflicts: Annotated[bool, typer.Option("--conflicts", help="Ask about images that people disagree on.")] = False,
+    suspects: Annotated[bool, typer.Option("--suspects", help="Ask again about labels that are likely wrong.")] = False,
     device: Device = "auto",
 ) -> None:
     """Write the next batch to label, or the open one again."""
-    require([new, skipped, conflicts].count(True) <= 1, "Choose one of --new, --skipped and --conflicts.")
+    require(sum([new, skipped, conflicts, suspects]) <= 1, "Choose one of --new, --skipped, --conflicts, --suspects.")
     with Session(folder, device) as session:
-        if skipped or conflicts:
+        if suspects:
+            drawn = session.suspects_batch(size)
+        elif skipped or conflicts:
             drawn = session.review_batch("skipped" if skipped else "conflicts", size)
         else:
             drawn = session.next_batch(size, new)

@@ -10,10 +10,10 @@ from cpal.labelling.class_folders import check_class_folders, copy_into_class_fo
 from cpal.labelling.guarantee import Guarantee, ModelLabels, audited_labels
 from cpal.labelling.modelling import Models
 from cpal.labelling.output_files import check_target, output_file, pipe_separated, write_csv
-from cpal.labelling.predictors import image_predictor, require_two_classes
+from cpal.labelling.predictors import SetsBasis, image_predictor, require_two_classes
 from cpal.labelling.project import Project
 from cpal.labelling.scanning import require_unchanged
-from cpal.labelling.state import CalibrationProgress, State
+from cpal.labelling.state import State
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Exported:
     unlabelled: int
     guarantee: Guarantee | None
     model_file: Path | None
-    calibration: CalibrationProgress
-    """It decides whether that model has prediction sets."""
+    sets: SetsBasis | None
+    """Of that model."""
 
 
 class ExportRow(NamedTuple):
@@ -71,8 +71,9 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
     write_csv(project, options.out, [ExportRow._fields, *rows])
     if options.folders and root:
         copy_into_class_folders({row.path: row.label for row in rows if row.label}, root, options.folders)
+    sets = None
     if options.model_file:
-        predictor = image_predictor(project, state, models.classifier(state))
+        predictor, sets = image_predictor(project, state, models)
         with output_file(project, options.model_file) as scratch:
             predictor.save(scratch)
     sources = Counter(row.source for row in rows)
@@ -83,7 +84,7 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
         unlabelled=sources["none"],
         guarantee=model.guarantee,
         model_file=options.model_file,
-        calibration=state.calibration_progress,
+        sets=sets,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cpal.errors import InputError, require
+from cpal.labelling.changed_files import ChangedRows, changed_rows
 from cpal.labelling.classes import CANT_TELL, Classes, add_classes, canonical
 from cpal.labelling.label_files import Row, read_rows
 from cpal.labelling.project import ID, Project
@@ -24,6 +25,7 @@ class Imported:
     """How many rows name an image, and give no label."""
     from_model: int
     """How many rows were ignored, since their source is the model."""
+    changed: ChangedRows
 
 
 def import_file(project: Project, path: Path, by: str, new_classes: bool, resolve: bool) -> Imported:
@@ -36,12 +38,13 @@ def import_file(project: Project, path: Path, by: str, new_classes: bool, resolv
             unknown = [unescape(row.label) for row, _ in answered if not _is_known(row.label, state.classes)]
             added = add_classes(project, unknown) if new_classes else []
             answers = _gather(answered, Classes.of(project), canonical(by), resolve)
+            changed = changed_rows(project, state, answered)
             recorded = record_answers(project, answers, resolve, source=path.name)
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
     blank = sum(1 for row in rows if (row.id or row.path) and not row.label)
     from_model = sum(1 for row in rows if row.label and not row.is_answer)
-    return Imported(recorded, added, blank, from_model)
+    return Imported(recorded, added, blank, from_model, changed)
 
 
 def _answered_rows(rows: list[Row], finder: ItemFinder) -> list[tuple[Row, int]]:

@@ -4,18 +4,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
+from cpal.conformal.calibration import named_sets
 from cpal.data.images import ImageFormat, with_ranges
 from cpal.data.ranges import range_warnings
 from cpal.errors import require
 from cpal.labelling.modelling import Models
 from cpal.labelling.output_files import check_target, pipe_separated, write_csv
-from cpal.labelling.predictors import feature_predictor, require_two_classes
+from cpal.labelling.predictors import SetsBasis, feature_predictor, require_two_classes
 from cpal.labelling.project import Project, require_outside
-from cpal.labelling.scanning import ImageFile, embed_files, list_files, project_backbone, project_format
-from cpal.labelling.state import CalibrationProgress, State
+from cpal.labelling.scanning import (
+    ImageFile,
+    embed_files,
+    embedding_settings,
+    list_files,
+    project_backbone,
+    project_format,
+    require_embedding_as,
+)
+from cpal.labelling.state import State
+from cpal.saved.predictor import Predictor
 
-COLUMNS = ("path", "label", "source", "set")
+COLUMNS = ("path", "label", "source", "set", "confidence")
 
 
 @dataclass(frozen=True)
@@ -23,8 +34,7 @@ class Predicted:
     out: Path
     images: int
     epsilon: float
-    calibration: CalibrationProgress
-    """It decides whether the rows have prediction sets."""
+    sets: SetsBasis
     problems: list[str]
     """Why each unusable file was left out."""
     warnings: list[str]
@@ -38,26 +48,38 @@ def predict(project: Project, models: Models, folder: Path, out: Path, epsilon: 
     require_outside(out, folder)
     check_target(project, out)
     require_two_classes(project, state)
+    embedding = embedding_settings(project)
     files, image_format = _embed_folder(project, folder)
     features = {file.path: file.features for file in files if file.features is not None}
     require(features, f"None of the images in {folder} can be read. Check the folder.")
 
-    predictor = feature_predictor(project, state, models.classifier(state))
-    vectors = torch.stack(list(features.values()))
-    if predictor.calibration is None:
-        cells = [(label, "") for label in predictor.predict(vectors)]
-    else:
-        cells = [(members[0], pipe_separated(members)) for members in predictor.prediction_sets(vectors, epsilon)]
-    rows = [(path, label, "model", members) for path, (label, members) in zip(features, cells, strict=True)]
+    predictor, basis = feature_predictor(project, state, models)
+    require_embedding_as(project, embedding)
+    cells = _cells(predictor, torch.stack(list(features.values())), epsilon)
+    rows = [(path, *each) for path, each in zip(features, cells, strict=True)]
     write_csv(project, out, [COLUMNS, *rows])
     return Predicted(
         out=out,
         images=len(features),
         epsilon=epsilon,
-        calibration=state.calibration_progress,
+        sets=basis,
         problems=[file.problem for file in files if file.problem],
         warnings=range_warnings({file.path: file.extremes for file in files}, image_format),
     )
+
+
+def _cells(predictor: Predictor, features: Tensor, epsilon: float) -> list[tuple[str, str, str, str]]:
+    """All columns but the path, for (n, d) features."""
+    probabilities = predictor.outputs(features)
+    confidences, columns = probabilities.max(1)
+    sets: list[list[str]] = [[] for _ in features]
+    if predictor.calibration:
+        members = predictor.calibration.sets(probabilities, epsilon, "probabilities")
+        sets = named_sets(members, probabilities, predictor.classes)
+    return [
+        (predictor.classes[column], "model", pipe_separated(names), f"{confidence:.3f}")
+        for column, names, confidence in zip(columns.tolist(), sets, confidences.tolist(), strict=True)
+    ]
 
 
 def _embed_folder(project: Project, folder: Path) -> tuple[list[ImageFile], ImageFormat]:

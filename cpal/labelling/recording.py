@@ -8,6 +8,7 @@ from typing import Literal
 from cpal.errors import require
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
+from cpal.labelling.suspect_answers import settle_suspects
 
 Outcome = Literal["new", "corrected", "cant_tell", "already_known", "outdated"]
 NEWS = ("new", "corrected", "cant_tell")
@@ -46,9 +47,13 @@ def record_answers(project: Project, answers: Iterable[Answer], resolve: bool, s
         if resolve:
             _require_agreement(checked, state)
         ever_given = {Answer(row.item, state.classes.current(row.label), row.person) for row in project.store.answers()}
-        outcomes = {answer: _outcome(answer, state, ever_given, resolve) for answer in checked}
+        settled = settle_suspects(project, [answer.item for answer in checked])
+        outcomes = {
+            answer: _outcome(answer, state, ever_given, resolve or answer.item in settled) for answer in checked
+        }
         news = [(answer.item, answer.label, answer.person) for answer in checked if outcomes[answer] in NEWS]
-        project.store.add_answers(news, final=resolve, source=_escaped(source))
+        project.store.add_answers([row for row in news if row[0] not in settled], resolve, _escaped(source))
+        project.store.add_answers([row for row in news if row[0] in settled], True, _escaped(source))
         conflicts = State.of(project).conflicts & {answer.item for answer in checked}
     counts: Counter[str] = Counter(outcomes.values())
     return Recorded(**counts, conflicts=frozenset(conflicts))

@@ -23,6 +23,7 @@ class ItemFinder:
         image_folders = [project.find_images(), *project.setting("images")]
         self.roots = [canonical_path(str(folder)) + "/" for folder in image_folders]
         self.item_of_path = {canonical_path(path): item for path, item in state.files.items()}
+        self.former_paths = {canonical_path(path): item for path, item in project.store.vacated_paths().items()}
         self.items_with_files = state.paths
         self.items_of_caseless_path: dict[str, set[int]] = defaultdict(set)
         for path, item in self.item_of_path.items():
@@ -66,7 +67,8 @@ class ItemFinder:
         for path in spellings:
             if path.casefold() in self.items_of_caseless_path:
                 return self.items_of_caseless_path[path.casefold()]
-        return set()
+        former = [self.former_paths.get(path) for path in spellings]  # of a file that was moved or converted
+        return {item for item in former if item and item in self.items_with_files}
 
     def _hint(self, path: str) -> str:
         ending = path[-6:]  # the suffix, and the end of the name

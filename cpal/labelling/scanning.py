@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from torch import Tensor
 
@@ -60,6 +60,15 @@ class Changes:
     missing: int
     resaved: int = 0
     """They hold the same picture in other bytes."""
+
+
+class Embedding(NamedTuple):
+    """All that an image's features depend on."""
+
+    weights: str
+    """The backbone's fingerprint."""
+    size: int
+    image_format: ImageFormat
 
 
 def list_files(root: Path, known: dict[str, tuple[str, str]]) -> list[ImageFile]:
@@ -145,14 +154,15 @@ def project_backbone(project: Project) -> Backbone:
     return backbone
 
 
-def require_same_settings(project: Project, backbone: Backbone, image_format: ImageFormat) -> None:
-    """Raise unless the project still embeds in this way. Embedding holds no lock, so another `init` may intervene."""
-    is_same_backbone = (project.setting("weights"), project.setting("image_size")) == (
-        backbone.fingerprint,
-        backbone.size,
-    )
+def embedding_settings(project: Project) -> Embedding:
+    with project.transaction(write=False):
+        return Embedding(project.setting("weights"), project.setting("image_size"), project_format(project))
+
+
+def require_embedding_as(project: Project, used: Embedding) -> None:
+    """Raise unless the project still embeds in that way. Embedding holds no lock, so another `init` may intervene."""
     require(
-        is_same_backbone and project_format(project) == image_format,
+        embedding_settings(project) == used,
         "Another cpal init has changed how this project embeds its images. Let it end, and run this command again.",
     )
 
@@ -196,7 +206,7 @@ def scan(
             # One that the range would clip waits for the wider range, even if this run is stopped before that.
             embedded = [file for file in chunk if not file.problem and _is_in_range(file, image_format)]
             with project.transaction():
-                require_same_settings(project, backbone, image_format)
+                require_embedding_as(project, Embedding(backbone.fingerprint, backbone.size, image_format))
                 save_extremes(project, {file.sha256: file.extremes for file in chunk})
                 _save_features(project, embedded, departures)
     for file in files:

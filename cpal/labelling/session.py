@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cpal.labelling.predicting import Predicted
     from cpal.labelling.querying import Drawn
     from cpal.labelling.setup import Scanned, ScanOptions
+    from cpal.labelling.suspects import Suspect
 
 
 class Session:
@@ -119,6 +120,20 @@ class Session:
 
             return review_batch(project, kind, size)
 
+    def suspects(self) -> list[Suspect]:
+        """The people's labels, the likeliest wrong first. Those that were answered again as suspects come last."""
+        with self._turn() as project:
+            from cpal.labelling.suspects import rank_suspects
+
+            return rank_suspects(project)
+
+    def suspects_batch(self, size: int) -> Drawn:
+        """Ask again about the first of `suspects`. The answers replace the old labels, whoever gave those."""
+        with self._turn_to_draw(size) as project:
+            from cpal.labelling.suspects import suspects_batch
+
+            return suspects_batch(project, size)
+
     def audit_batch(self, size: int) -> Drawn:
         """The unfinished audit, or else a new one, which freezes the model."""
         with self._turn_to_draw(size) as project:
@@ -171,7 +186,7 @@ class Session:
             return export(project, self._models, options)
 
     def predict(self, images: Path, out: Path, epsilon: float = 0.1) -> Predicted:
-        """Write the model's label and prediction set for each image in a folder.
+        """Write the model's label, prediction set and confidence for each image in a folder.
 
         Args:
             images: the folder of new images.

@@ -1,6 +1,5 @@
 """`cpal init`: make a project, or bring it up to date."""
 
-import random
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,9 @@ from pathlib import Path
 
 from cpal.data.backbone import DEFAULT_BACKBONE, Backbone
 from cpal.errors import InputError, require
+from cpal.labelling.calibration_sample import draw_calibration_sample, is_late
 from cpal.labelling.classes import Classes, add_classes, canonical, checked_name
+from cpal.labelling.folder_labels import FolderLabels, add_folder_classes, class_names, record_folder_labels
 from cpal.labelling.migration import apply_reread, reread
 from cpal.labelling.project import STORE, Project, require_outside
 from cpal.labelling.scanning import Changes, ImageFile, known_files, list_files, scan
@@ -29,6 +30,8 @@ class ScanOptions:
     """How many items to set aside as a calibration sample."""
     seed: int | None = None
     """For a new project; None draws one."""
+    labels_from_folders: bool = False
+    """Make a class of each folder in the image folder, and give it to the files at any depth below."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ class Scanned:
     """How many files of a format 1 project were read again."""
     false_copies: list[str]
     """Those of them that had been taken for copies."""
+    folder_labels: FolderLabels | None = None
+    is_sample_late: bool = False
+    """Whether the options asked for a calibration sample that can give no guarantee."""
 
 
 def prepare(folder: Path, options: ScanOptions, device: str) -> Prepared:
@@ -70,8 +76,14 @@ def prepare(folder: Path, options: ScanOptions, device: str) -> Prepared:
         return Prepared(options, names, images)
     if not images:
         raise InputError("A new project needs --images FOLDER.")
-    require(len(names) >= 2, "A new project needs at least two classes, as in --classes cat,dog.")
+    has_classes = len(names) >= 2 or options.labels_from_folders
+    require(has_classes, "A new project needs at least two classes, as in --classes cat,dog.")
     files = list_files(images, {})
+    folders = _class_folders(images, files, options)
+    require(
+        len({canonical(name) for name in [*names, *folders.values()]}) >= 2,
+        f"{images} has only one class's folder. Give the folder that holds those of all classes with --images.",
+    )
     require(options.calibrate < len(files), f"--calibrate must be below the number of images, {len(files)}.")
     backbone = _load_backbone(options.backbone or DEFAULT_BACKBONE, options.image_size or Backbone.size, device)
     return Prepared(options, names, images, files, backbone)
@@ -83,12 +95,13 @@ def update(project: Project, prepared: Prepared) -> Scanned:
     root = prepared.images or project.images()
     require_outside(project.folder, root)
     files = prepared.files or list_files(root, known_files(project))
+    folders = _class_folders(root, files, options)
     features_were_damaged = project.store.verify_and_repair()
     backbone = prepared.backbone or _changed_backbone(project, options.backbone, options.image_size)
     read_again = reread(project, root, files)
     with project.transaction():
         false_copies = apply_reread(project, read_again)
-        added = add_classes(project, prepared.classes)
+        added = add_classes(project, prepared.classes) + add_folder_classes(project, folders)
         require(len(Classes.of(project).names) >= 2, "A project needs at least two classes: --classes cat,dog.")
         if project.setting("seed") is None:
             project.set(seed=secrets.randbits(32) if options.seed is None else options.seed)
@@ -97,7 +110,8 @@ def update(project: Project, prepared: Prepared) -> Scanned:
             _set_backbone(project, backbone)
     changes, problems, warnings = scan(project, root, files, backbone)
     if options.calibrate:
-        _draw_calibration_sample(project, options.calibrate)
+        draw_calibration_sample(project, options.calibrate)
+    folder_labels = record_folder_labels(project, folders) if folders else None
     state = State.of(project)
     return Scanned(
         items=len(state.paths),
@@ -110,6 +124,8 @@ def update(project: Project, prepared: Prepared) -> Scanned:
         features_were_damaged=features_were_damaged,
         read_again=len(read_again),
         false_copies=false_copies,
+        folder_labels=folder_labels,
+        is_sample_late=bool(options.calibrate) and is_late(project),
     )
 
 
@@ -120,6 +136,15 @@ def _class_names(given: Sequence[str]) -> list[str]:
         twin = names.setdefault(canonical(name), name)
         require(twin == name, f"{twin} and {name} would be one class, since letter case is ignored. Rename one.")
     return list(names.values())
+
+
+def _class_folders(root: Path, files: list[ImageFile], options: ScanOptions) -> dict[str, str]:
+    """The name of each folder's class, if the options ask for that."""
+    if not options.labels_from_folders:
+        return {}
+    folders = class_names(file.path for file in files if not file.problem)
+    require(folders, f"--labels-from-folders needs a folder of images for each class, and {root} has none.")
+    return folders
 
 
 def _changed_backbone(project: Project, name: str | None, size: int | None) -> Backbone | None:
@@ -146,15 +171,3 @@ def _set_backbone(project: Project, backbone: Backbone) -> None:
     if (project.setting("weights"), project.setting("image_size")) != (backbone.fingerprint, backbone.size):
         project.store.drop_all_vectors()
     project.set(backbone=backbone.name, image_size=backbone.size, weights=backbone.fingerprint)
-
-
-def _draw_calibration_sample(project: Project, size: int) -> None:
-    with project.transaction():
-        state = State.of(project)
-        if len(state.calibration) != size:
-            fresh = not (state.calibration or state.answers or state.latest_batch)
-            require(fresh, "--calibrate works once, before the first batch or label; later it would not be uniform.")
-            require(size < len(state.paths), f"--calibrate must be below the number of images, {len(state.paths)}.")
-            rng = random.Random(f"{project.setting('seed')}/calibration")
-            sample = rng.sample(sorted(state.paths), size)
-            project.store.reserve(sample)

@@ -62,6 +62,11 @@ CREATE TABLE sketches (
 CREATE TABLE resaves (pixels TEXT PRIMARY KEY, item INTEGER NOT NULL REFERENCES items);
 -- An item whose file took the place of another's, and may not show the same picture.
 CREATE TABLE replacements (item INTEGER PRIMARY KEY REFERENCES items, old INTEGER NOT NULL REFERENCES items);
+-- The classes in whose folders an item lay, when labels were last taken from the folders.
+CREATE TABLE sorted_into (
+    item INTEGER NOT NULL REFERENCES items, class INTEGER NOT NULL REFERENCES classes, PRIMARY KEY (item, class));
+-- The items whose labels have been offered as likely wrong.
+CREATE TABLE suspects (item INTEGER PRIMARY KEY REFERENCES items, waiting INTEGER NOT NULL, reviews INTEGER NOT NULL);
 """
 
 
@@ -353,6 +358,36 @@ class Store:
 
     def reserve(self, items: Iterable[int]) -> None:
         self._write_many("INSERT INTO reserved (item) VALUES (?)", [(item,) for item in items])
+
+    # sorted_into
+
+    def sorted_into(self) -> list[tuple[int, int]]:
+        """(item, class) for each class's folder that an item was last seen in."""
+        return self._rows("SELECT item, class FROM sorted_into")
+
+    def set_sorted_into(self, classes: Mapping[int, Iterable[int]]) -> None:
+        """Other items keep theirs."""
+        rows = [(item, label) for item, labels in classes.items() for label in labels]
+        with self.transaction():
+            self._write_many("DELETE FROM sorted_into WHERE item = ?", [(item,) for item in classes])
+            self._write_many("INSERT INTO sorted_into VALUES (?, ?)", rows)
+
+    # suspects
+
+    def reviews(self) -> dict[int, int]:
+        """How often each item that has been offered as a suspect was answered as one."""
+        return dict(self._rows("SELECT item, reviews FROM suspects"))
+
+    def waiting_suspects(self) -> list[int]:
+        return self._column("SELECT item FROM suspects WHERE waiting")
+
+    def open_suspects(self, items: Iterable[int]) -> None:
+        query = "INSERT INTO suspects VALUES (?, 1, 0) ON CONFLICT (item) DO UPDATE SET waiting = 1"
+        self._write_many(query, [(item,) for item in items])
+
+    def close_suspects(self, items: Iterable[int]) -> None:
+        query = "UPDATE suspects SET waiting = 0, reviews = reviews + 1 WHERE item = ?"
+        self._write_many(query, [(item,) for item in items])
 
     # classes
 

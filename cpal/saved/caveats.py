@@ -26,6 +26,14 @@ UNRECORDED = (
     "It rests on a holdout, but this file does not record whether that was drawn like the data's other items. "
     "Run its job again to find out."
 )
+LATE_SAMPLE = (
+    "It rests on a calibration sample that was set aside after the first batches, when its images had already helped "
+    "to steer the picks."
+)
+SHARED_SCENES = (
+    "It rests on calibration images whose near-identical frames trained the model, so new scenes can be missed far "
+    "more often. Without those frames, fewer than two classes would have labels. Label images of other scenes."
+)
 NO_SAMPLE = "There is no calibration sample, and so there are no sets."
 
 

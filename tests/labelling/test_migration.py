@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from timm.models._hub import save_for_hf
 
 from cpal.data.backbone import Backbone
@@ -106,6 +107,24 @@ def test_a_file_that_was_away_is_read_again_when_it_returns(old, backbone, name)
     old("init")
     assert labelled(old) == {"b.png": "red"}
     assert_like_a_new_project(old, backbone, 32)
+
+
+def test_pictures_that_looked_alike_when_small_are_parted(old, backbone):
+    pixels = np.full((256, 256), 128, np.uint8)
+    Image.fromarray(pixels).save(old.images / "plain.png")
+    large = Image.open(old.images / "red.png").resize((512, 512))
+    large.save(old.images / "photo.jpg")
+    large.save(old.images / "packed.jpg", optimize=True)  # the same pixels in other bytes
+    pixels[9, 9] += 1
+    Image.fromarray(pixels).save(old.images / "speck.png")
+    take_the_old_way(old, backbone, 32)
+    before = old.state().files
+    old("init")
+    after = old.state().files
+    assert before["speck.png"] == after["plain.png"] != after["speck.png"]
+    assert before["photo.jpg"] == after["photo.jpg"] == after["packed.jpg"]
+    large.save(old.images / "photo.jpg", quality=50)
+    assert "1 resaved" in old("init")
 
 
 def test_features_without_the_edges_are_never_mixed_with_others(old, tmp_path):

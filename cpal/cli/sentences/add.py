@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cpal.cli.sentences.changed_files import describe_changed_rows
 from cpal.labelling.project import command_line
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ def describe_import(imported: Imported, project: Path) -> str:
     }
     shown = [f"{count} {kind}" for kind, count in counts.items() if count or kind == "new"]
     lines = [f"Labels: {', '.join(shown)}."]
+    lines += describe_changed_rows(imported.changed, project)
     if imported.new_classes:
         lines.append(f"New classes: {', '.join(imported.new_classes)}.")
     if recorded.outdated:

@@ -19,6 +19,8 @@ def describe_batch(drawn: Drawn, parts: list[Path], project: Path) -> str:
     lines = [f"Batch {batch.number:03}{kind}: {len(batch.suggestions)} images{ending}"]
     if batch.kind == "audit":
         lines.append("Answer all of them. Any other label, image or class makes the audit stale.")
+    elif batch.kind == "suspects":
+        lines.append("The labels that are likeliest wrong come first. Your answers replace them, whoever gave them.")
     elif not drawn.is_new:
         lines.append("--new gives up its unanswered images.")
     lines += [f"Label {part / 'sheet.html'}, or fill in labels.csv beside it." for part in parts]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cpal.cli.sentences.sets import why_no_sets
+from cpal.cli.sentences.sets import describe_sets
 from cpal.cli.sentences.tables import table
 
 if TYPE_CHECKING:
@@ -18,8 +18,8 @@ def describe_export(exported: Exported) -> str:
         f"Wrote {exported.out}: {exported.by_person} files labelled by a person, {exported.by_model} by the model, "
         f"{exported.unlabelled} by neither."
     )
-    if exported.model_file:
-        sets = why_no_sets(exported.calibration) or "It has prediction sets."
+    if exported.sets:
+        sets = describe_sets(exported.sets, if_guaranteed="It has prediction sets.")
         lines.append(f"Wrote {exported.model_file}, for cpal.load_model. {sets}")
     return "\n".join(lines)
 

@@ -3,18 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cpal.labelling.project import command_line
+
 if TYPE_CHECKING:
+    from cpal.labelling.folder_labels import FolderLabels
     from cpal.labelling.setup import Scanned
 
 SHOWN_PROBLEMS = 200
 
 
-def describe_scan(scanned: Scanned) -> str:
+def describe_scan(scanned: Scanned, project: Path) -> str:
     lines = [*_repairs(scanned), *scanned.warnings, *_left_out(scanned.problems), *_changes(scanned)]
     lines.append(f"{scanned.classes} classes ({len(scanned.new_classes)} new).")
+    if scanned.folder_labels:
+        lines += _folder_labels(scanned.folder_labels, project)
+    if scanned.is_sample_late:
+        lines.append("The calibration sample comes after the first batches: its coverage is measured, not guaranteed.")
     return "\n".join(lines)
+
+
+def _folder_labels(labels: FolderLabels, project: Path) -> list[str]:
+    lines = [f"Labels from folders: {labels.new} new, {labels.corrected} corrected."]
+    if labels.overruled:
+        lines.append(f"{labels.overruled} images keep the answer that they got in cpal, which is not their folder's.")
+    if labels.loose:
+        lines.append(f"{labels.loose} files lie in no folder, and get no label from one.")
+    lines += [f"The folder {name!r} cannot name a class, and labels nothing." for name in labels.unusable]
+    if labels.conflicts:
+        lines.append(
+            f"{labels.conflicts} in conflict, between copies in several folders or with an earlier answer, and left "
+            f"out until settled: {command_line(project, 'next', '--conflicts')}"
+        )
+    lines.append(f"To find wrong labels: {command_line(project, 'next', '--suspects')}")
+    return lines
 
 
 def _repairs(scanned: Scanned) -> list[str]:

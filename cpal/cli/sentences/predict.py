@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cpal.cli.sentences.sets import why_no_sets
+from cpal.cli.sentences.sets import describe_sets
 
 if TYPE_CHECKING:
     from cpal.labelling.predicting import Predicted
@@ -14,7 +14,8 @@ def describe_prediction(predicted: Predicted) -> str:
     lines = [f"Left out: {problem}" for problem in predicted.problems]
     lines += predicted.warnings
     lines.append(f"Wrote {predicted.out}: {predicted.images} images. The labels carry no guarantee.")
-    lines.append(why_no_sets(predicted.calibration) or _coverage(predicted.epsilon))
+    lines.append("The confidence is the model's own probability for its label, and no measured accuracy.")
+    lines.append(describe_sets(predicted.sets, if_guaranteed=_coverage(predicted.epsilon)))
     return "\n".join(lines)
 
 

@@ -1,0 +1,34 @@
+import pytest
+
+from cpal.errors import InputError
+from cpal.labelling.session import Session
+
+WRONG = {"red_003.png": "blue", "green_010.png": "red"}
+
+
+@pytest.fixture
+def labelled(desk):
+    paths = [path for path in desk.state().files if int(path[-7:-4]) < 60]
+    rows = [(path, WRONG.get(path, desk.truth({"path": path}))) for path in paths]
+    desk("add", desk.write([("path", "label"), *rows], "first.csv"), "--by", "ann")
+    return desk
+
+
+def test_suspects_come_first_and_their_answers_replace_anyones(labelled):
+    assert "(suspects): 4 images" in labelled("next", "--suspects", "--size", 4)
+    rows = labelled.rows()
+    assert {row["path"] for row in rows[:2]} == WRONG.keys()
+    labelled("add", labelled.root / "first.csv", "--by", "ann")  # no reply to that batch
+    assert "2 corrected" in labelled.answer(rows)
+    assert not labelled.state().conflicts
+    assert all(labelled.labels()[row["id"]] == labelled.truth(row) for row in rows)
+    with Session(labelled.project) as session:
+        last = {session.state().id(suspect.item) for suspect in session.suspects()[-4:]}
+    assert last == {row["id"] for row in rows}
+    other = "green" if labelled.truth(rows[0]) == "red" else "red"
+    assert "1 in conflict" in labelled.say([(rows[0]["id"], other)], "--by", "bob")
+
+
+def test_suspects_need_labels(desk):
+    with pytest.raises(InputError, match="labels of two classes"):
+        desk("next", "--suspects")
