@@ -3,13 +3,18 @@
 import torch
 from torch import Tensor
 
-from cpal.numerics.feature_maps import FeatureMap, sampled_maps
+from cpal.numerics.feature_maps import SAMPLED_ROWS, FeatureMap, sampled_maps
+from cpal.numerics.kernels import evenly_spaced_rows
 from cpal.numerics.linkage import Linkage
 from cpal.numerics.modes import default_modes
+from cpal.numerics.neighbours import nearest_neighbours
 from cpal.numerics.tensors import generator, row_blocks
 
 WHITENING_FLOORS = (10.0, 0.3)
 """Strong whitening removes what a class shares, and leaves what frames share. But it removes a long burst's too."""
+CROWD_SIZE = 16
+CROWD_RADIUS = 0.25
+"""A row is in a crowd if so many lie within this share of the squared distance that the loneliest tenth needs."""
 STEPS = 64
 """The most frames that are linked one by one."""
 COMMON_SHARE = 0.1
@@ -47,11 +52,20 @@ def same_scenes(features: Tensor, rows: Tensor) -> Tensor:
     rows = rows.to(features.device)
     if not len(rows) or len(features) < 2:
         return rows[:0]
-    _, lightly_whitened, strongly_whitened = sampled_maps(features, WHITENING_FLOORS)
+    _, lightly_whitened, strongly_whitened = sampled_maps(_uncrowded_sample(features), WHITENING_FLOORS)
     is_found = _in_long_bursts(_points(lightly_whitened, features), rows)
     is_found[_short_bursts(_points(strongly_whitened, features), rows)] = True
     is_found[rows] = False
     return is_found.nonzero()[:, 0]
+
+
+def _uncrowded_sample(features: Tensor) -> Tensor:
+    """Some of the (n, d) features, without long bursts: centring and whitening on those would pull them apart."""
+    sample = features[evenly_spaced_rows(len(features), SAMPLED_ROWS, features.device)]
+    centred = sample - sample.mean(0)
+    distances, _ = nearest_neighbours(centred, centred, CROWD_SIZE)
+    room = distances[:, -1]
+    return sample[room >= CROWD_RADIUS * room.quantile(0.9)]
 
 
 def _points(feature_map: FeatureMap, features: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def test_the_links_are_those_of_single_linkage():
 
 @pytest.mark.parametrize("shake", [0, 0.2])
 @pytest.mark.parametrize(
-    "lengths", [[2] * 300, [10] * 100, [10] * 5 + [1] * 900, [400, 100, 60, 30] + [1] * 900], ids=len
+    "lengths", [[2] * 300, [10] * 100, [10] * 5 + [1] * 900, [400, 100, 60, 30] + [1] * 900, [700] + [1] * 200], ids=len
 )
 def test_every_frame_of_a_scene_is_found(lengths, shake):
     features, scenes = folder(lengths, shake)
