@@ -13,14 +13,15 @@ from cpal.numerics.devices import float64_device
 from cpal.numerics.scenes import same_scenes
 from cpal.numerics.tensors import row_blocks
 
-LEAST_CORRELATION = 0.5
-"""Of the outlines of two frames. Those of a shaky burst are well above it."""
+LEAST_CORRELATION = 0.65
+"""Of the outlines of two frames. Those of a shaky burst are above it, or are linked by further frames."""
 
 
 def frames_of_calibration_scenes(project: Project, state: State) -> list[int]:
     """The items outside the sample that show one of its scenes.
 
-    By its features alone, a very tight class is one long burst. So a frame must also look like a calibration image.
+    By its features alone, a very tight class is one long burst. So a frame must also look like a calibration
+    image, or like another of its frames.
     """
     items = sorted(state.paths)
     sample = [item for item in state.calibration if item in state.paths]
@@ -29,7 +30,13 @@ def frames_of_calibration_scenes(project: Project, state: State) -> list[int]:
     near = [items[row] for row in same_scenes(features, rows).tolist()]
     if not near:
         return []
-    is_frame = may_show_the_same(_outlines(project, state, near), _outlines(project, state, sample))
+    outlines = _outlines(project, state, near)
+    is_frame = np.zeros(len(near), bool)
+    latest = _outlines(project, state, sample)
+    while len(latest) and len(rest := np.flatnonzero(~is_frame)):
+        found = rest[may_show_the_same(outlines[rest], latest)]
+        is_frame[found] = True
+        latest = outlines[found]
     return np.array(near)[is_frame].tolist()
 
 
