@@ -17,6 +17,7 @@ from simulated_projects import Export, FrozenModel, Person, new_project, set_fil
 
 from cpal.labelling.certificates import Target
 from cpal.labelling.checks import deliveries_of
+from cpal.labelling.finishing import finishing_batch
 from cpal.labelling.project import Project
 
 ITEMS = 2000
@@ -73,7 +74,7 @@ def overall(rng: np.random.Generator) -> Folder:
 
 CASES: dict[str, Callable[[np.random.Generator], Folder]] = {
     "5.1% wrong, at random": partial(folder_with, errors=102),
-    "12% wrong, mostly among the least sure": partial(folder_with, errors=240, pull=-1.5),
+    "12% wrong, mostly among the least sure": partial(folder_with, errors=240, pull=-2.5),
     "5.5% wrong, mostly among the surest": partial(folder_with, errors=110, pull=5),
     "a class of 5.5% that the model has not seen": unseen_class,
     "few wrong pictures with many copies": with_copies,
@@ -91,26 +92,30 @@ def is_broken(export: Export, folder: Folder) -> bool:
     return False
 
 
-def was_ever_broken(project: Project, folder: Folder) -> bool:
-    """For a user who looks after every answer, and exports at the level and the moment that break the bound."""
+def can_be_broken(project: Project, folder: Folder) -> bool:
+    """By a user who has looked after every answer so far, and exports at the level and the moment that break it."""
     for delivery in deliveries_of(project):
         for check in delivery.checks:
-            is_wrong = check.labels != folder.truth[check.items - 1]
-            for draws in {*(moment.draws for moment in check.certificates), len(check.draws)}:
-                errors = (check.files * is_wrong)[check.left_after(draws)].sum()
-                if check.evidence(draws).rules_out(errors, check.risk):
-                    return True
+            wrong_files = delivery.unanswered_files(check) * (check.labels != folder.truth[check.items - 1])
+            draws = len(check.draws)
+            if check.evidence(draws).rules_out(wrong_files @ check.left_after(draws), check.risk):
+                return True
     return False
 
 
 def one_user(case: str, seed: int) -> tuple[bool, bool, float]:
     folder = CASES[case](np.random.default_rng(seed))
     person = Person(folder.truth)
+    target = Target(overall=folder.overall)
+    was_breakable = False
     with new_project(CLASSES, seed) as project:
         for items in sorted({folder.first_delivery, ITEMS}):
             set_files(project, folder.copies[:items])
-            export = person.finish(project, folder.model, Target(overall=folder.overall))
-        return is_broken(export, folder), was_ever_broken(project, folder), len(export.labels) / folder.copies.sum()
+            while drawn := finishing_batch(project, folder.model, target, size=None, new=False):
+                person.answer(project, drawn.batch)
+                was_breakable |= can_be_broken(project, folder)
+        export = person.export(project, target)
+    return is_broken(export, folder), was_breakable, len(export.labels) / folder.copies.sum()
 
 
 def main() -> None:

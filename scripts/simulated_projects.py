@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cpal.labelling.answer import Answer
 from cpal.labelling.batches import Guess
 from cpal.labelling.certificates import Target
 from cpal.labelling.classes import add_classes
@@ -19,7 +20,7 @@ from cpal.labelling.finishing import finishing_batch
 from cpal.labelling.guarantee import Guarantee, certified_labels
 from cpal.labelling.judging import record_and_judge
 from cpal.labelling.project import Project, open_project
-from cpal.labelling.recording import Answer, Recorded
+from cpal.labelling.recording import Recorded
 from cpal.labelling.state import Batch, State
 from cpal.labelling.store import FileRow
 

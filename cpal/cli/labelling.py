@@ -50,6 +50,9 @@ def init(
     classes: Annotated[str, typer.Option(help="Names separated by commas. More can be added later.")] = "",
     labels: Annotated[Path | None, typer.Option(help="Labels that you have: a table of path and label.")] = None,
     new_classes: NewClasses = False,
+    labels_from_folders: Annotated[
+        bool, typer.Option("--labels-from-folders", help="Each sub-folder is a class, and labels its images.")
+    ] = False,
     calibrate: Annotated[int, typer.Option(min=0, help="Reserve so many images, for the sets of `predict`.")] = 0,
     backbone: Annotated[str | None, typer.Option(help="A timm model; DINOv2-S by default.")] = None,
     image_size: Annotated[int | None, typer.Option(help="The side that it sees; 224 by default.")] = None,
@@ -64,10 +67,10 @@ def init(
 
     require(labels is None or labels.expanduser().is_file(), f"--labels: there is no file {labels}.")
     require(labels or not new_classes, "--new-classes needs --labels. To name classes, use --classes.")
-    options = ScanOptions(images, _split_names(classes), backbone, image_size, calibrate, seed)
+    options = ScanOptions(images, _split_names(classes), backbone, image_size, calibrate, seed, labels_from_folders)
     session, scanned = Session.initialise(folder, options, device)
     with session:
-        print(describe_scan(scanned))
+        print(describe_scan(scanned, session.folder))
         if labels:
             imported = session.record_file(labels, new_classes=new_classes)
             print(describe_import(imported, session.state(), session.folder))
@@ -89,19 +92,23 @@ def next_(
     new: Annotated[bool, typer.Option("--new", help="Give up the rest of the open batch.")] = False,
     skipped: Annotated[bool, typer.Option("--skipped", help='Ask again about "can\'t tell" images.')] = False,
     conflicts: Annotated[bool, typer.Option("--conflicts", help="Ask about images that people disagree on.")] = False,
+    suspects: Annotated[bool, typer.Option("--suspects", help="Ask again about labels that are likely wrong.")] = False,
     device: Device = "auto",
 ) -> None:
     """Write the next batch to label, or the open one again.
 
     With --max-error, answer its batches until it says that the folder is done.
     """
-    require([new, skipped, conflicts].count(True) <= 1, "Choose one of --new, --skipped and --conflicts.")
+    require(sum([new, skipped, conflicts, suspects]) <= 1, "Choose one of --new, --skipped, --conflicts, --suspects.")
     target = _target(max_error, overall)
-    require(not target or not (skipped or conflicts), "--max-error chooses the batch itself. Give one option.")
+    is_review = skipped or conflicts or suspects
+    require(not (target and is_review), "--max-error chooses the batch itself. Leave it out for a review.")
     with Session(folder, device) as session:
         if target:
             drawn = session.finishing_batch(target, size, new)
-        elif skipped or conflicts:
+        elif suspects:
+            drawn = session.suspects_batch(size or USUAL_BATCH_SIZE)
+        elif is_review:
             drawn = session.review_batch("skipped" if skipped else "conflicts", size or USUAL_BATCH_SIZE)
         else:
             drawn = session.next_batch(size or USUAL_BATCH_SIZE, new)

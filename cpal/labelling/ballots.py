@@ -1,7 +1,7 @@
 """The answers to blind questions, of which two of three settle what a person says of an item.
 
 A question's role is "once" if its first answer stands, and "blind" if an answer other than the model's guess is to be
-asked for again, by questions of the role "repeat". The answer to one of the role "settle" ends a conflict.
+asked for again, by questions of the role "repeat". The answer to one of the role "settle" replaces everyone's.
 """
 
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class Ballot:
 
 def ballots_of(project: Project) -> dict[int, Ballot]:
     """That of each item whose latest guess has met an answer."""
-    return project.cached(_read_ballots)
+    return project.cached(_read_ballots, "guesses", "classes")
 
 
 def _read_ballots(project: Project) -> dict[int, Ballot]:

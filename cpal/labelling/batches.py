@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cpal.errors import require
+from cpal.labelling.checks import NO_LABEL
 from cpal.labelling.project import Project
 from cpal.labelling.state import Batch, State
 from cpal.labelling.store import GuessRow
@@ -41,10 +42,23 @@ def suggesting(guesses: dict[int, Guess]) -> list[Question]:
     return [Question(item, guess, suggestion=guess.label) for item, guess in guesses.items()]
 
 
+def settling(item: int) -> Question:
+    """One whose answer replaces everyone's."""
+    return Question(item, Guess(NO_LABEL, 0, 0, 0), "settle")
+
+
+def changed_items(project: Project, state: State) -> list[int]:
+    """The unanswered items whose files took the place of a labelled picture, and may not show the same."""
+    replaced = project.store.replaced_items()
+    return [item for item in state.unanswered(replaced) if replaced[item] in state.labels]
+
+
 def first_questions(project: Project, state: State, size: int) -> tuple[str, list[Question]] | None:
-    """The kind and the questions of a batch that comes before any other: the calibration sample, and changed files."""
+    """The kind and the questions of a batch that comes before any other."""
     if waiting := state.unanswered(state.calibration):
         return "calibration", [Question(item) for item in waiting[:size]]
+    if changed := changed_items(project, state):
+        return "changed", [Question(item) for item in changed[:size]]
     return None
 
 

@@ -140,7 +140,8 @@ class Delivery:
 
 def deliveries_of(project: Project) -> list[Delivery]:
     """The oldest first. The last has no check yet, and holds the files that no other does, if any."""
-    return project.cached(_read_deliveries)
+    tables = ("items", "files", "answers", "classes", "deliveries", "checks", "draws", "dropped", "certificates")
+    return project.cached(_read_deliveries, *tables)
 
 
 def _read_deliveries(project: Project) -> list[Delivery]:

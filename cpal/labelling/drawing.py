@@ -61,7 +61,8 @@ def next_draws(
     files = (route.files if check else delivery.open_files[route.items])[is_open]
     order = draw(route.items[is_open], files, route.plan.weights[is_open], route.plan.stake, rng)
     so_far = hoped_evidence(check) if check else Evidence.of(NO_DRAWS, np.empty(0, bool), np.empty(0, np.int64))
-    fewest = int(max(FEWEST_DRAWS, DRAWS_PER_REPEAT * repeats, min(FEWEST_SHARE * delivery.labelled_files, FIRST_DRAWS)))
+    worth_a_batch = int(np.clip(FEWEST_SHARE * delivery.labelled_files, FEWEST_DRAWS, FIRST_DRAWS))
+    fewest = max(worth_a_batch, DRAWS_PER_REPEAT * repeats)
     planned = min(route.plan.answers, max(FIRST_DRAWS, PLAN_SHARE * route.plan.answers))
     trusted = max(FIRST_DRAWS, GROWTH * len(so_far.draws), len(files) / 100)
     order = order[: most or int(min(max(fewest, min(planned, trusted)), LARGEST_BATCH - repeats))]

@@ -12,10 +12,10 @@ from cpal.labelling.guarantee import Guarantee, certified_labels
 from cpal.labelling.modelling import Models
 from cpal.labelling.origins import remember_export
 from cpal.labelling.output_files import check_target, file_checksum, output_file, pipe_separated, write_csv
-from cpal.labelling.predictors import image_predictor, require_two_classes
+from cpal.labelling.predictors import SetsBasis, image_predictor, require_two_classes
 from cpal.labelling.project import Project
 from cpal.labelling.scanning import require_unchanged
-from cpal.labelling.state import CalibrationProgress, State
+from cpal.labelling.state import State
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Exported:
     kept_target: bool
     """Whether the target is that of the export which this one replaced."""
     model_file: Path | None
-    calibration: CalibrationProgress
-    """It decides whether that model has prediction sets."""
+    sets: SetsBasis | None
+    """Of that model."""
 
 
 class ExportRow(NamedTuple):
@@ -72,8 +72,9 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
     remember_export(project, state, options.out)
     if options.folders and root:
         copy_into_class_folders({row.path: row.label for row in rows if row.label}, root, options.folders)
+    sets = None
     if options.model_file:
-        predictor = image_predictor(project, state, models.classifier(state))
+        predictor, sets = image_predictor(project, state, models)
         with output_file(project, options.model_file) as scratch:
             predictor.save(scratch)
     sources = Counter(row.source for row in rows)
@@ -85,7 +86,7 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
         guarantee=guarantee,
         kept_target=target is not options.target,
         model_file=options.model_file,
-        calibration=state.calibration_progress,
+        sets=sets,
     )
 
 

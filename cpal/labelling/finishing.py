@@ -14,7 +14,7 @@ import numpy as np
 
 from cpal.labelling import routes
 from cpal.labelling.ballots import ballots_of, error_rates, to_ask_again
-from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save_batch, suggesting
+from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save_batch, settling, suggesting
 from cpal.labelling.certificates import Target, best_certificate, keep_certificates
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import freeze, next_draws, save_draws
@@ -47,7 +47,7 @@ def finishing_batch(project: Project, models: Models, target: Target, size: int 
         keep_certificates(project, target)
         state = State.of(project)
         unfinished = [standing for standing in standings(project, target) if len(standing.unfinished)]
-    needed = np.concatenate([loose_ends(state), *(standing.unfinished for standing in unfinished)])
+    needed = np.concatenate([loose_ends(project), *(standing.unfinished for standing in unfinished)])
     if not len(needed):
         return None
     batch = state.open_batch
@@ -57,8 +57,8 @@ def finishing_batch(project: Project, models: Models, target: Target, size: int 
         return save_batch(project, state, *first)
     if unfinished:
         return _Round(project, state, models, target, size, unfinished[0]).batch()
-    disputed = loose_ends(state)[: size or LARGEST_BATCH]
-    return save_batch(project, state, "query", [Question(item, Guess(0, 0, 0, 0), "settle") for item in disputed])
+    disputed = loose_ends(project)[: size or LARGEST_BATCH]
+    return save_batch(project, state, "query", map(settling, disputed))
 
 
 def has_settled(project: Project, state: State, classifier: Classifier) -> bool:

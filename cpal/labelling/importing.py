@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cpal.errors import InputError, require
 from cpal.labelling.answer import Answer, Origin
+from cpal.labelling.changed_files import ChangedRows, changed_rows
 from cpal.labelling.classes import CANT_TELL, Classes, Names, add_classes, canonical
 from cpal.labelling.judging import record_and_judge
 from cpal.labelling.label_files import parse_rows, read_content
@@ -17,7 +18,7 @@ from cpal.labelling.recording import Recorded
 from cpal.labelling.row_classes import NameReader, class_of, other_meaning
 from cpal.labelling.row_items import ItemFinder
 from cpal.labelling.rows import Row
-from cpal.labelling.state import State
+from cpal.labelling.state import BLOCKING, State
 from cpal.writing import unescape
 
 
@@ -43,6 +44,7 @@ class Imported:
     from_model: int
     """How many rows were ignored, since their source is the model."""
     readings: list[Reading]
+    changed: ChangedRows
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,13 @@ def import_file(
             classes = Classes.of(project)
             entries = [replace(entry, label=entry.label or class_of(entry.row, classes)) for entry in entries]
             answers = _gather(entries, canonical(by), resolve)
+            changed = changed_rows(project, [(entry.row, entry.item) for entry in entries])
             recorded = record_and_judge(project, answers, resolve, source=str(path.resolve()))
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
     blank = sum(1 for row in rows if (row.id or row.path) and not row.label)
     from_model = sum(1 for row in rows if row.label and not row.is_answer)
-    return Imported(path, recorded, added, blank, from_model, _readings(entries, classes))
+    return Imported(path, recorded, added, blank, from_model, _readings(entries, classes), changed)
 
 
 def _entries(project: Project, rows: list[Row], file: LabelFile, reader: NameReader) -> list[Entry]:
@@ -87,7 +90,7 @@ def _entries(project: Project, rows: list[Row], file: LabelFile, reader: NameRea
     finder = ItemFinder(project, state)
     found = [(row, item) for row in rows if (item := finder.find(row))]
     batches = _named_batches(project, found)
-    implied_batch = None if any(batches) else _implied_batch(state, {item for _, item in found})
+    implied_batch = None if any(batches) else _implied_batch(project, {item for _, item in found})
     entries = []
     for (row, item), batch in zip(found, batches, strict=True):
         if row.is_answer:
@@ -111,9 +114,10 @@ def _batch_number(row: Row) -> int | None:
     return int(number[1]) if number else None
 
 
-def _implied_batch(state: State, items: set[int]) -> int | None:
-    latest = state.latest_batch
-    return latest.number if latest and items <= latest.suggestions.keys() else None
+def _implied_batch(project: Project, items: set[int]) -> int | None:
+    """The latest batch of suspects or the latest to finish, if the file holds nothing else."""
+    numbers = filter(None, [project.store.last_batch(["suspects"]), project.store.last_batch(BLOCKING)])
+    return max((number for number in numbers if items <= project.store.questions(number).keys()), default=None)
 
 
 def _add_classes(project: Project, entries: list[Entry]) -> list[str]:

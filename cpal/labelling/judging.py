@@ -1,13 +1,15 @@
 """Record answers, and carry what they say into the ballots and the checks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import replace
 
+from cpal.labelling.answer import Answer
 from cpal.labelling.ballots import Ballot, ballots_of
 from cpal.labelling.certificates import Target, keep_certificates
 from cpal.labelling.checks import NO_LABEL, Check, Delivery, deliveries_of
 from cpal.labelling.project import Project
-from cpal.labelling.recording import Answer, Recorded, record_answers
+from cpal.labelling.recording import Recorded, record_answers
 from cpal.labelling.state import ASKED_AGAIN, State
 from cpal.labelling.store import DrawRow, GuessRow
 
@@ -18,20 +20,39 @@ Verdict = tuple[bool, bool]
 def record_and_judge(project: Project, answers: Iterable[Answer], resolve: bool, source: str) -> Recorded:
     """`record_answers`, but for the answers to repeated questions, which are votes."""
     with project.transaction():
-        before = State.of(project)
-        deliveries = deliveries_of(project)
         guesses = project.store.guesses()
-        others, votes, known = _split_off_votes(before, guesses, list(answers))
-        recorded = record_answers(project, others, resolve, source)
-        seen = {answer.item for answer in others if not answer.blind} | set(project.store.suggested_items())
-        _cast_first_votes(project, guesses, seen)
-        _cast_later_votes(project, guesses, votes)
-        after = State.of(project)
-        touched = {answer.item for answer in others if before.answers.get(answer.item) != after.answers[answer.item]}
-        _judge(project, deliveries, touched | {guesses[number].item for number in votes}, seen)
+        others, votes, known = _split_off_votes(State.of(project), guesses, list(answers))
+        voted_on = {guesses[number].item for number in votes}
+        with judging(project, not_blind={answer.item for answer in others if not answer.blind}, voted_on=voted_on):
+            recorded = record_answers(project, others, resolve, source)
+            corrected = _cast_later_votes(project, guesses, votes, source) if votes else 0
+    return replace(
+        recorded,
+        corrected=recorded.corrected + corrected,
+        repeated=len(votes) - corrected,
+        already_known=recorded.already_known + known,
+    )
+
+
+@contextmanager
+def judging(project: Project, not_blind: Set[int], voted_on: Set[int] = frozenset()) -> Iterator[None]:
+    """All answers must be stored in such a block, so that none escapes the checks.
+
+    Args:
+        project: an open project.
+        not_blind: the items whose answers may have been given with the model's label in sight.
+        voted_on: the items that get a vote, which need not change their answers.
+    """
+    with project.transaction():
+        before = State.of(project).answers
+        deliveries = deliveries_of(project)
+        yield
+        after = State.of(project).answers
+        seen = {*not_blind, *project.store.suggested_items()}
+        _cast_first_votes(project, seen)
+        _judge(project, deliveries, {item for item in after if after[item] != before.get(item)} | voted_on, seen)
         if target := Target.stored(project):
             keep_certificates(project, target)
-    return replace(recorded, repeated=len(votes), already_known=recorded.already_known + known)
 
 
 def _split_off_votes(
@@ -57,34 +78,31 @@ def _split_off_votes(
     return others, votes, known
 
 
-def _cast_first_votes(project: Project, guesses: dict[int, GuessRow], seen: set[int]) -> None:
+def _cast_first_votes(project: Project, seen: set[int]) -> None:
     """Asking again would not make an answer blind, or help with one that people dispute."""
     state = State.of(project)
-    for number, guess in guesses.items():
-        if guess.vote is None and guess.role not in ASKED_AGAIN and guess.item in state.answers:
-            role = "once" if guess.item in seen or guess.item in state.conflicts else guess.role
-            project.store.set_vote(number, state.labels.get(guess.item, NO_LABEL), role)
+    votes = []
+    for number, (item, role) in project.store.open_guesses().items():
+        if role not in ASKED_AGAIN and item in state.answers:
+            stands = item in seen or item in state.conflicts
+            votes.append((state.labels.get(item, NO_LABEL), "once" if stands else role, number))
+    project.store.set_votes(votes)
 
 
-def _cast_later_votes(project: Project, guesses: dict[int, GuessRow], votes: dict[int, int]) -> None:
-    """What they settle becomes the label, unless that has been corrected in the meantime."""
-    for number, vote in votes.items():
-        project.store.set_vote(number, vote, guesses[number].role)
-    state = State.of(project)
+def _cast_later_votes(project: Project, guesses: dict[int, GuessRow], votes: dict[int, int], source: str) -> int:
+    """What they settle becomes the label. Returns how many labels that changed."""
+    project.store.set_votes((vote, guesses[number].role, number) for number, vote in votes.items())
+    labels = State.of(project).labels
     ballots = ballots_of(project)
     finals = {}
     for number, vote in votes.items():
         item = guesses[number].item
         if guesses[number].role == "settle":
-            if item in state.conflicts:
-                finals[item] = vote
-        elif (settled := ballots[item].settled) is not None and settled != state.labels.get(item) == ballots[
-            item
-        ].votes[0]:
-            finals[item] = settled
+            finals[item] = vote
+        elif (settled := ballots[item].settled) is not None and labels.get(item) == ballots[item].votes[0]:
+            finals[item] = settled  # but a correction since the first answer stands
     answers = [Answer(item, label or None) for item, label in finals.items()]
-    if answers:
-        record_answers(project, answers, resolve=True, source="")
+    return record_answers(project, answers, resolve=True, source=source).corrected
 
 
 def _judge(project: Project, deliveries_before: list[Delivery], touched: set[int], seen: set[int]) -> None:

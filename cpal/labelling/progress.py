@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpal.labelling.ballots import error_rates, to_ask_again
+from cpal.labelling.batches import changed_items
 from cpal.labelling.certificates import Certificate, Target, best_certificate, bound_so_far
 from cpal.labelling.checks import Delivery, Ints, deliveries_of
 from cpal.labelling.project import Project
@@ -64,9 +65,11 @@ def standings(project: Project, target: Target) -> list[Standing]:
     return found
 
 
-def loose_ends(state: State) -> list[int]:
+def loose_ends(project: Project) -> list[int]:
     """The items that need a person whatever the checks say."""
-    return [*state.unanswered(state.calibration), *sorted(state.conflicts & state.paths.keys())]
+    state = State.of(project)
+    disputed = sorted(state.conflicts & state.paths.keys())
+    return [*state.unanswered(state.calibration), *changed_items(project, state), *disputed]
 
 
 def read_progress(project: Project, target: Target) -> Progress:
@@ -75,8 +78,8 @@ def read_progress(project: Project, target: Target) -> Progress:
     estimates = [_answers_left(project, standing, target) for standing in found if len(standing.unfinished)]
     known = [estimate for estimate in estimates if estimate is not None]
     open_questions = len(state.waiting(state.open_batch)) if state.open_batch else 0
-    is_done = not estimates and not loose_ends(state)
-    answers_left = max(round(sum(known)) + len(loose_ends(state)), open_questions, 1)
+    is_done = not estimates and not loose_ends(project)
+    answers_left = max(round(sum(known)) + len(loose_ends(project)), open_questions, 1)
     return Progress(
         target=target,
         deliveries=[_of_delivery(state, standing, target) for standing in found if standing.delivery.files.any()],

@@ -15,7 +15,6 @@ from cpal.errors import CpalError, InputError, require
 from cpal.labelling.checksums import DamagedTable, error_code, is_damage
 from cpal.labelling.old_audits import convert_audits
 from cpal.labelling.store import FORMAT, Store
-from cpal.memory_cache import MemoryCache
 
 T = TypeVar("T")
 
@@ -37,8 +36,7 @@ class Project:
         self.device = device  # where to compute; it is not stored
         with self.explaining_errors():
             self.store = _open_store(folder, create)
-        self._cache = MemoryCache()
-        self._cached_revision: tuple[int, ...] | None = None
+        self._cache: dict[Callable[[Project], Any], tuple[tuple[int, ...], Any]] = {}
 
     def close(self) -> None:
         self.store.close()
@@ -56,17 +54,16 @@ class Project:
         if self.store.is_outdated_copy():
             outdated = self.store
             self.store = _open_store(self.folder, create=False)
-            self._cached_revision = None
+            self._cache = {}
             outdated.close()
 
-    def cached(self, read: Callable[["Project"], T]) -> T:
-        """What `read` gives in one transaction. It runs again only once the store has changed."""
+    def cached(self, read: Callable[["Project"], T], *tables: str) -> T:
+        """What `read` gives in one transaction. It runs again only once those tables, or by default any, have changed."""
         with self.transaction(write=False):
-            revision = self.store.revision()
-            if revision != self._cached_revision:
-                self._cache = MemoryCache()
-                self._cached_revision = revision
-            return self._cache.remember(read, lambda: read(self))
+            revision = self.store.revision(*tables)
+            if read not in self._cache or self._cache[read][0] != revision:
+                self._cache[read] = (revision, read(self))
+            return self._cache[read][1]
 
     def transaction(self, write: bool = True) -> AbstractContextManager[None]:
         return self.store.transaction(write)

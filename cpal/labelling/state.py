@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from cpal.errors import require
 from cpal.labelling.classes import Classes
 from cpal.labelling.project import Project, item_id
-from cpal.labelling.standing import agreed_labels, standing_answers
+from cpal.labelling.standing import ByPerson, agreed_labels, standing_answers
 
-BLOCKING = ("query", "check", "calibration", "audit")
+BLOCKING = ("query", "check", "calibration", "changed", "audit")
 """The kinds of batch that stay open until they are answered. The others only show images again."""
 ASKED_AGAIN = ("repeat", "settle")
 """The roles of the questions about an item that has an answer already; see `ballots`."""
@@ -18,7 +18,7 @@ ASKED_AGAIN = ("repeat", "settle")
 class Batch:
     number: int
     kind: str
-    """One of "query", "check", "calibration", "audit", "skipped" and "conflicts"."""
+    """One of "query", "check", "calibration", "changed", "audit", "skipped", "conflicts" and "suspects"."""
     parts: int
     """Among how many people it is split."""
     suggestions: dict[int, int | None]
@@ -93,32 +93,26 @@ class State:
     @staticmethod
     def of(project: Project) -> "State":
         """The present state. Callers share it until the store changes, so it must stay as it is."""
-        return project.cached(State._read)
+        return project.cached(State._read, "files", "answers", "classes", "reserved", "batches", "guesses")
 
     @staticmethod
     def _read(project: Project) -> "State":
-        classes = Classes.of(project)
-        code = project.setting("code")
-        files = project.store.items_by_path()
-        history = project.store.answers()
-        calibration = project.store.reserved()
-        latest_batch = Batch.latest(project)
+        files, paths = project.cached(_read_files, "files")
         require(files, f"This project has no images yet. Run: {project.command('init')}")
-        answers = standing_answers(history, classes.current_id)
-        labels = agreed_labels(answers)
-        skipped = {item for item, by_person in answers.items() if not any(by_person.values())}
-        conflicts = answers.keys() - labels.keys() - skipped
+        answers, labels = project.cached(_read_answers, "answers", "classes")
+        without_label = answers.keys() - labels.keys()
+        skipped = {item for item in without_label if not any(answers[item].values())}
         return State(
-            code=code,
-            classes=classes,
+            code=project.setting("code"),
+            classes=Classes.of(project),
             files=files,
-            paths={item: path for path, item in reversed(files.items())},  # reversed, so that the first path wins
+            paths=paths,
             answers=answers,
             labels=labels,
             skipped=skipped,
-            conflicts=conflicts,
-            calibration=calibration,
-            latest_batch=latest_batch,
+            conflicts=without_label - skipped,
+            calibration=project.store.reserved(),
+            latest_batch=Batch.latest(project),
         )
 
     def id(self, item: int) -> str:
@@ -164,3 +158,13 @@ class State:
         if self.latest_batch and self.waiting(self.latest_batch):
             return self.latest_batch
         return None
+
+
+def _read_files(project: Project) -> tuple[dict[str, int], dict[int, str]]:
+    files = project.store.items_by_path()
+    return files, {item: path for path, item in reversed(files.items())}  # reversed, so that the first path wins
+
+
+def _read_answers(project: Project) -> tuple[dict[int, ByPerson], dict[int, int]]:
+    answers = standing_answers(project.store.answers(), Classes.of(project).current_id)
+    return answers, agreed_labels(answers)

@@ -4,7 +4,9 @@ A new project is made as one of format 1 and then upgraded, so that new and old 
 """
 
 import json
+import re
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,6 +90,21 @@ CREATE TABLE said (
     class INTEGER REFERENCES classes, wording TEXT NOT NULL, version TEXT NOT NULL, PRIMARY KEY (origin, person, item));
 -- Each file of labels that was added, with its time in nanoseconds.
 CREATE TABLE label_files (sha256 TEXT NOT NULL, modified INTEGER NOT NULL, PRIMARY KEY (sha256, modified));
+-- The scan in which a path first had a file.
+ALTER TABLE files ADD COLUMN arrival INTEGER NOT NULL DEFAULT 0;
+-- The last item of each path that has since lost it.
+CREATE TABLE vacated (path TEXT PRIMARY KEY, item INTEGER NOT NULL REFERENCES items);
+-- Each item's picture as it was first seen, in small.
+CREATE TABLE sketches (
+    item INTEGER PRIMARY KEY REFERENCES items, side INTEGER NOT NULL, white REAL NOT NULL, taken TEXT NOT NULL,
+    levels BLOB NOT NULL);
+-- The further pixel hashes of an item, from files that were saved anew.
+CREATE TABLE resaves (pixels TEXT PRIMARY KEY, item INTEGER NOT NULL REFERENCES items);
+-- An item whose file took the place of another's, and may not show the same picture.
+CREATE TABLE replacements (item INTEGER PRIMARY KEY REFERENCES items, old INTEGER NOT NULL REFERENCES items);
+-- The classes in whose folders an item lay, when labels were last taken from the folders.
+CREATE TABLE sorted_into (
+    item INTEGER NOT NULL REFERENCES items, class INTEGER NOT NULL REFERENCES classes, PRIMARY KEY (item, class));
 """
 DROPPED_IN_FORMAT_2 = """
 DROP TABLE frozen;
@@ -168,6 +185,8 @@ class Store:
     def __init__(self, connection: CheckedConnection) -> None:
         self._db = connection
         self._rollbacks = 0
+        self._writes: Counter[str] = Counter()
+        """How many writing statements have named each word, and so each table."""
         self._copied_from: tuple[Store, tuple[int, ...]] | None = None
 
     # Opening and formats
@@ -253,24 +272,29 @@ class Store:
             self._rollbacks += 1
             raise
 
-    def revision(self) -> tuple[int, ...]:
-        """Differs after any change: another connection's, this one's, or the undoing of one."""
-        return self._value("PRAGMA data_version"), self._db.total_changes, self._rollbacks
+    def revision(self, *tables: str) -> tuple[int, ...]:
+        """Differs after any change to these tables, or by default to any: another connection's too, or an undone one."""
+        own = [self._writes[table] for table in tables] or [self._db.total_changes]
+        return self._value("PRAGMA data_version"), self._rollbacks, *own
 
     def guard(self) -> None:
         """From now on, verify each table before it is first used, and keep its checksum up to date."""
         self._db.guard()
 
     def verify_and_repair(self) -> bool:
-        """Check every table afresh, and say whether the features were dropped. No other damage can be repaired."""
+        """Check every table afresh, and say whether features or sketches were dropped, which `cpal init` makes again.
+
+        No other damage can be repaired.
+        """
         self._db.forget_verified()
-        self._db.verify(*self._db.unverified - {"features"})
+        self._db.verify(*self._db.unverified - {"features", "sketches"})
         were_dropped = False
-        try:
-            self._db.verify("features")
-        except DamagedTable:
-            self._db.empty_damaged("features")
-            were_dropped = True
+        for table in ("features", "sketches"):
+            try:
+                self._db.verify(table)
+            except DamagedTable:
+                self._db.empty_damaged(table)
+                were_dropped = True
         self._db.mend_unused_pages()
         return were_dropped
 
@@ -296,6 +320,11 @@ class Store:
         self._write("INSERT OR IGNORE INTO items (pixels, deep) VALUES (?, ?)", pixel_hash, is_deep)
         return self._value("SELECT id FROM items WHERE pixels = ?", pixel_hash)
 
+    def find_pixels(self, pixel_hash: str) -> int | None:
+        """The item that has this hash, as its first or from a file that was saved anew."""
+        first = self._value("SELECT id FROM items WHERE pixels = ?", pixel_hash)
+        return first or self._value("SELECT item FROM resaves WHERE pixels = ?", pixel_hash)
+
     def picture(self, item: int) -> tuple[str, bool]:
         """An item's pixel hash, and whether it is deep."""
         [(pixel_hash, is_deep)] = self._rows("SELECT pixels, deep FROM items WHERE id = ?", item)
@@ -308,6 +337,29 @@ class Store:
     def set_deep(self, item: int, is_deep: bool) -> None:
         self._write("UPDATE items SET deep = ? WHERE id = ?", is_deep, item)
 
+    # sketches, resaves and replacements
+
+    def sketch(self, item: int) -> tuple[int, float, str, bytes] | None:
+        rows = self._rows("SELECT side, white, taken, levels FROM sketches WHERE item = ?", item)
+        return rows[0] if rows else None
+
+    def add_sketch(self, item: int, sketch: tuple[int, float, str, bytes]) -> None:
+        """Does nothing if the item has one."""
+        self._write("INSERT OR IGNORE INTO sketches VALUES (?, ?, ?, ?, ?)", item, *sketch)
+
+    def drop_sketch(self, item: int) -> None:
+        self._write("DELETE FROM sketches WHERE item = ?", item)
+
+    def add_resave(self, pixel_hash: str, item: int) -> None:
+        self._write("INSERT OR IGNORE INTO resaves VALUES (?, ?)", pixel_hash, item)
+
+    def replaced_items(self) -> dict[int, int]:
+        """For each item that took the place of another, that other one. They stay once it is answered, or gone."""
+        return dict(self._rows("SELECT item, old FROM replacements ORDER BY item"))
+
+    def add_replaced_items(self, old_of_new: Mapping[int, int]) -> None:
+        self._write_many("INSERT OR REPLACE INTO replacements VALUES (?, ?)", old_of_new.items())
+
     # contents
 
     def contents(self) -> dict[str, int]:
@@ -318,8 +370,8 @@ class Store:
         return self._value("SELECT item FROM contents WHERE sha256 = ?", sha256)
 
     def embedded_contents(self) -> list[str]:
-        """The checksums whose items have features."""
-        return self._column("SELECT sha256 FROM contents JOIN features USING (item)")
+        """The checksums whose items have features and a sketch."""
+        return self._column("SELECT sha256 FROM contents JOIN features USING (item) JOIN sketches USING (item)")
 
     def add_content(self, sha256: str, item: int) -> None:
         self._write("INSERT INTO contents VALUES (?, ?)", sha256, item)
@@ -338,12 +390,25 @@ class Store:
         return dict(self._rows("SELECT path, item FROM files WHERE item IS NOT NULL ORDER BY path"))
 
     def paths_by_arrival(self) -> list[str]:
-        return self._column("SELECT path FROM files WHERE item IS NOT NULL ORDER BY rowid")
+        """The readable files, the oldest path first. Those that came in one scan are sorted by name."""
+        return self._column("SELECT path FROM files WHERE item IS NOT NULL ORDER BY arrival, path")
+
+    def vacated_paths(self) -> dict[str, int]:
+        """The last item of each path that once had a readable file, and now has none."""
+        return dict(self._rows("SELECT path, item FROM vacated ORDER BY rowid"))
 
     def replace_files(self, files: Iterable[FileRow]) -> None:
         with self.transaction():
+            last_items = self.vacated_paths() | self.items_by_path()
+            arrivals = dict(self._rows("SELECT path, arrival FROM files"))
+            now = max(arrivals.values(), default=0) + 1
+            rows = [(*file, arrivals.get(file.path, now)) for file in files]
             self._write("DELETE FROM files")
-            self._write_many("INSERT INTO files (path, stamp, sha256, item) VALUES (?, ?, ?, ?)", files)
+            self._write_many("INSERT INTO files (path, stamp, sha256, item, arrival) VALUES (?, ?, ?, ?, ?)", rows)
+            readable = self.items_by_path()
+            self._write("DELETE FROM vacated")
+            vacated = [(path, item) for path, item in last_items.items() if path not in readable]
+            self._write_many("INSERT INTO vacated VALUES (?, ?)", vacated)
 
     def move_file(self, path: str, item: int) -> None:
         self._write("UPDATE files SET item = ? WHERE path = ?", item, path)
@@ -392,6 +457,19 @@ class Store:
 
     def reserve(self, items: Iterable[int]) -> None:
         self._write_many("INSERT INTO reserved (item) VALUES (?)", [(item,) for item in items])
+
+    # sorted_into
+
+    def sorted_into(self) -> list[tuple[int, int]]:
+        """(item, class) for each class's folder that an item was last seen in."""
+        return self._rows("SELECT item, class FROM sorted_into")
+
+    def set_sorted_into(self, classes: Mapping[int, Iterable[int]]) -> None:
+        """Other items keep theirs."""
+        rows = [(item, label) for item, labels in classes.items() for label in labels]
+        with self.transaction():
+            self._write_many("DELETE FROM sorted_into WHERE item = ?", [(item,) for item in classes])
+            self._write_many("INSERT INTO sorted_into VALUES (?, ?)", rows)
 
     # classes
 
@@ -599,8 +677,14 @@ class Store:
         columns = "batch, item, role, class, confidence, sureness, labels, vote"
         self._write_many(f"INSERT INTO guesses ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", guesses)
 
-    def set_vote(self, guess: int, vote: int, role: str) -> None:
-        self._write("UPDATE guesses SET vote = ?, role = ? WHERE id = ?", vote, role, guess)
+    def open_guesses(self) -> dict[int, tuple[int, str]]:
+        """The item and the role of each that has no vote, by id."""
+        rows = self._rows("SELECT id, item, role FROM guesses WHERE vote IS NULL")
+        return {number: (item, role) for number, item, role in rows}
+
+    def set_votes(self, votes: Iterable[tuple[int, str, int]]) -> None:
+        """Each is (vote, role, id of the guess)."""
+        self._write_many("UPDATE guesses SET vote = ?, role = ? WHERE id = ?", votes)
 
     # audits and frozen, of format 1
 
@@ -627,10 +711,12 @@ class Store:
         return column[0] if column else None
 
     def _write(self, query: str, *values: Any) -> list[Any]:
+        self._writes.update(re.findall(r"\w+", query))
         with self.transaction():
             return self._rows(query, *values)
 
     def _write_many(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._writes.update(re.findall(r"\w+", query))
         with self.transaction():
             self._db.executemany(query, rows)
 

@@ -5,14 +5,17 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from timm.models._hub import save_for_hf
 
 from cpal.data.backbone import Backbone
 from cpal.labelling.classes import add_classes
+from cpal.labelling.identity import decode_and_identify
 from cpal.labelling.modelling import stored_features
 from cpal.labelling.project import open_project
 from cpal.labelling.scanning import list_files, scan
 from cpal.labelling.state import State
+from cpal.store import digest
 
 
 @pytest.fixture
@@ -37,10 +40,17 @@ def write_dark(path, seed, level=None):
 
 def take_the_old_way(desk, backbone, size):
     network = Backbone(backbone, size, whole_picture=False)
-    with open_project(desk.project, create=True) as project:
+
+    def identify_when_resized(content, name, image_format):
+        image, identity = decode_and_identify(content, name, image_format)
+        return image, identity._replace(pixels=digest(image))
+
+    with open_project(desk.project, create=True) as project, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cpal.labelling.scanning.decode_and_identify", identify_when_resized)
         add_classes(project, ["red", "green", "blue"])
         project.set(whole_pictures=None, seed=0, backbone=backbone, image_size=size, weights=network.fingerprint)
         scan(project, desk.images, list_files(desk.images, {}), None)
+        project.store._write("DELETE FROM sketches")
 
 
 def features(folder):
@@ -97,6 +107,24 @@ def test_a_file_that_was_away_is_read_again_when_it_returns(old, backbone, name)
     old("init")
     assert labelled(old) == {"b.png": "red"}
     assert_like_a_new_project(old, backbone, 32)
+
+
+def test_pictures_that_looked_alike_when_small_are_parted(old, backbone):
+    pixels = np.full((256, 256), 128, np.uint8)
+    Image.fromarray(pixels).save(old.images / "plain.png")
+    large = Image.open(old.images / "red.png").resize((512, 512))
+    large.save(old.images / "photo.jpg")
+    large.save(old.images / "packed.jpg", optimize=True)  # the same pixels in other bytes
+    pixels[9, 9] += 1
+    Image.fromarray(pixels).save(old.images / "speck.png")
+    take_the_old_way(old, backbone, 32)
+    before = old.state().files
+    old("init")
+    after = old.state().files
+    assert before["speck.png"] == after["plain.png"] != after["speck.png"]
+    assert before["photo.jpg"] == after["photo.jpg"] == after["packed.jpg"]
+    large.save(old.images / "photo.jpg", quality=50)
+    assert "1 resaved" in old("init")
 
 
 def test_features_without_the_edges_are_never_mixed_with_others(old, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cpal.cli.sentences.changed_files import describe_changed_rows
 from cpal.labelling.classes import CANT_TELL, canonical
 from cpal.labelling.project import command_line
 
@@ -30,6 +31,7 @@ def describe_import(imported: Imported, state: State, project: Path) -> str:
     }
     shown = [f"{count} {kind}" for kind, count in counts.items() if count or kind == "new"]
     lines = [f"Labels: {', '.join(shown)}."]
+    lines += describe_changed_rows(imported.changed, project)
     if imported.new_classes:
         lines.append(f"New classes: {', '.join(imported.new_classes)}.")
     lines += map(_reading, imported.readings)

@@ -21,6 +21,8 @@ def describe_batch(drawn: Drawn, parts: list[Path], project: Path) -> str:
         lines.append("Answer all of them.")
     elif batch.kind == "check":
         lines.append("These measure the model, so they come without its suggestions.")
+    elif batch.kind == "suspects":
+        lines.append("The labels that are likeliest wrong come first. Your answers replace them, whoever gave them.")
     elif not drawn.is_new:
         lines.append("--new gives up its unanswered images.")
     lines += [f"Label {part / 'sheet.html'}, or fill in labels.csv beside it." for part in parts]
