@@ -126,7 +126,7 @@ def _bound(state: State, delivery: int, certificate: Certificate, target: Target
         certified=certificate.denominator,
         errors=None if certificate.errors is None else min(certificate.errors, certificate.labelled),
         on_average=certificate.errors is None,
-        counts_copies=check.kind != "audit of pictures" or check.files.max() <= 1,
+        counts_copies=check.kind != "audit of pictures" or int(check.files.max()) <= 1,
         withheld=names[certificate.withheld] if certificate.withheld else None,
         commonest=names[commonest] if commonest else None,
         new_classes=[names[class_id] for class_id in check.new_classes],

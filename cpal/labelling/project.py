@@ -58,7 +58,7 @@ class Project:
             outdated.close()
 
     def cached(self, read: Callable[["Project"], T], *tables: str) -> T:
-        """What `read` gives in one transaction. It runs again only once those tables, or by default any, have changed."""
+        """What `read` gives in one transaction. It runs again once those tables, by default any, have changed."""
         with self.transaction(write=False):
             revision = self.store.revision(*tables)
             if read not in self._cache or self._cache[read][0] != revision:

@@ -273,7 +273,7 @@ class Store:
             raise
 
     def revision(self, *tables: str) -> tuple[int, ...]:
-        """Differs after any change to these tables, or by default to any: another connection's too, or an undone one."""
+        """Differs after a change to these tables, by default to any: another connection's too, or an undone one."""
         own = [self._writes[table] for table in tables] or [self._db.total_changes]
         return self._value("PRAGMA data_version"), self._rollbacks, *own
 
