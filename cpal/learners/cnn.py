@@ -26,7 +26,7 @@ from cpal.learners.recipe import Recipe, channel_moments
 from cpal.learners.training_run import CudaGraphTrainingRun, TrainingRun, image_bytes_to_train, read_labelled
 from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, check_device, fast_dtype, resolve_device
 from cpal.numerics.memory import how_many_fit, layer_output_bytes
-from cpal.numerics.modes import default_modes
+from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.numerics.tensors import derive_seed
 from cpal.store import Record
 
@@ -196,7 +196,7 @@ class Cnn(Learner):
         module = self.module_for(items, classes, fit)
         module.trainer_defaults["precision"] = LIGHTNING_PRECISIONS[self._dtype(device)]
         fit = replace(fit, last_weights=None)  # the module has them
-        with as_a_lightning_run(fit.seed, device):
+        with as_a_lightning_run(fit.seed, device), exact_convolutions(device):
             offered = {"fit": fit, "module": module, "device": device}
             trainer = call_asking(self.trainer or self._plain_trainer, offered, "trainer")
             trained = train_module(module, trainer, items, fit, loaders, BatchReader(), fit.checkpoint_folder)

@@ -26,7 +26,7 @@ from cpal.learners.loaders import Loaders
 from cpal.learners.rebuilt import Probe, require_same_network
 from cpal.learners.transforms import scoring_transform
 from cpal.numerics.devices import check_device, resolve_device
-from cpal.numerics.modes import default_modes
+from cpal.numerics.modes import callers_precision, default_modes
 from cpal.store import Record
 
 
@@ -181,7 +181,8 @@ class LightningLearner(Learner):
             folder = fit.checkpoint_folder
             if folder is None and self.checkpoint_dir is not None:
                 folder = Path(self.checkpoint_dir).expanduser() / fit_digest(module, trainer, items, fit, loaders)
-            trained = train_module(module, trainer, items, fit, loaders, self._reader(items.fields), folder)
+            with callers_precision():
+                trained = train_module(module, trainer, items, fit, loaders, self._reader(items.fields), folder)
         return LightningModel(
             module.eval(),
             trained.conformal,

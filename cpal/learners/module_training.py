@@ -27,7 +27,6 @@ from cpal.learners.loaders import Loaders
 from cpal.learners.module_outputs import BatchReader
 from cpal.learners.resuming import attach_resuming, forget_fit
 from cpal.learners.weight_callbacks import FinalWeights, WarmStart
-from cpal.numerics.modes import callers_precision
 
 SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 CHOSEN_BY_CALIBRATION = "chosen_by_calibration"
@@ -94,7 +93,7 @@ def train_module(
     if not checkpoint and (weights := fit.start_weights()):
         trainer.callbacks.append(WarmStart(weights))
     needs_step = validation is not None and not overrides(module, "validation_step")
-    with callers_precision(), _validation_step(module, conformal.reader, needs_step):
+    with _validation_step(module, conformal.reader, needs_step):
         try:
             fit_in_this_process(trainer, module, **data, ckpt_path=checkpoint, weights_only=True)
         except Exception as error:

@@ -1,16 +1,18 @@
 """A result never depends on the modes that the caller has put torch in, and those stay as they were."""
 
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
 from sklearn.datasets import load_digits
+from torch import nn
 
 import cpal
 from cpal.data.backbone import Backbone
 from cpal.learners import Fit
 from cpal.learners.cnn import Cnn
+from cpal.learners.lightning_process import silent_trainer
 from cpal.learners.logistic import Logistic
 from cpal.learners.recipe import Recipe
 from cpal.numerics.modes import exact_convolutions
@@ -116,6 +118,21 @@ def test_cudnn_is_exact_for_a_network_and_then_as_it_was(mode):
         with exact_convolutions(torch.device("cuda")):
             assert (cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.allow_tf32) == ("ieee", True, False)
         assert modes_now() == before and cudnn.allow_tf32
+
+
+@pytest.mark.parametrize("trainer", [None, partial(silent_trainer, max_steps=1)], ids=["side by side", "alone"])
+def test_a_recipe_trains_with_exact_kernels(cuda, trainer):
+    def note(layer, _):
+        if layer.training and torch.is_grad_enabled():
+            seen.add((backends.cudnn.deterministic, backends.cudnn.allow_tf32, backends.cuda.matmul.fp32_precision))
+
+    seen = set()
+    backends = torch.backends
+    module = nn.Sequential(nn.Conv2d(1, 2, 32), nn.Flatten(), nn.Linear(2, 10))
+    module[0].register_forward_pre_hook(note)
+    with MODES["medium"]():
+        fitted(Cnn(module, Recipe(steps=1), str(cuda), trainer=trainer), IMAGES)
+    assert seen == {(True, False, "ieee")}
 
 
 def test_tf32_is_off_while_a_strategy_works():
