@@ -1,6 +1,7 @@
 """`cpal.train` on every GPU."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -92,6 +93,25 @@ def test_two_groups_of_graphs_train_as_eager_code_does(cuda):
         learner = Cnn(LeNet(3, (2, 2), 4, 0.5), Recipe(steps=5, batch_size=4), str(cuda), "float32", graphs)
         outputs.append([model.predict(SCANS.inputs[:9]).outputs for model in learner.fit(SCANS.inputs, 10, fits)])
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
+
+
+def test_another_thread_may_use_the_gpu_while_a_graph_is_captured(cuda):
+    """As a DataLoader's does, to pin memory."""
+
+    def use_the_gpu():
+        return torch.ones(2**22, device=cuda).sum().item()
+
+    def forward(*_):
+        if torch.cuda.is_current_stream_capturing():
+            with ThreadPoolExecutor() as other:
+                sums.append(other.submit(use_the_gpu).result())
+
+    sums = []
+    module = nn.Sequential(nn.Flatten(), nn.Linear(196, 8), nn.Linear(8, 10))
+    module[1].register_forward_pre_hook(forward)
+    learner = Cnn(module, Recipe(steps=5, batch_size=4), str(cuda), cuda_graphs=True)
+    list(learner.fit(SCANS.inputs, 10, FITS[:1]))
+    assert sums == [2**22]
 
 
 @pytest.mark.parametrize("setting, gpus", [("auto", 2), ("cpu", 0)])

@@ -46,13 +46,15 @@ class Graph(TorchDispatchMode):
 
 
 @contextmanager
-def capture(graph, stream=None, **_):
+def capture(graph, stream=None, capture_error_mode="global"):
     state.thread.capturing = True
+    state.no_thread_may_wait = capture_error_mode == "global"
     try:
         with graph:
             yield
     finally:
         state.thread.capturing = False
+        state.no_thread_may_wait = False
     with torch.no_grad(), torch._C.DisableTorchFunction():
         while graph.undo:  # a real capture runs nothing
             restore, value = graph.undo.pop()

@@ -130,7 +130,8 @@ def _check_kernel(name, tensors, kwargs, device):
 
 
 def _wait(cause):
-    _check(not state.thread.capturing, f"{cause} waits for the device during graph capture")
+    is_forbidden = state.thread.capturing or state.no_thread_may_wait
+    _check(not is_forbidden, f"{cause} waits for the device during graph capture")
     state.waits += 1
 
 

@@ -21,6 +21,8 @@ class State:
         self.free_bytes = 80 * 2**30
         self.broken = set()
         """The devices that torch has no kernels for."""
+        self.no_thread_may_wait = False
+        """During a capture in torch's default mode."""
         self.waits = 0
         self.operations = Counter()
         """By device and name."""
