@@ -7,5 +7,5 @@ defaults:
 _target_: cpal.learners.cnn.Cnn
 device: auto
 precision: auto
-cuda_graphs: false
+cuda_graphs: auto
 warm_start: false

@@ -8,5 +8,5 @@ network:
   _target_: ???
 device: auto
 precision: auto
-cuda_graphs: false
+cuda_graphs: auto
 warm_start: false

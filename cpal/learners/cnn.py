@@ -55,7 +55,7 @@ class Cnn(Learner):
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         precision: "float32", "bfloat16" or "float16", for training only. "auto" is the quickest that the hardware has.
         cuda_graphs: whether to replay each step as a CUDA graph. Python code in the network's forward pass then runs
-            only in the first steps.
+            only in the first steps. So "auto" does that for a `LeNet` alone.
         warm_start: whether a fit starts from the last round's weights and moments, with a fresh optimiser and
             schedule. By default it starts from fresh weights.
         logger: a function that makes the Lightning loggers of a fit. They get `train_loss` and `lr` every 20 steps.
@@ -74,7 +74,7 @@ class Cnn(Learner):
     recipe: Recipe = field(default_factory=Recipe)
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    cuda_graphs: bool = False
+    cuda_graphs: Literal["auto"] | bool = "auto"
     warm_start: bool = False
     logger: Callable[[Fit], Sequence[Logger]] | None = None
     trainer: Callable[..., Any] | None = None
@@ -213,6 +213,13 @@ class Cnn(Learner):
     def _dtype(self, device: torch.device) -> torch.dtype:
         return fast_dtype(device) if self.precision == "auto" else getattr(torch, self.precision)
 
+    def _replays_steps(self, device: torch.device) -> bool:
+        if device.type != "cuda":
+            return False
+        if self.cuda_graphs == "auto":
+            return type(self.network) is LeNet  # a subclass may build any network
+        return bool(self.cuda_graphs)
+
     def _run(
         self, items: Items, classes: int, fit: Fit, device: torch.device, loggers: Sequence[Logger]
     ) -> TrainingRun:
@@ -221,7 +228,7 @@ class Cnn(Learner):
         if not module.has_moments:
             module.set_moments(channel_moments([images]), images.dtype)
         lay_out(module.to(device).network, device)
-        run_class = CudaGraphTrainingRun if device.type == "cuda" and self.cuda_graphs else TrainingRun
+        run_class = CudaGraphTrainingRun if self._replays_steps(device) else TrainingRun
         labels = fit.labels.to(device)
         return run_class(module, images.to(device), labels, fit.seed, self._dtype(device), loggers, fit.journal)
 

@@ -89,7 +89,7 @@ def test_loggers_are_finalised_after_a_failure(monkeypatch):
 def test_a_graph_logs_the_loss_of_eager_code(cuda):
     eager, replayed = Recorder(), Recorder()
     learner = replace(QUICK, recipe=Recipe(steps=6, batch_size=4), device=str(cuda))
-    trained(replace(learner, logger=lambda fit: [eager]))
+    trained(replace(learner, logger=lambda fit: [eager], cuda_graphs=False))
     trained(replace(learner, logger=lambda fit: [replayed], cuda_graphs=True))
     assert replayed.rows[5] == pytest.approx(eager.rows[5], rel=1e-3)
 
