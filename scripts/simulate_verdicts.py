@@ -6,7 +6,7 @@ python scripts/simulate_verdicts.py
 import argparse
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,10 @@ class Case:
         shared: whether all seeds have the same test items.
         lasting: the share of shared items on which a strategy fares alike in every seed.
         has_items: whether the run kept its `correct.npz`.
+        noisy: how many strategies, the last ones, have all of that spread and contested share. By default all do.
+        calm: the part of both that the others have.
+        apart: whether those others are truly far worse, each by another amount.
+        families: if above 0, the strategies are near copies of so many, and `calm` is the spread among copies.
     """
 
     items: int
@@ -43,6 +47,19 @@ class Case:
     shared: bool = False
     lasting: float = 0.7
     has_items: bool = True
+    noisy: int | None = None
+    calm: float = 0.05
+    apart: bool = False
+    families: int = 0
+
+    def is_calm(self, arms: int) -> NDArray[np.bool_]:
+        """(arms,)"""
+        return np.arange(arms) < arms - (self.noisy or arms)
+
+    def true_gains(self, arms: int) -> NDArray:
+        """(arms,) each strategy's expected accuracy, less `ACCURACY`."""
+        places = np.arange(arms)
+        return self.gain * (places == 0) - (0.35 + 0.05 * places) * (self.apart & self.is_calm(arms))
 
 
 TIES = Case(items=200, contested=0.15)
@@ -51,6 +68,17 @@ SEEDS_DIFFER = Case(items=300, contested=0.15, spread=0.03, budgets=3)
 GAIN_IN_TEST_NOISE = Case(items=1000, contested=0.343, gain=0.03, lasting=0.3)
 GAIN_IN_SEED_NOISE = Case(items=5000, contested=0.1, spread=0.0067, gain=0.03, lasting=0.3)
 """In both, one seed's paired difference has a deviation of one point."""
+NOISY = Case(items=1000, contested=0.1, spread=0.03)
+"""The seeds' noise is far above the test items', so that the least variance protects no verdict."""
+UNEQUAL = {
+    "near copies beside 1 noisy strategy": replace(NOISY, noisy=1),
+    "near copies beside 2 noisy ones": replace(NOISY, noisy=2),
+    "near copies beside 3 noisy ones": replace(NOISY, noisy=3),
+    "3 are twice as noisy as the rest": replace(NOISY, noisy=3, calm=0.5),
+    "near copies of 2 strategies": replace(NOISY, families=2),
+    "near copies of 3 strategies": replace(NOISY, families=3),
+    "3 equal noisy ones, and the rest truly differ": replace(NOISY, noisy=3, calm=0.5, apart=True),
+}
 
 
 def draw(rng: np.random.Generator, case: Case, arms: int, seeds: int) -> NDArray[np.bool_]:
@@ -60,10 +88,18 @@ def draw(rng: np.random.Generator, case: Case, arms: int, seeds: int) -> NDArray
         hardness = np.where(rng.random(case.items) < 0.5, hardness[:, :, :1], hardness)
     if case.shared:
         hardness = np.where(rng.random(case.items) < case.lasting, hardness[:, :1], hardness)
-    hardness = np.where(rng.random(case.items) < case.contested, hardness, hardness[:1, :, :1])
-    accuracy = rng.normal(ACCURACY, case.spread, (arms, seeds, 1, 1))
-    accuracy[0] += case.gain
-    return hardness < accuracy
+    scale = np.where(case.is_calm(arms), case.calm, 1).reshape(arms, 1, 1, 1)
+    hardness = np.where(rng.random(case.items) < scale * case.contested, hardness, hardness[:1, :, :1])
+    accuracy = rng.normal(ACCURACY, scale * case.spread, (arms, seeds, 1, 1))
+    if case.families:
+        accuracy = rng.normal(accuracy[np.arange(arms) % case.families], case.calm * case.spread)
+    return hardness < accuracy + case.true_gains(arms).reshape(arms, 1, 1, 1)
+
+
+def beside_a_noisy_one(times: int) -> Case:
+    """`GAIN_IN_SEED_NOISE`, but the last strategy is so many times as noisy as the others."""
+    case = GAIN_IN_SEED_NOISE
+    return replace(case, contested=times * case.contested, spread=times * case.spread, noisy=1, calm=1 / times)
 
 
 def sections(case: Case, arms: int, seeds: int, count: int) -> Iterator[Standings]:
@@ -79,9 +115,10 @@ def sections(case: Case, arms: int, seeds: int, count: int) -> Iterator[Standing
 
 
 def claims(case: Case, arms: int, seeds: int, count: int) -> int:
-    """How many sections have a significant pair, whether or not the leader is in it."""
-    found = sections(case, arms, seeds, count)
-    return sum(any(standings.beats(*pair) for pair in combinations(standings.arms, 2)) for standings in found)
+    """How many sections have a significant pair of equal strategies, whether or not the leader is in it."""
+    gains = case.true_gains(arms)
+    equal = [(f"arm {i}", f"arm {j}") for i, j in permutations(range(arms), 2) if gains[i] == gains[j]]
+    return sum(any(standings.beats(*pair) for pair in equal) for standings in sections(case, arms, seeds, count))
 
 
 def finds(case: Case, arms: int, seeds: int, count: int) -> int:
@@ -114,12 +151,22 @@ def main() -> None:
             cells = [[claims(each, arms, seeds, count) for arms in (2, 4, 10)] for seeds in (2, 3, 5, 20)]
             print_row(noise, split, *(" / ".join(map(str, cell)) for cell in cells))
 
+    print("\nThe same where the strategies' noise differs, with 4 / 10 strategies:")
+    print_row("Strategies", "2 seeds", "3 seeds", "5 seeds", "20 seeds")
+    for name, case in UNEQUAL.items():
+        cells = [[claims(case, arms, seeds, count) for arms in (4, 10)] for seeds in (2, 3, 5, 20)]
+        print_row(name, *(" / ".join(map(str, cell)) for cell in cells))
+
     print("\nThe share that find a gain of three points, with 5 seeds / 10 seeds:")
     print_row("Noise", "Test items", "2 strategies", "3", "4", "10")
     for noise, case in {"test items": GAIN_IN_TEST_NOISE, "seeds": GAIN_IN_SEED_NOISE}.items():
         for split, each in splits(case).items():
             cells = [[finds(each, arms, seeds, count) for seeds in (5, 10)] for arms in (2, 3, 4, 10)]
             print_row(noise, split, *(" / ".join(f"{found / count:.0%}" for found in cell) for cell in cells))
+    for times in (3, 10):
+        cells = [[finds(beside_a_noisy_one(times), arms, seeds, count) for seeds in (5, 10)] for arms in (3, 4, 10)]
+        shares = (" / ".join(f"{found / count:.0%}" for found in cell) for cell in cells)
+        print_row(f"seeds, and a third strategy has {times} times as much", "own", "", *shares)
 
 
 if __name__ == "__main__":

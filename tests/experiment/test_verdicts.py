@@ -4,13 +4,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.report.sentences import conclusion_of
 from cpal.experiment.report.standings import Standings
 from cpal.experiment.statistics import holm
-from scripts.simulate_verdicts import GAIN_IN_TEST_NOISE, SEEDS_DIFFER, TIES, claims, finds, sections
+from scripts.simulate_verdicts import GAIN_IN_TEST_NOISE, SEEDS_DIFFER, TIES, UNEQUAL, claims, finds, sections
 
 ITEMS = 10_000
 WOBBLE = np.array([1, -1, 0, 0.5, -0.5])
@@ -55,15 +55,53 @@ def test_the_simulated_gain_has_that_size_and_deviation():
     assert np.mean([gap.noise.variance for gap in gaps]) ** 0.5 == pytest.approx(0.01, rel=0.06)
 
 
-def test_verdicts_are_paired_t_tests_of_the_mean_over_budgets_with_holm_over_all_pairs():
+@pytest.mark.parametrize("name", UNEQUAL)
+def test_unequal_noise_gets_no_more_false_verdicts(name):
+    assert claims(replace(UNEQUAL[name], items=300), arms=5, seeds=5, count=200) <= 13
+
+
+def test_five_seeds_find_three_points_among_ten_strategies():
+    assert finds(GAIN_IN_TEST_NOISE, arms=10, seeds=5, count=300) >= 240
+
+
+def standings_of(deviations, means=(0.6, 0.8, 0.74, 0.75)):
+    """With each arm's (seeds,) accuracies over three budgets."""
     rng = np.random.default_rng(0)
-    accuracy = {arm: rng.normal(mean, 0.04, (6, 3, 1)) for arm, mean in {"a": 0.6, "b": 0.8, "c": 0.74}.items()}
-    correct = {arm: rng.random((6, 3, ITEMS)) < each for arm, each in accuracy.items()}
+    accuracy = [rng.normal(mean, deviation, (6, 3, 1)) for mean, deviation in zip(means, deviations, strict=False)]
+    correct = {arm: np.linspace(0, 1, ITEMS) < each for arm, each in zip("abcd", accuracy, strict=False)}
     standings = Standings.of(results_of(correct).sample(frac=1, random_state=0), Intervals(ITEMS, False))
-    pairs = list(combinations("abc", 2))
-    expected = holm([stats.ttest_rel(correct[a].mean((1, 2)), correct[b].mean((1, 2))).pvalue for a, b in pairs])
-    assert [standings.p_holm(*pair) for pair in pairs] == pytest.approx(expected)
-    assert standings.arms == ["b", "c", "a"] and standings.beats("b", "a") and not standings.beats("a", "b")
+    return standings, {arm: each.mean((1, 2)) for arm, each in correct.items()}
+
+
+def test_two_strategies_get_the_paired_t_test_of_the_mean_over_budgets():
+    standings, means = standings_of([0.04, 0.04])
+    assert standings.p_holm("a", "b") == pytest.approx(stats.ttest_rel(means["a"], means["b"]).pvalue)
+    assert standings.arms == ["b", "a"] and standings.beats("b", "a") and not standings.beats("a", "b")
+
+
+def test_more_strategies_add_degrees_of_freedom_under_holm_over_all_pairs():
+    standings, means = standings_of([0.04] * 4)
+    own = {arm: (each - np.mean(list(means.values()), axis=0)).var(ddof=1) * 4 / 3 for arm, each in means.items()}
+    variances = np.linalg.eigvalsh(np.cov(linalg.helmert(4) @ list(means.values())))
+    epsilon = variances.sum() ** 2 / (3 * (variances**2).sum())  # Greenhouse and Geisser's
+    huynh_feldt = (6 * 3 * epsilon - 2) / (3 * (5 - 3 * epsilon))
+    freedom = 5 * min(2, 3 * huynh_feldt)
+    assert freedom > 9
+    pairs = list(combinations("abcd", 2))
+    tested = []
+    alone = []
+    for a, b in pairs:
+        gaps = means[a] - means[b]
+        variance = max(gaps.var(ddof=1), own[a] + own[b])
+        tested.append(2 * stats.t.sf(abs(gaps.mean()) / (variance / 6) ** 0.5, freedom))
+        alone.append(stats.ttest_1samp(gaps, 0).pvalue)
+    assert [standings.test(*pair).p_value for pair in pairs] == pytest.approx(tested)
+    assert [standings.p_holm(*pair) for pair in pairs] == pytest.approx(np.maximum(holm(tested), alone))
+
+
+def test_strategies_without_noise_lend_a_noisy_one_no_certainty():
+    standings, means = standings_of([0.04, 0, 0, 0])
+    assert standings.test("a", "b").p_value == pytest.approx(stats.ttest_rel(means["a"], means["b"]).pvalue)
 
 
 @pytest.mark.parametrize("has_items", [True, False])

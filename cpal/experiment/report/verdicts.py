@@ -75,11 +75,10 @@ def win_matrix(study: Study) -> Table:
 
 def _pair(standings: Standings, arm: str, other: str) -> dict[str, Any]:
     """The first arm minus the second, as columns of `Table.values`."""
-    gap = standings.gap(arm, other)
-    columns = percent_columns(gap)
+    columns = percent_columns(standings.gap(arm, other))
     del columns["text"]
     return columns | {
-        "p": gap.p_value,
+        "p": standings.test(arm, other).p_value,
         "p_holm": standings.p_holm(arm, other),
         "verdict": _verdict(standings, arm, other),
     }
