@@ -1,7 +1,6 @@
 """Convolutional networks as a learner."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -31,11 +30,7 @@ from cpal.numerics.tensors import derive_seed
 from cpal.store import Record
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, and only training needs it
-    from lightning.pytorch.loggers import Logger
-
     from cpal.learners.recipe_module import RecipeModule
-else:
-    Logger = Any  # a config is checked against `Cnn`'s annotations, so they must resolve
 
 MAX_GPU_NETWORKS = 16
 """The most that train together. With CUDA graphs each needs its own stream, and torch has only 32."""
@@ -58,7 +53,6 @@ class Cnn(Learner):
             only in the first steps.
         warm_start: whether a fit starts from the last round's weights and moments, with a fresh optimiser and
             schedule. By default it starts from fresh weights.
-        logger: a function that makes the Lightning loggers of a fit. They get `train_loss` and `lr` every 20 steps.
         trainer: a function that makes a `Trainer`, with its own loggers, as in `LightningLearner`.
 
     Example:
@@ -76,7 +70,6 @@ class Cnn(Learner):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     cuda_graphs: bool = False
     warm_start: bool = False
-    logger: Callable[[Fit], Sequence[Logger]] | None = None
     trainer: Callable[..., Any] | None = None
     reads_lazily = True
     needs_float64 = False
@@ -176,15 +169,9 @@ class Cnn(Learner):
     def _train(self, items: Items, classes: int, fits: Sequence[Fit], device: torch.device) -> list[CnnModel]:
         from cpal.learners.parallel_training import train_together
 
-        with ExitStack() as stack:
-            runs = []
-            for fit in fits:
-                loggers = self.logger(fit) if self.logger else ()
-                for logger in loggers:
-                    stack.enter_context(_finalised(logger))
-                runs.append(self._run(items, classes, fit, device, loggers))
-            models = [self.model_of(run.module, items, device) for run in runs]
-            train_together(runs, self.recipe.steps)
+        runs = [self._run(items, classes, fit, device) for fit in fits]
+        models = [self.model_of(run.module, items, device) for run in runs]
+        train_together(runs, self.recipe.steps)
         return models
 
     def _train_alone(self, items: Items, classes: int, fit: Fit, device: torch.device) -> CnnModel:
@@ -204,18 +191,15 @@ class Cnn(Learner):
         model = self.model_of(module.float(), items, trainer.strategy.root_device if is_distributed else device)
         return replace(model, chosen_by_calibration=trained.chosen_by_calibration, is_distributed=is_distributed)
 
-    def _plain_trainer(self, fit: Fit, module: "RecipeModule", device: torch.device) -> Any:
+    def _plain_trainer(self, module: "RecipeModule", device: torch.device) -> Any:
         from cpal.learners.lightning_process import silent_trainer
 
-        loggers = self.logger(fit) if self.logger else ()
-        return silent_trainer(device, **module.trainer_defaults, logger=list(loggers) or False)
+        return silent_trainer(device, **module.trainer_defaults, logger=False)
 
     def _dtype(self, device: torch.device) -> torch.dtype:
         return fast_dtype(device) if self.precision == "auto" else getattr(torch, self.precision)
 
-    def _run(
-        self, items: Items, classes: int, fit: Fit, device: torch.device, loggers: Sequence[Logger]
-    ) -> TrainingRun:
+    def _run(self, items: Items, classes: int, fit: Fit, device: torch.device) -> TrainingRun:
         module = self.module_for(items, classes, fit)
         images = read_labelled(items.subset(fit.ids))
         if not module.has_moments:
@@ -223,7 +207,7 @@ class Cnn(Learner):
         lay_out(module.to(device).network, device)
         run_class = CudaGraphTrainingRun if device.type == "cuda" and self.cuda_graphs else TrainingRun
         labels = fit.labels.to(device)
-        return run_class(module, images.to(device), labels, fit.seed, self._dtype(device), loggers, fit.journal)
+        return run_class(module, images.to(device), labels, fit.seed, self._dtype(device), fit.journal)
 
     def _any_network(self, inputs: Tensor | Items, classes: int) -> Any:
         """One whose first weights do not matter."""
@@ -238,15 +222,3 @@ class Cnn(Learner):
         weights = 5 * sum(weight.nbytes for weight in network.parameters())  # with gradients and optimisers' state
         activations = 2 * self.recipe.batch_size * sum(layer_bytes)  # with their gradients
         return weights + activations + image_bytes_to_train(shape, items.dtype, labels, self.recipe.batch_size)
-
-
-@contextmanager
-def _finalised(logger: Logger) -> Iterator[None]:
-    """Save a logger and tell it how the training ended, as a Trainer would."""
-    status = "failed"
-    try:
-        yield
-        status = "success"
-    finally:
-        logger.save()
-        logger.finalize(status)

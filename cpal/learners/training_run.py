@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -40,8 +40,7 @@ class TrainingRun:
         labels: (n,) class indices.
         seed: decides the batches, augmentations and dropout.
         dtype: the precision of the forward pass.
-        loggers: Lightning loggers, for `log`.
-        journal: likewise a job's.
+        journal: a job's, for `log`.
     """
 
     def __init__(
@@ -51,7 +50,6 @@ class TrainingRun:
         labels: Tensor,
         seed: int,
         dtype: torch.dtype,
-        loggers: Sequence[Any] = (),
         journal: Journal | None = None,
     ) -> None:
         self.module = module
@@ -59,7 +57,6 @@ class TrainingRun:
         self.images = module.normalised(images) if self.is_normalised else images
         self.labels = labels
         self.dtype = dtype
-        self.loggers = loggers
         self.journal = journal
         self.optimiser, self.scheduler = module.optimiser_and_scheduler(module.recipe.steps)
         self.scaler = torch.amp.GradScaler(images.device.type, LOSS_SCALE, enabled=dtype == torch.float16)
@@ -84,13 +81,9 @@ class TrainingRun:
         self.last_loss = loss.detach()
 
     def log(self, step: int) -> None:
-        """Give the loggers and the journal the latest step's metrics."""
-        if not (self.loggers or self.journal):
-            return
-        metrics = self.metrics()
-        for logger in self.loggers:
-            logger.log_metrics(dict(metrics), step)
+        """Give the journal the latest step's metrics."""
         if self.journal:
+            metrics = self.metrics()
             self.journal.write({"loss": metrics["train_loss"], "lr": metrics["lr"]}, step + 1)
 
     def metrics(self) -> dict[str, float]:

@@ -1,17 +1,16 @@
-"""What `Cnn` offers beside training: loggers, lazy reading, its weights and dropout passes."""
+"""What `Cnn` offers beside training: its journal, lazy reading, its weights and dropout passes."""
 
-import threading
 from dataclasses import replace
 
 import pytest
 import torch
-from lightning.pytorch.loggers.logger import DummyLogger
 from torch import nn
 
 from cpal.dataset_items import DatasetItems
 from cpal.items import TensorItems
 from cpal.learners import LEARNERS, Fit, LoadContext, training_run
 from cpal.learners.cnn import Cnn
+from cpal.learners.journal import Journal
 from cpal.learners.lenet import LeNet
 from cpal.learners.recipe import Recipe, one_cycle
 from cpal.learners.recipe_module import RecipeModule
@@ -22,23 +21,6 @@ from tests import pretend
 IMAGES = torch.randint(256, (30, 1, 6, 6), generator=torch.Generator().manual_seed(0)).byte()
 FIT = Fit(torch.arange(8), torch.arange(8) % 2, seed=0)
 QUICK = Cnn(LeNet(channels=(4,), hidden=16, dropout=0.5), Recipe(steps=3, batch_size=4), precision="float32")
-
-
-class Recorder(DummyLogger):
-    def __init__(self):
-        super().__init__()
-        self.rows = {}
-        self.endings = []
-
-    def log_metrics(self, metrics, step):
-        assert threading.current_thread() is threading.main_thread()
-        self.rows[step] = metrics
-
-    def save(self):
-        self.endings.append("saved")
-
-    def finalize(self, status):
-        self.endings.append(status)
 
 
 class Noisy(torch.utils.data.Dataset):
@@ -64,34 +46,24 @@ def assert_same(first, second):
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
-def test_each_network_logs_to_its_own_loggers_and_trains_as_without():
-    loggers = [Recorder(), Recorder()]
-    silent = replace(QUICK, recipe=Recipe(steps=22, batch_size=4))
-    learner = replace(silent, logger=lambda fit: [loggers[fit.seed]])
-    model, _ = learner.fit(IMAGES, 2, [FIT, replace(FIT, seed=1)])
-    assert_same(model.weights(), trained(silent).weights())
-    for logger in loggers:
-        rates = {step: row["lr"] for step, row in logger.rows.items()}
-        assert rates == {step: silent.recipe.lr * one_cycle(step, 22) for step in (19, 21)}
-        assert logger.endings == ["saved", "success"]
-    assert loggers[0].rows[19]["train_loss"] != loggers[1].rows[19]["train_loss"]
-    assert LEARNERS.rebuild(LEARNERS.describe(silent)) == silent
+def test_each_network_logs_to_its_own_journal_and_trains_as_without(tmp_path):
+    journals = [Journal(tmp_path / name) for name in "ab"]
+    learner = replace(QUICK, recipe=Recipe(steps=22, batch_size=4))
+    model, _ = learner.fit(IMAGES, 2, [replace(FIT, seed=seed, journal=journals[seed]) for seed in (0, 1)])
+    assert_same(model.weights(), trained(learner).weights())
+    for journal in journals:
+        rates = {row["train/step"]: row["train/lr"] for row in journal.read()}
+        assert rates == {step + 1: learner.recipe.lr * one_cycle(step, 22) for step in (19, 21)}
+    assert journals[0].read()[0]["train/loss"] != journals[1].read()[0]["train/loss"]
+    assert LEARNERS.rebuild(LEARNERS.describe(learner)) == learner
 
 
-def test_loggers_are_finalised_after_a_failure(monkeypatch):
-    logger = Recorder()
-    monkeypatch.setattr(RecipeModule, "loss", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        trained(replace(QUICK, logger=lambda fit: [logger]))
-    assert logger.endings == ["saved", "failed"]
-
-
-def test_a_graph_logs_the_loss_of_eager_code(cuda):
-    eager, replayed = Recorder(), Recorder()
+def test_a_graph_logs_the_loss_of_eager_code(cuda, tmp_path):
+    eager, replayed = (Journal(tmp_path / name) for name in "ab")
     learner = replace(QUICK, recipe=Recipe(steps=6, batch_size=4), device=str(cuda))
-    trained(replace(learner, logger=lambda fit: [eager]))
-    trained(replace(learner, logger=lambda fit: [replayed], cuda_graphs=True))
-    assert replayed.rows[5] == pytest.approx(eager.rows[5], rel=1e-3)
+    trained(learner, fit=replace(FIT, journal=eager))
+    trained(replace(learner, cuda_graphs=True), fit=replace(FIT, journal=replayed))
+    assert replayed.read()[-1] == pytest.approx(eager.read()[-1], rel=1e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
