@@ -223,19 +223,22 @@ def report(
 
 @app.command()
 def dashboard(
-    entity: Annotated[str, typer.Argument(help="Your W&B user or team.")],
+    entity: Annotated[str | None, typer.Argument(help="Your W&B user or team. A preview needs none.")] = None,
     project: Annotated[str, typer.Option(help="The wandb.project of your jobs.")] = "cpal",
     jobs: Annotated[
         Path | None, typer.Option(help="Plot the settings that vary below this folder; by default the latest sweep.")
     ] = None,
+    preview: Annotated[bool, typer.Option("--preview", help="List its panels, save nothing and stay offline.")] = False,
 ) -> None:
     """Save a W&B workspace with learning curves, training, calibration and a sweep's settings. Goes online."""
-    from cpal.experiment.dashboard import jobs_below, latest_sweep, save_workspace
+    from cpal.experiment.dashboard import jobs_below, latest_sweep, preview_workspace, save_workspace
 
+    require(entity or preview, "Give your W&B user or team, or --preview to see the workspace without saving it.")
     folder = jobs.expanduser() if jobs else latest_sweep()
     manifests = jobs_below(folder) if folder else []
     print(f"Settings are those that vary in {folder}." if folder else "No sweep is here: --jobs plots its settings.")
-    print(save_workspace(entity, project, manifests))
+    show_or_save = preview_workspace if preview else save_workspace
+    print(show_or_save(entity or "ENTITY", project, manifests))
 
 
 def main() -> None:

@@ -94,6 +94,30 @@ def _setting_panels(varied: Mapping[str, list[Any]]) -> list[Any]:
     return panels
 
 
+def preview_workspace(entity: str, project: str, jobs: Sequence[Manifest] = ()) -> str:
+    """What `save_workspace` would save, as text. This needs no network and no login."""
+    workspace = build_workspace(entity, project, jobs)
+    grouping = ", ".join(map(_name, workspace.runset_settings.groupby))
+    lines = [f'The workspace "{workspace.name}" of {workspace.entity}/{workspace.project}, grouped by {grouping}:']
+    for section in workspace.sections:
+        lines += ["", section.name]
+        lines += [f"  {panel.title}: {_plotted(panel)}" for panel in section.panels]
+    return "\n".join([*lines, "", "Nothing was saved."])
+
+
+def _plotted(panel: Any) -> str:
+    if hasattr(panel, "columns"):
+        return "parallel axes of " + ", ".join(_name(column.metric) for column in panel.columns)
+    metrics = panel.y if isinstance(panel.y, list) else [panel.y]
+    scale = " (log scale)" if panel.log_x else ""
+    colour = f", coloured by {_name(panel.z)}" if getattr(panel, "z", None) else ""
+    return f"{' and '.join(map(_name, metrics))} against {_name(panel.x)}{scale}{colour}"
+
+
+def _name(metric: Any) -> str:
+    return getattr(metric, "name", metric)
+
+
 def save_workspace(entity: str, project: str, jobs: Sequence[Manifest] = ()) -> str:
     """Save the workspace to W&B, and return its URL."""
     workspace = build_workspace(entity, project, jobs)

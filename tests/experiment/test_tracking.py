@@ -1,5 +1,6 @@
 import json
 import logging
+import socket
 import subprocess
 import threading
 import time
@@ -11,7 +12,9 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.loggers import CSVLogger
+from typer.testing import CliRunner
 
+from cpal.cli import app
 from cpal.errors import CpalError, InputError
 from cpal.experiment import job, wandb_runs
 from cpal.experiment.dashboard import build_workspace, jobs_below, save_workspace
@@ -444,6 +447,20 @@ def test_a_sweep_logs_its_baseline_once_and_data_for_every_panel(command, tmp_pa
     assert "test/val_e" in workspace._to_model().spec.model_dump_json(by_alias=True)
     with pytest.raises(InputError, match="wandb login"):
         save_workspace("team", "cpal")
+
+
+def test_a_preview_lists_every_panel_without_a_login_or_a_connection(run, small, tmp_path, monkeypatch):
+    pytest.importorskip("wandb_workspaces")
+    run(*small, "trials=1", "budgets=[8]", "baselines=[]", "grid.eta_scale=[0.1,1]", "grid.lam=[0,1]")
+    monkeypatch.setattr(socket.socket, "connect", pytest.fail)
+    shown = CliRunner().invoke(app, ["dashboard", "--preview", "--jobs", str(tmp_path)], catch_exceptions=False).output
+    assert "\nTraining\n  Loss: train/loss against train/step\n" in shown
+    assert "  By eta_scale: validation/accuracy against eta_scale (log scale)\n" in shown
+    assert "  By eta_scale and lam: lam against eta_scale, coloured by validation/accuracy\n" in shown
+    assert "parallel axes of eta_scale, lam, validation/accuracy\n" in shown
+    sections = build_workspace("team", "cpal", jobs_below(tmp_path)).sections
+    assert shown.count("\n  ") == sum(len(section.panels) for section in sections)
+    assert "--preview" in str(CliRunner().invoke(app, ["dashboard"]).exception)
 
 
 def test_the_workspace_plots_a_learners_setting_if_that_is_what_varies(run, small, tmp_path):
