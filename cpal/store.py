@@ -36,6 +36,7 @@ PACKAGE = Path(__file__).parent
 PRESENTATION_CODE = (
     "cli.py",
     "labelling",
+    "experiment/colours.py",
     "experiment/curves.py",
     "experiment/dashboard.py",
     "experiment/drawing.py",

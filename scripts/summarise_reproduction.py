@@ -19,11 +19,12 @@ Row = dict[str, object]
 def accuracies(studies: list[Study]) -> Iterator[Row]:
     for study in studies:
         paper = published_accuracy(experiment_of(study))
-        table = study.fixed.pivot(index=["acquired", "seed"], columns="arm", values="accuracy")
+        fixed = study.fixed.assign(arm=study.fixed["arm"].map(study.short_name))
+        table = fixed.pivot(index=["acquired", "seed"], columns="arm", values="accuracy")
         for n, by_seed in table.groupby("acquired"):
             if n and (not paper or ("cpal_lr", n) in paper):
                 rivals = by_seed.drop(columns=["cpal_lr", "random_all"], errors="ignore").mean()
-                rows = study.fixed[study.fixed["acquired"] == n].set_index("seed")
+                rows = fixed[fixed["acquired"] == n].set_index("seed")
                 gain = study.intervals.difference(rows.query("arm == 'cpal_lr'"), rows.query("arm == 'random'"))
                 yield {
                     "Study": study.title,

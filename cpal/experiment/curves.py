@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 
 from cpal.experiment.drawing import text_width, wrapped
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
-from cpal.experiment.layout import EDGE, GAP, LEFT, LINE, SIZE, SMALL, WIDE, Layout, house_style, width_of
+from cpal.experiment.layout import EDGE, GAP, LEFT, LINE, SIZE, SMALL, Layout, house_style, width_of
 from cpal.experiment.report.standings import RANDOM, Standings
 from cpal.experiment.report.words import numeric_order
 from cpal.experiment.statistics import Estimate
-from cpal.experiment.styles import RESERVED, Style, styles_of
+from cpal.experiment.styles import BUILT_IN, Style
 
 MOST_CURVES = 24
 """Enough for every built-in strategy. Of more, a figure draws the best, and says so."""
@@ -38,7 +38,7 @@ MARGIN = 0.07
 """The inches between a panel's side and the nearest marker."""
 MARKER_GAP = 0.16
 """The least inches between two markers of a curve."""
-ZERO_LINE: dict[str, Any] = RESERVED[RANDOM].line | {"marker": "", "linewidth": 0.7}
+ZERO_LINE: dict[str, Any] = BUILT_IN[RANDOM].line | {"marker": "", "linewidth": 0.7}
 
 Estimator = Callable[[pd.DataFrame], Estimate]
 """Makes an estimate from one row for each seed."""
@@ -97,21 +97,12 @@ class Comparison:
         return self.accuracy[self.reference].x
 
 
-def learning_curves(results: pd.DataFrame, intervals: Intervals, title: str) -> Figure:
-    """Each arm's mean test accuracy against the labels used, and its paired difference from random.
-
-    Where the classes are uneven, a further panel has balanced accuracy.
-    """
-    comparison = compare(results, intervals)
-    return draw_comparison(comparison, styles_of(comparison.accuracy), title, WIDE)
-
-
-def compare(results: pd.DataFrame, intervals: Intervals) -> Comparison:
+def compare(results: pd.DataFrame, standings: Standings) -> Comparison:
     """Estimate the curves of the arms that are no cells of a grid: the best first, or a sweep's in their order."""
     fixed = results[~results["in_grid"]]
     # The jump from the initial model would dwarf the differences, so it is only told.
     rows = fixed[fixed["acquired"] > 0]
-    standings = Standings.of(results, intervals)
+    intervals = standings.intervals
     ranked = standings.arms
     reference = standings.reference
     remarks = _initial_model(fixed[(fixed["acquired"] == 0) & (fixed["arm"] == reference)])

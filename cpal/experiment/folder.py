@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterable
 from dataclasses import asdict
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,8 @@ SUPERSEDED = "superseded"
 """The sub-folder to which a job moves earlier results before it runs again."""
 LOGS = "logs"
 METRICS_FILE = "metrics.jsonl"
-OUTPUTS = (*COLUMNS, CORRECT_FILE, METRICS_FILE, "learning_curve.png", "model.pt")
+CURVES_FILE = "learning_curve.png"
+OUTPUTS = (*COLUMNS, CORRECT_FILE, METRICS_FILE, CURVES_FILE, "model.pt")
 
 
 class RunFolder:
@@ -138,6 +140,7 @@ def _new_manifest(plan: Plan) -> Manifest:
     return {
         "format": FORMAT,
         "cpal": version("cpal"),
+        "started": datetime.now(UTC).isoformat(),  # a copy would not keep the files' own times
         "data": plan.data.name,
         "learner": plan.learner_name,
         "study": plan.comparison_key,

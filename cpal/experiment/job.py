@@ -7,13 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from cpal.errors import InputError
-from cpal.experiment.curves import learning_curves
 from cpal.experiment.drawing import save_figure
-from cpal.experiment.folder import LOGS, METRICS_FILE, RunFolder
+from cpal.experiment.folder import CURVES_FILE, LOGS, METRICS_FILE, RunFolder
 from cpal.experiment.guarantee import model_caveat
-from cpal.experiment.intervals import Intervals
+from cpal.experiment.layout import WIDE
 from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import CurvePoint, is_final, run_protocol
+from cpal.experiment.report.figures import curves_of
+from cpal.experiment.report.study import Study
 from cpal.experiment.results import check_diagnostic_names, result_row, write_results
 from cpal.experiment.scoring import Measures, measure
 from cpal.experiment.splits import Split
@@ -51,7 +52,10 @@ def run_job(plan: Plan, path: Path, sweep: Path | None = None) -> pd.DataFrame:
             write_streams(streams, path / METRICS_FILE)
             files = folder.finish()
         results = files.tables["results.csv"]
-        print(f"\n{closing_table(results, folder.manifest)}\nSaved in {path}", flush=True)
+        study = Study.of_job(plan.title, folder.manifest, results)
+        if not (path / CURVES_FILE).exists():
+            save_figure(curves_of(study)(WIDE), path / CURVES_FILE)
+        print(f"\n{closing_table(study)}\nSaved in {path}", flush=True)
         wandb.finish(files.tables["picks.csv"])
     finally:
         wandb.abandon()
@@ -78,10 +82,9 @@ def _compute(plan: Plan, folder: RunFolder, tracker: Tracker) -> None:
                 if is_final(plan, point):
                     _save_model(plan, point.split, result, folder.path / "model.pt")
             tracker.add(points, [result_row(plan, point, measures) for point in points], result)
-    log.info("Models: " + ", ".join(f"{count} {origin}" for origin, count in models.origins.items()) + ".")
-    results = write_results(plan, measured, folder.path)
-    curves = learning_curves(results.assign(arm=arm_names(results)), Intervals.of(folder.manifest), plan.title)
-    save_figure(curves, folder.path / "learning_curve.png")
+    for what, origins in {"Models": models.origins}.items():
+        log.info(f"{what}: " + ", ".join(f"{count} {origin}" for origin, count in origins.items()) + ".")
+    write_results(plan, measured, folder.path)
 
 
 def _save_model(plan: Plan, split: Split, result: ModelResult, path: Path) -> None:

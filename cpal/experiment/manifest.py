@@ -1,10 +1,11 @@
 """Read `run.json`, the manifest that says which job a folder belongs to, in each format that cpal has written."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel, TypeAdapter
 
 from cpal.errors import InputError, require
 from cpal.experiment.settings import (
@@ -51,6 +52,7 @@ class StoredStrategy(BaseModel):
 class ManifestSchema(BaseModel):
     """What `run.json` must hold. None stands for what is not recorded: by format 1, or not yet."""
 
+    started: AwareDatetime | None = None
     data: str
     learner: str
     study: str
@@ -93,6 +95,12 @@ def read_manifest(folder: Path) -> Manifest:
 def same_job(first: Manifest, second: Manifest) -> bool:
     """Whether their settings differ at most in how the job is carried out."""
     return digest(identifying_settings(first["settings"])) == digest(identifying_settings(second["settings"]))
+
+
+def start_of(manifest: Manifest) -> datetime | None:
+    """When the job first started with this data and code. Format 1 does not say."""
+    started = manifest.get("started")
+    return TypeAdapter(datetime).validate_python(started).astimezone(UTC) if started else None
 
 
 def split_settings(manifest: Manifest) -> SplitSettings:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -19,8 +18,7 @@ STRATEGY_COLUMNS = ("eta", "eta_scale", "lam", "unweighted", "residual")
 """Those of `RESULT_COLUMNS` that a strategy fills. Its other diagnostics get columns after them all."""
 
 
-def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: Path) -> pd.DataFrame:
-    """Returns the rows of `results.csv`, with `correct` and `test_labels` as `read_run` gives them."""
+def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: Path) -> None:
     points = sorted(measured, key=lambda point: (plan.arms.index(point.arm), point.split.seed, len(point.picks)))
     rows = [result_row(plan, point, measured[point]) for point in points]
     columns = dict.fromkeys([*RESULT_COLUMNS, *(name for row in rows for name in row)])
@@ -35,11 +33,8 @@ def write_results(plan: Plan, measured: dict[CurvePoint, Measures], folder: Path
     if plan.fitter.items.shape[1:] == (2,):
         write_csv(_plane(plan, points[0].split), folder / "points.csv")
     packed = [measured[point].correct for point in points]
-    test_labels = _test_labels(plan, points)
-    write_correct(packed, test_labels, folder)
+    write_correct(packed, _test_labels(plan, points), folder)
     write_csv(results, folder / "results.csv")
-    correct = pd.Series([np.unpackbits(bits, count=plan.sizes.test).astype(bool) for bits in packed], dtype=object)
-    return results.assign(correct=correct, test_labels=results["seed"].map(test_labels.get))
 
 
 def check_diagnostic_names(point: CurvePoint) -> None:

@@ -10,7 +10,8 @@ from cpal.experiment.guarantee import coverage_basis
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
 from cpal.experiment.manifest import Manifest, title_of
 from cpal.experiment.report.sentences import conclusion_of
-from cpal.experiment.report.standings import RANDOM, Standings
+from cpal.experiment.report.standings import RANDOM
+from cpal.experiment.report.study import Study
 from cpal.experiment.statistics import estimate
 
 SET_METRIC_TITLES = {"val_e": "ValE", "sin_p": "SinP", "avg_c": "AvgC", "empty": "empty"}
@@ -18,15 +19,16 @@ SET_METRIC_TITLES = {"val_e": "ValE", "sin_p": "SinP", "avg_c": "AvgC", "empty":
 LINE_WIDTH = 100
 
 
-def closing_table(results: pd.DataFrame, manifest: Manifest) -> str:
+def closing_table(study: Study) -> str:
     """Means over seeds for each strategy and budget, with a heading above, and notes and the conclusion below."""
+    results = study.results
+    manifest = study.manifest
     has_sets = results["val_e"].notna().any()
-    intervals = Intervals.of(manifest)
-    lines = _table_lines(results, intervals, has_sets)
+    lines = _table_lines(results, study.intervals, has_sets)
     table = pd.DataFrame(lines).sort_values("acquired", kind="stable").to_string(index=False)
     units = "percent (set size in classes)" if has_sets else "percent"
     heading = f"{title_of(manifest)}: {units}, mean of {results['seed'].nunique()} seed(s)"
-    conclusion = textwrap.fill(conclusion_of(Standings.of(results, intervals)), LINE_WIDTH, break_on_hyphens=False)
+    conclusion = textwrap.fill(conclusion_of(study.standings), LINE_WIDTH, break_on_hyphens=False)
     return "\n".join([heading, table, *_notes(results, manifest, has_sets), "", conclusion])
 
 

@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 from sklearn.metrics import recall_score
 
-from cpal.experiment.curves import learning_curves
 from cpal.experiment.intervals import Intervals, shows_balanced_accuracy
 from cpal.experiment.report.collect import collect
 from cpal.experiment.report.comparisons import tables_of
+from cpal.experiment.report.figures import curves_of
 
 LABELS = np.arange(3).repeat([900, 80, 20])
 RECALLS = np.array([0.97, 0.8, 0.6])
@@ -83,7 +83,7 @@ def test_uneven_classes_show_balanced_accuracy_everywhere(run, small, tmp_path, 
     assert f"{text} {gain}" in " ".join(printed.split()) and "svm, imbalance=2:" in printed
     last_cells = {table.name: table.shown.iloc[0, -1] for table in tables_of(study)}
     assert last_cells["balanced_accuracy"] == text and last_cells["balanced_against_random"] == gain
-    assert "balanced" in learning_curves(study.results, study.intervals, "").axes[1].get_title()
+    assert "balanced" in curves_of(study)(5.5).axes[1].get_title()
 
     (tmp_path / "run" / "correct.npz").unlink()
     [study], problems = collect(tmp_path)

@@ -8,11 +8,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection, PolyCollection, QuadMesh
 from matplotlib.text import Text
 
-from cpal.experiment.curves import MOST_CURVES, compare, learning_curves
+from cpal.experiment.colours import distances
+from cpal.experiment.curves import MOST_CURVES, compare
 from cpal.experiment.drawing import rendered
 from cpal.experiment.layout import NARROW, WIDE
-from cpal.experiment.report.figures import figures_of
-from cpal.experiment.styles import styles_of
+from cpal.experiment.report.figures import curves_of, figures_of
+from cpal.experiment.styles import BUILT_IN, styles_of
+from cpal.strategies.registry import PAPER_STRATEGIES, STRATEGIES
 from tests.experiment import made_up
 
 ARTICLE_INCHES = 345 / 72.27
@@ -20,7 +22,7 @@ PHONE_PIXELS = 360 - 2 * 12
 
 
 def curves(study):
-    return learning_curves(study.results, study.intervals, study.title)
+    return curves_of(study)(WIDE)
 
 
 def lines(axes):
@@ -48,11 +50,29 @@ def shown_texts(figure):
     return boxes
 
 
-def test_curves_differ_without_their_colours():
-    arms = [*made_up.TEN, "random_all", *(f"arm {i}" for i in range(MOST_CURVES - 11))]
+MANY = [f"mine k={k}" for k in range(MOST_CURVES)]
+
+
+@pytest.mark.parametrize("arms", [list(BUILT_IN), MANY, [*made_up.TEN, *MANY[:14]], made_up.SWEEP])
+def test_curves_differ_in_colour_and_without_it(arms):
     styles = styles_of(arms)
-    assert len({(style.marker, style.hollow) for style in styles.values()}) == MOST_CURVES
+    assert len({(style.marker, style.fill) for style in styles.values()}) == len(arms)
+    assert min(distances(a.colour, b.colour)[0] for a, b in combinations(styles.values(), 2)) > 0.08
     assert styles == styles_of(reversed(arms))
+
+
+@pytest.mark.parametrize("arms", [made_up.TEN, PAPER_STRATEGIES, made_up.SWEEP, ["mine", "cpal_lr", "random", "mclu"]])
+def test_the_colours_of_usual_figures_stay_apart_for_colour_blind_readers(arms):
+    pairs = combinations(styles_of(arms).values(), 2)
+    assert min(distances(first.colour, second.colour).min() for first, second in pairs) > 0.06  # 0.02 is just visible
+
+
+def test_a_built_in_strategy_looks_the_same_in_any_company():
+    assert BUILT_IN.keys() == {*STRATEGIES.built_in, "random_all"}
+    for name, style in BUILT_IN.items():
+        beside_variant = styles_of([name, f"{name} k=2", "Aaa", "badge"], elsewhere=["margin"])
+        assert beside_variant[name] == styles_of([f"{name} k=2"])[f"{name} k=2"] == style
+        assert {beside_variant[arm].fill for arm in (f"{name} k=2", "Aaa")} == {"left", "bottom"}
 
 
 def test_each_arm_has_its_own_panel_of_paired_differences():
@@ -97,15 +117,15 @@ def test_one_seed_claims_no_intervals(budgets):
 
 def test_a_figure_says_when_it_leaves_arms_out():
     study = made_up.study([*(f"arm{i}" for i in range(MOST_CURVES + 1)), "random"], [10], seeds=1)
-    comparison = compare(study.results, study.intervals)
+    comparison = compare(study.results, study.standings)
     assert len(comparison.accuracy) == MOST_CURVES and "random" in comparison.accuracy
     assert f"Of {MOST_CURVES + 2} strategies" in comparison.remarks[-1]
 
 
 def test_an_arm_looks_the_same_in_every_section():
-    studies = [made_up.study(arms, seeds=1) for arms in (["badge", "margin"], ["margin"])]
+    studies = [made_up.study(arms, seeds=1) for arms in (["badge", "alpha", "mine"], ["mine"])]
     first, second = (lines(figures_of(study, studies)["curves"](WIDE).axes[0]) for study in studies)
-    assert look(first["margin"]) == look(second["margin"])
+    assert look(first["mine"]) == look(second["mine"])
 
 
 def test_a_sweep_leads_with_heat_maps_of_every_budget_on_one_scale():
@@ -118,10 +138,11 @@ def test_a_sweep_leads_with_heat_maps_of_every_budget_on_one_scale():
     assert [label.get_text() for label in panels[0].get_xticklabels()] == ["0.5", "2", "10"]
     assert [label.get_text() for label in panels[0].get_yticklabels()] == ["0", "0.3", "1"]
     meshes = [axes.findobj(QuadMesh)[0] for axes in panels]
+    assert not any(axes.patches for axes in panels)  # a frame would look like a verdict
     assert {mesh.get_clim() for mesh in meshes} == {bar.get_xlim()}
     assert meshes[0].get_array()[2, 0] == pytest.approx(100 * study.standings.means["cpal_lr eta_scale=0.5 lam=1"])
 
-    assert list(compare(study.results, study.intervals).differences) == made_up.SWEEP[1:]
+    assert list(compare(study.results, study.standings).differences) == made_up.SWEEP[1:]
 
     # A grid's cells are not ranked, so the conclusion is about the curves. A random search fills no map.
     grid = replace(study, results=study.results.assign(in_grid=study.results["arm"].isin(made_up.SWEEP[2:])))

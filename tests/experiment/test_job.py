@@ -1,6 +1,7 @@
 import json
 import shutil
 from statistics import mean
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -10,7 +11,12 @@ from PIL import Image
 import cpal
 from cpal.conformal.calibration import calibrate
 from cpal.errors import InputError
+from cpal.experiment.drawing import rendered
 from cpal.experiment.job import objective
+from cpal.experiment.layout import WIDE
+from cpal.experiment.report.collect import collect
+from cpal.experiment.report.figures import curves_of
+from cpal.experiment.report.standings import Standings
 from cpal.experiment.splits import draw_split
 from cpal.experiment.tables import read_csv
 from cpal.learners.scikit import Scikit
@@ -88,6 +94,15 @@ def test_the_figures_are_those_of_the_saved_model(run, plan, small, tmp_path):
     assert objective(results) == pytest.approx(
         (validation.argmax(1) == labels[split.validation]).double().mean().item()
     )
+
+
+def test_a_job_ranks_once_and_draws_its_reports_curves(run, small, tmp_path, monkeypatch):
+    ranked = Mock(wraps=Standings.of)
+    monkeypatch.setattr(Standings, "of", ranked)
+    run(*small, "trials=2", "budgets=[8]", "baselines=[margin,random]", "grid.lam=[0,1]")
+    assert ranked.call_count == 1
+    [study], _ = collect(tmp_path / "run")
+    assert rendered(curves_of(study)(WIDE), "png") == (tmp_path / "run" / "learning_curve.png").read_bytes()
 
 
 def test_rounds_build_on_each_other(run, small, tmp_path):

@@ -28,14 +28,14 @@ def test_each_seed_counts_once_and_studies_stay_apart(run, small, tmp_path):
     found = {
         study.title.removeprefix("gaussians_2.5, svm, "): study.fixed["arm"].unique().tolist() for study in studies
     }
-    title = "protocol={}, data.seed={}, learner.estimator.C={}".format
     assert found == {
-        title("once", 0, 0.01) + ", seeds 0-2": ["cpal_lr", "random"],
-        title("once", 0, 0.01) + ", seeds 2-4": ["cpal_lr lam=2", "random"],
-        title("once", 1, 0.01): ["cpal_lr"],
-        title("once", 0, 5): ["cpal_lr"],
-        title("rounds", 0, 0.01): ["cpal_lr"],
+        "seeds 0-2": ["cpal_lr", "random"],
+        "seeds 2-4": ["cpal_lr lam=2", "random"],
+        "data.seed=1": ["cpal_lr"],
+        "learner.estimator.C=5": ["cpal_lr"],
+        "protocol=rounds": ["cpal_lr"],
     }
+    assert studies[0].differences == ["protocol=once", "data.seed=0", "learner.estimator.C=0.01"]
 
 
 def test_the_tables_follow_from_the_results(run, small, tmp_path, capsys):
@@ -46,7 +46,8 @@ def test_the_tables_follow_from_the_results(run, small, tmp_path, capsys):
     by_seed = at_16.query("not in_grid").pivot(index="seed", columns="strategy", values="accuracy")
 
     accuracy = found["accuracy"].values.query("acquired == 16").set_index("strategy")["mean"]
-    assert found["accuracy"].shown["strategy"].tolist() == ["cpal_lr", "random", "mclu", "random_all", BEST_OF_GRID]
+    ours = "cpal_lr eta_scale=1 lam=0.3"
+    assert found["accuracy"].shown["strategy"].tolist() == [ours, "random", "mclu", "random_all", BEST_OF_GRID]
     assert accuracy["mclu"] == pytest.approx(100 * by_seed["mclu"].mean())
     assert accuracy[BEST_OF_GRID] == pytest.approx(
         100 * at_16.query("strategy == 'cpal_lr'").groupby("seed")["accuracy"].max().mean()
@@ -57,10 +58,11 @@ def test_the_tables_follow_from_the_results(run, small, tmp_path, capsys):
     assert (differences["labels"] == at_16["labels"].max()).all()
 
     means = results.query("acquired > 0 and not in_grid").groupby(["seed", "strategy"])["accuracy"].mean().unstack()
+    means = means.rename(columns={"cpal_lr": ours})
     ranked = ranking(study).values.set_index("strategy")["mean"]
     assert ranked.to_dict() == pytest.approx((100 * means.mean()).to_dict()) and ranked.is_monotonic_decreasing
     pairs = found["wins"].values.set_index(["strategy", "against"])
-    assert pairs.loc[("cpal_lr", "random"), "p"] >= 0.999 * ttest_rel(means["cpal_lr"], means["random"]).pvalue
+    assert pairs.loc[(ours, "random"), "p_holm"] >= 0.999 * ttest_rel(means[ours], means["random"]).pvalue
     assert pairs["p_holm"].min() == pytest.approx(min(1, pairs["p"].min() * 6))
     assert conclusion(study) in " ".join(capsys.readouterr().out.split())
 
@@ -93,7 +95,8 @@ def test_the_page_is_whole_and_every_figure_states_its_seeds(run, tmp_path):
     assert "[96.4]" in page and "[92.6]" in page and "best gamma on test" in page
     files = pd.Series([path.suffix for path in out.glob("*/*")]).value_counts().to_dict()
     assert files == {".png": 4, ".pdf": 4, ".csv": 5, ".tex": 5}
-    assert r"cpal\_lr & " in next(out.glob("tables/*accuracy.tex")).read_text()
+    assert r"cpal\_lr lam=0.3 & " in next(out.glob("tables/*accuracy.tex")).read_text()
+    assert set(pd.read_csv(next(out.glob("tables/*wins.csv")))["against"]) == {"cpal_lr", "random"}
     for draw in figures_of(collect(tmp_path)[0][0]).values():
         assert re.search(r"\d\sseed", draw(5.5).get_suptitle())
 

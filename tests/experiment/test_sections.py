@@ -2,21 +2,25 @@
 
 import json
 from copy import deepcopy
+from datetime import UTC, datetime, timedelta
 
 import pandas as pd
 import pytest
 from omegaconf import OmegaConf
 
 from cpal.experiment.job import run_job
-from cpal.experiment.manifest import read_manifest
+from cpal.experiment.manifest import read_manifest, start_of
 from cpal.experiment.report import collect as collecting
 from cpal.experiment.report.across import mean_ranks
 from cpal.experiment.report.by_budget import BEST_OF_GRID
 from cpal.experiment.report.comparisons import set_quality, tables_of
 from cpal.experiment.report.figures import figures_of
 from cpal.experiment.report.jobs import Job, read_jobs
+from cpal.experiment.report.study import Study
 from cpal.experiment.report.verdicts import conclusion, ranking
+from cpal.experiment.styles import BUILT_IN
 from cpal.store import caching
+from tests.experiment import made_up
 
 BOTH = {"cpal_lr": 0.9, "random": 0.8}
 
@@ -133,19 +137,61 @@ def test_one_seed_changes_neither_a_heat_map_nor_the_family_of_tests_nor_the_set
     assert not any("interval" in table.caption for table in [ranking(second), *tables_of(second)])
 
 
-@pytest.mark.parametrize("key", ["strategies", "origin"])
-def test_two_versions_of_a_strategy_are_two_rows(job, collect, key):
-    jobs = []
-    for code, accuracy in {"aaaaaa": 0.924, "bbbbbb": 0.865}.items():
-        format_1 = {"code": None, "strategies": None, "origin": code, "settings.strategy._target_": "my.Mine"}
-        changes = format_1 if key == "origin" else {}
-        jobs.append(job({"mine": accuracy, "random": 0.8}, code=code, name=f"run {code[0]}", changes=changes))
+def test_versions_of_a_strategy_are_rows_that_are_numbered_by_their_first_start(job, collect):
+    runs = [("aaaaaa", 0.924, "09:00:00Z"), ("bbbbbb", 0.865, "10:00:00+02:00"), ("bbbbbb", 0.865, "11:00:00Z")]
+    jobs = [
+        job({"mine": accuracy, "random": 0.8}, code=code, name=f"run {i}", changes={"started": f"2026-03-01T{time}"})
+        for i, (code, accuracy, time) in enumerate(runs)
+    ]
     [study], problems = collect(*jobs)
     table = ranking(study)
-    assert table.values["strategy"].tolist() == ["mine code=aaaaaa", "mine code=bbbbbb", "random"] and not problems
-    assert (
-        table.values["mean"].tolist() == pytest.approx([92.4, 86.5, 80]) and "code=bbbbbb ran in run b" in table.caption
-    )
+    assert table.values["strategy"].tolist() == ["mine code=v2-aaaaaa", "mine code=v1-bbbbbb", "random"]
+    assert table.values["mean"].tolist() == pytest.approx([92.4, 86.5, 80]) and not problems
+    assert "code=v1-bbbbbb ran in run 1 and run 2, from 2026-03-01 08:00 UTC" in table.caption
+    assert table.caption.endswith("A higher v is newer.")
+
+
+def test_a_job_records_its_start(real):
+    assert timedelta(0) < datetime.now(UTC) - start_of(real.manifest) < timedelta(hours=1)
+
+
+def test_versions_in_format_1_are_rows_in_no_order(job, collect):
+    format_1 = {"started": None, "code": None, "strategies": None, "settings.strategy._target_": "my.Mine"}
+    accuracies = {"aaaaaa": 0.924, "bbbbbb": 0.865}
+    jobs = [job({"mine": each}, name=code, changes=format_1 | {"origin": code}) for code, each in accuracies.items()]
+    [study], _ = collect(*jobs)
+    assert study.standings.arms == ["mine code=aaaaaa", "mine code=bbbbbb"]
+    assert ranking(study).caption.endswith("ran in bbbbbb. The jobs do not record which version is newer.")
+
+
+def test_a_setting_that_varies_is_spelt_out_for_every_variant(job, collect):
+    defaults = {"eta": "auto", "lam": 0.3, "k": 10}
+    changed = {"cpal_lr": {}, "cpal_lr lam=1": {"lam": 1.0}, "cpal_lr eta=0.1": {"eta": 0.1}}
+    recorded = {arm: {"name": "cpal_lr", "settings": defaults | own, "code": None} for arm, own in changed.items()}
+    sweep = job(dict.fromkeys([*changed, "random"], 0.8), changes={"strategies": recorded})
+    sweep.results["lam"] = sweep.results["arm"].map(lam_of)
+    sweep.results["eta"] = 0.1
+    studies, _ = collect(sweep, job(changes={"study": "other", "data": "other"}))
+    study, alone = studies
+    names = {"cpal_lr eta=auto lam=0.3", "cpal_lr eta=auto lam=1", "cpal_lr eta=0.1 lam=0.3", "random"}
+    assert set(study.standings.arms) == set(study.table("results.csv", ["arm"])["arm"]) == names
+    assert set(Study.of_job("", sweep.manifest, sweep.results).standings.arms) == names
+    assert alone.standings.arms == ["cpal_lr", "random"]
+
+    # The variant at the defaults is still the strategy itself.
+    assert study.main_arm == "cpal_lr eta=auto lam=0.3"
+    assert mean_ranks(studies).values["strategy"].tolist() == ["cpal_lr", "random"]
+    figures = figures_of(study)
+    [line] = (line for line in figures["curves"](5.5).axes[0].lines if line.get_label() == study.main_arm)
+    assert line.get_color() == BUILT_IN["cpal_lr"].colour
+    columns = figures["heat_map"](5.5).axes[0].get_xticklabels()
+    assert [label.get_text() for label in columns] == ["0.1", "1\N{MULTIPLICATION SIGN}"]
+
+
+def test_a_released_grid_is_spelt_out_too():
+    [study], problems = collecting.collect(made_up.JOB)
+    assert set(study.results["arm"]) == {"cpal_lr lam=0.3", "cpal_lr lam=0.1", "cpal_lr lam=1", "random"}
+    assert study.started is None and not problems
 
 
 def test_other_code_of_cpals_is_not_pooled(job, collect):
@@ -193,7 +239,7 @@ def test_results_that_disagree_are_named_and_shown_apart(job, collect):
     [
         (
             [{}, {"settings.conformal.score": "aps"}, {"settings.conformal.folds": 3}],
-            [f"conformal.folds={n}, conformal.score={s}" for n, s in ((0, "aps"), (0, "margin"), (3, "margin"))],
+            ["", "conformal.folds=3", "conformal.score=aps"],
         ),
         (
             [{"code": "aaaaaa"}, {"code": "bbbbbb", "sizes.pool": 7, "sizes.test": 9}],
@@ -215,11 +261,28 @@ def test_a_title_names_the_setting_that_sets_it_apart(job, collect, changes, tit
     assert endings(studies) == titles
 
 
+def test_a_title_names_few_of_many_differences_and_the_section_keeps_all(job, collect):
+    values = [(0, 0, 0, 0, 0), (1, 1, 1, 1, 1), (1, 1, 1, 1, 2), (3, 3, 3, 3, 3)]
+    changes = [{f"settings.learner.{key}": value for key, value in zip("abcde", own, strict=True)} for own in values]
+    studies, _ = collect(*(job(changes=each | {"study": str(i)}) for i, each in enumerate(changes)))
+    assert [ending.replace("learner.", "") for ending in endings(studies)] == [
+        "a=0, b=0, and 3 more",
+        "a=1, b=1, e=1, and 2 more",
+        "a=1, b=1, e=2, and 2 more",
+        "a=3, b=3, and 3 more",
+    ]
+    assert studies[0].differences == [f"learner.{key}=0" for key in "abcde"]
+
+
 def test_a_sweeps_rows_come_in_numeric_order_and_each_verdict_is_the_rows_own(job, collect):
     arms = {"cpal_lr lam=10": 0.5, "cpal_lr": 0.7999, "cpal_lr lam=2": 0.99, "cpal_lr lam=0": 0.8}
     [study], _ = collect(*(job({arm: accuracy, "random": 0.8}) for arm, accuracy in arms.items()))
     wins, accuracy, *others = tables_of(study)
-    assert accuracy.shown["strategy"].tolist() == [*sorted(arms, key=lam_of), "random", BEST_OF_GRID]
+    assert accuracy.shown["strategy"].tolist() == [
+        *(f"cpal_lr lam={lam}" for lam in (0, 0.3, 2, 10)),
+        "random",
+        BEST_OF_GRID,
+    ]
     assert list(accuracy.shown) == ["strategy", "20 labels", "28 labels", "36 labels"]
     shown = ranking(study).shown
     assert shown["#"].tolist() == list("12245")

@@ -34,7 +34,7 @@ def mean_ranks(studies: list[Study]) -> Table | None:
     field = _widest_field(with_tests) or _widest_field(studies)
     if not field:
         return None
-    means = pd.DataFrame([study.standings.means for study in field.studies])[field.arms]
+    means = pd.DataFrame([_means(study) for study in field.studies])[field.arms]
     ranks = means.round(10).rank(axis=1, ascending=False)
     by_data_set = ranks.groupby(pd.Series([_data_set(study) for study in field.studies])).mean()
 
@@ -47,11 +47,16 @@ def mean_ranks(studies: list[Study]) -> Table | None:
     return Table("mean_ranks", _caption(field, studies), shown, values, "Mean ranks across data sets")
 
 
+def _means(study: Study) -> dict[str, float]:
+    """By the names that are the same in every section."""
+    return {study.short_name(arm): mean for arm, mean in study.standings.means.items()}
+
+
 def _widest_field(studies: list[Study]) -> Field | None:
     """The arms and sections that give the most ranks. All sections must have run the same code of cpal's."""
     fields = []
     for code in dict.fromkeys(study.manifest["code"] for study in studies):
-        arms_of = {study: frozenset(study.standings.means) for study in studies if study.manifest["code"] == code}
+        arms_of = {study: frozenset(_means(study)) for study in studies if study.manifest["code"] == code}
         distinct = set(arms_of.values())
         shared = {first & second for first, second in combinations(distinct, 2)}
         for arms in sorted({frozenset.intersection(*distinct), *distinct, *shared}, key=sorted):

@@ -8,11 +8,12 @@ import pandas as pd
 from cpal.errors import require
 from cpal.experiment.manifest import title_of
 from cpal.experiment.report.blocks import Block, blocks_of
-from cpal.experiment.report.jobs import Job, read_jobs
+from cpal.experiment.report.jobs import Job, first_start, read_jobs
+from cpal.experiment.report.names import spelt_out, variants_of, with_settings
 from cpal.experiment.report.study import Study
-from cpal.experiment.report.titles import block_title, setup_titles
-from cpal.experiment.report.versions import by_setup, with_code_named, with_conflicts_named
-from cpal.experiment.report.words import listed, numeric_order
+from cpal.experiment.report.titles import Title, block_title, setup_titles
+from cpal.experiment.report.versions import by_setup, notes_on_versions, with_code_named, with_conflicts_named
+from cpal.experiment.report.words import numeric_order
 from cpal.experiment.run_files import RESULT_KEYS, RunFiles
 from cpal.store import digest
 
@@ -34,7 +35,7 @@ def collect(root: Path) -> tuple[list[Study], list[str]]:
     require(blocks, f"{root} holds no finished run of cpal.train. {' '.join(problems[:3])}".strip())
 
     # Among namesakes the weightiest comes first, and equal ones in the order of their settings.
-    order = sorted(blocks, key=lambda setup: numeric_order(titles[setup]))
+    order = sorted(blocks, key=lambda setup: numeric_order(titles[setup].text))
     order.sort(key=lambda setup: blocks[setup][0].weight, reverse=True)
     order.sort(key=lambda setup: numeric_order(title_of(setups[setup][0].manifest)))
     studies = [
@@ -45,20 +46,30 @@ def collect(root: Path) -> tuple[list[Study], list[str]]:
     return _with_lasting_keys(studies), problems
 
 
-def _study(title: str, setup: str, block: Block, jobs: list[Job]) -> Study:
+def _study(title: Title, setup: str, block: Block, jobs: list[Job]) -> Study:
     parts = [
         replace(job, tables={name: block.rows_of(name, rows) for name, rows in job.tables.items()}) for job in jobs
     ]
     parts = [part for part in parts if (part.results["acquired"] > 0).any()]
+    results = _merged_results(parts, block)
+    settings = spelt_out([variant for part in parts for variant in variants_of(part.manifest, part.results)])
+    renamed = with_settings(results, settings)
     return Study(
-        title=title,
+        title=title.text,
         manifest=parts[0].manifest,
-        folders={part.folder: RunFiles(part.tables) for part in parts},
-        results=_merged_results(parts, block),
+        folders={part.folder: _files(part, settings) for part in parts},
+        results=renamed,
         key=digest(setup, sorted(block.seeds), sorted(block.budgets))[:KEY_LENGTH],
         setup=setup,
-        notes=_notes_on_versions(parts),
+        notes=notes_on_versions(parts),
+        short_names=dict(zip(renamed["arm"], results["arm"], strict=True)),
+        differences=title.differences,
+        started=first_start(parts),
     )
+
+
+def _files(job: Job, settings: dict[str, str]) -> RunFiles:
+    return RunFiles({name: with_settings(table, settings) for name, table in job.tables.items()})
 
 
 def _with_lasting_keys(studies: list[Study]) -> list[Study]:
@@ -94,25 +105,8 @@ def _arm_order(jobs: list[Job]) -> list[str]:
         strategies = job.results["strategy"].unique().tolist()
         for place, strategy in enumerate(strategies):
             places[strategy] = min(place, places.get(strategy, place))
-        for row in job.results.drop_duplicates("arm").itertuples():
-            arms[str(row.arm)] = (str(row.strategy), _all_settings(job, str(row.arm)))
+        for variant in variants_of(job.manifest, job.results):
+            # An arm's name leaves out the defaults, which have their place among the values too.
+            settings = " ".join(f"{key}={value}" for key, value in variant.values.items())
+            arms[variant.arm] = (variant.strategy, settings)
     return sorted(arms, key=lambda arm: (places[arms[arm][0]], arms[arm][0], numeric_order(f"{arms[arm][1]} {arm}")))
-
-
-def _all_settings(job: Job, arm: str) -> str:
-    """An arm's name leaves out the defaults, which have their place among the values too."""
-    recorded = job.manifest["strategies"]
-    if recorded is None:  # format 1 has only the main strategy's
-        settings = job.manifest["settings"].get("strategy", {}) if arm == job.arms[0] else {}
-    else:
-        settings = recorded.get(arm, {}).get("settings", {})
-    return " ".join(f"{key}={value}" for key, value in settings.items())
-
-
-def _notes_on_versions(jobs: list[Job]) -> list[str]:
-    """Say which jobs ran each version of a strategy, since its hash alone tells nobody."""
-    names: dict[str, list[str]] = {}
-    for job in jobs:
-        for code in job.results["setting"].str.extract(r"(?:^| )(code=[0-9a-f]+)$")[0].dropna().unique():
-            names.setdefault(code, []).append(job.name)
-    return [f"The version with {code} ran in {listed(found)}." for code, found in names.items()]

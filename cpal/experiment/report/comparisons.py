@@ -163,8 +163,7 @@ def _repeats(experiment: Experiment, studies: list[Study]) -> list[Study]:
     """Of each setup that repeats an experiment, the section with the most of CPAL-LR's results at its budgets."""
 
     def results(study: Study) -> int:
-        rows = study.fixed
-        return int((rows["acquired"].isin(PROTOCOLS[experiment.data].budgets) & (rows["arm"] == "cpal_lr")).sum())
+        return int(study.at_defaults("cpal_lr")["acquired"].isin(PROTOCOLS[experiment.data].budgets).sum())
 
     repeats = [study for study in studies if experiment_of(study) == experiment]
     return main_studies(sorted(repeats, key=results, reverse=True))
@@ -179,7 +178,7 @@ def _overview_line(experiment: Experiment, study: Study | None) -> tuple[dict[st
     for size, budget in zip(("smallest", "middle", "largest"), PROTOCOLS[experiment.data].budgets, strict=True):
         accuracy = estimate([])
         if study:
-            by_seed = study.fixed.query(f"arm == 'cpal_lr' and acquired == {budget}")
+            by_seed = study.at_defaults("cpal_lr").query(f"acquired == {budget}")
             accuracy = study.intervals.proportion(by_seed["accuracy"])
         measured = percent_columns(accuracy)
         text = measured.pop("text") or "not run"

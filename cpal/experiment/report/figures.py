@@ -1,8 +1,8 @@
 """The report's figures."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, cycle
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -14,7 +14,7 @@ from cpal.experiment.layout import EDGE, GAP, LEFT, Layout, house_style
 from cpal.experiment.report.comparisons import PAPER_METRICS, set_quality
 from cpal.experiment.report.heat_map import fills_a_grid, heat_maps
 from cpal.experiment.report.study import Study
-from cpal.experiment.styles import SHAPES, Style, nth_style, styles_of
+from cpal.experiment.styles import SHAPES, SIZES, styles_of
 from cpal.experiment.summary import SET_METRIC_TITLES
 from cpal.experiment.tables import RUN_KEYS
 
@@ -25,6 +25,8 @@ FIGURE_TITLES = {
     "gamma": "prediction sets by gamma",
 }
 MEANINGS = {"val_e": "sets that miss the class", "sin_p": "sets of one class", "avg_c": "set size over all classes"}
+CLASS_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#332288", "#56b4e9", "#999933")
+"""From the palettes of Okabe and Ito and of Paul Tol."""
 MOST_PLANES = 12
 """Of more arms, the figure of picks draws these many, and says so."""
 LEAST_SWEEP = 4
@@ -34,14 +36,9 @@ Drawing = Callable[[float], Figure]
 """Draws a figure at a width in inches."""
 
 
-def figures_of(study: Study, others: list[Study] | None = None) -> dict[str, Drawing]:
-    """Each figure that the study has the results for, by the name of its file. The first shows its conclusion.
-
-    An arm looks the same in the figures of `others`, as long as there are shapes enough for the arms of them all.
-    """
-    comparison = compare(study.results, study.intervals)
-    styles = _styles(list(comparison.accuracy), others or [])
-    figures: dict[str, Drawing] = {"curves": partial(draw_comparison, comparison, styles, study.title)}
+def figures_of(study: Study, others: Sequence[Study] = ()) -> dict[str, Drawing]:
+    """Each figure that the study has the results for, by the name of its file. The first shows its conclusion."""
+    figures = {"curves": curves_of(study, others)}
     for number, setting in enumerate(study.grids, 1):
         name = "heat_map" if number == 1 else f"heat_map-{number}"
         figures[name] = partial(heat_maps, study, setting=setting)
@@ -58,6 +55,18 @@ def figures_of(study: Study, others: list[Study] | None = None) -> dict[str, Dra
         curves = {metric: _set_curves(study, sets, metric) for metric in PAPER_METRICS}
         figures["gamma"] = partial(sets_against_gamma, study, sets, curves)
     return figures
+
+
+def curves_of(study: Study, others: Sequence[Study] = ()) -> Drawing:
+    """Each arm's test accuracy against the labels used, and its paired difference from random.
+
+    An arm looks the same in the figures of `others`, unless they have too many arms.
+    """
+    comparison = compare(study.results, study.standings)
+    elsewhere = [other.short_name(arm) for other in others for arm in other.fixed["arm"].unique()]
+    by_short_name = styles_of(map(study.short_name, comparison.accuracy), elsewhere)
+    styles = {arm: by_short_name[study.short_name(arm)] for arm in comparison.accuracy}
+    return partial(draw_comparison, comparison, styles, study.title)
 
 
 @house_style()
@@ -78,9 +87,8 @@ def picks_in_the_plane(study: Study, points: pd.DataFrame, picks: pd.DataFrame, 
     layout = Layout(width, study.title, note)
     rows = layout.panels(arms or [""], least_width=1.2, height=1.25, left=EDGE, right=EDGE, below=GAP / 2)
     for axes, arm in zip(chain(*rows), arms, strict=False):
-        for i, (_, members) in enumerate(points.groupby("label")):
-            look = nth_style(i)
-            axes.plot(members["x"], members["y"], look.marker, color=look.colour, ms=look.size / 2.2, mew=0, alpha=0.5)
+        for (_, members), marker, colour in zip(points.groupby("label"), cycle(SHAPES), cycle(CLASS_COLOURS)):
+            axes.plot(members["x"], members["y"], marker, color=colour, ms=SIZES[marker] / 2.2, mew=0, alpha=0.5)
         picked = points[points["id"].isin(picks.loc[picks["arm"] == arm, "id"])]
         axes.plot(picked["x"], picked["y"], "o", color="black", ms=4.5, mfc="none", mew=0.8)
         axes.set(xticks=[], yticks=[])
@@ -99,15 +107,15 @@ def sets_against_gamma(study: Study, sets: pd.DataFrame, curves: dict[str, dict[
     seeds = seeds_note(sets["seed"].nunique(), with_intervals=True)
     note = f"Prediction sets of {first['arm']} with {labels} labels. {seeds} Thin lines mark each epsilon."
     layout = Layout(width, study.title, note)
-    styles = {name: nth_style(i) for i, name in enumerate(curves["val_e"])}
+    styles = styles_of(curves["val_e"])
     layout.legend(styles)
 
     panel_of = {}
     for metric, by_epsilon in curves.items():
         [[axes]] = layout.panels([MEANINGS[metric]], least_width=1, height=1.25, right=LEFT)
         if metric == "val_e":
-            for epsilon, look in zip(sorted(sets["epsilon"].unique()), styles.values(), strict=True):
-                axes.axhline(100 * epsilon, color=look.colour, lw=0.5)
+            for epsilon, name in zip(sorted(sets["epsilon"].unique()), by_epsilon, strict=True):
+                axes.axhline(100 * epsilon, color=styles[name].colour, lw=0.5)
         draw_curves(axes, by_epsilon, styles, with_bars=True)
         axes.set_ylabel(f"{SET_METRIC_TITLES[metric]} (%)")
         panel_of[metric] = axes
@@ -116,12 +124,6 @@ def sets_against_gamma(study: Study, sets: pd.DataFrame, curves: dict[str, dict[
     _add_right_axis(panel_of["val_e"], "coverage (%)", slope=-1, offset=100)
     _add_right_axis(panel_of["avg_c"], "set size (classes)", slope=study.manifest["classes"] / 100, offset=0)
     return figure
-
-
-def _styles(arms: list[str], studies: list[Study]) -> Mapping[str, Style]:
-    everywhere = styles_of([*arms, *(arm for study in studies for arm in study.fixed["arm"].unique())])
-    shapes = {(everywhere[arm].marker, everywhere[arm].hollow) for arm in arms}
-    return everywhere if len(shapes) == len(arms) and len(everywhere) <= 2 * len(SHAPES) else styles_of(arms)
 
 
 def _is_sweep(study: Study) -> bool:

@@ -44,7 +44,7 @@ def heat_maps(study: Study, width: float, setting: str = "") -> Figure:
 
     seeds = seeds_note(study.seeds, with_intervals=False)
     name = f"CPAL-LR with {setting}" if setting else "CPAL-LR"
-    layout = Layout(width, study.title, f"{name} by eta and lambda. {seeds} Each panel's best cell is framed.")
+    layout = Layout(width, study.title, f"{name} by eta and lambda. {seeds}")
     first = next(iter(maps.values()))
     x_label, x_names = _eta_axis(first.columns)
     y_names = [f"{lam:g}" for lam in first.index]
@@ -85,7 +85,7 @@ def fills_a_grid(cells: pd.DataFrame) -> bool:
 
 def _with_widths(cells: pd.DataFrame) -> pd.DataFrame:
     """Unless a job fixes eta, it is a multiple (`eta_scale`) of a width that is chosen from the data."""
-    auto = ~cells["setting"].str.contains(r"\beta=")
+    auto = ~cells["setting"].str.contains(r"\beta=(?!auto\b)")
     return cells.assign(auto=auto, width=cells["eta_scale"].where(auto, cells["eta"]))
 
 
@@ -123,7 +123,3 @@ def _draw_cells(axes: Axes, means: np.ndarray, norm: Normalize) -> None:
         ink = "white" if np.greater(norm(value), DARK_ABOVE) else "black"
         if has_room and not np.isnan(value):
             axes.text(column, row, f"{value:.1f}", ha="center", va="center_baseline", color=ink, size=SMALL)
-        if np.isclose(value, np.nanmax(means)):
-            x = column + 0.46 * np.array([-1, 1, 1, -1])
-            y = row + 0.38 * np.array([-1, -1, 1, 1])
-            axes.fill(x, y, fill=False, edgecolor=ink, lw=0.7)

@@ -1,13 +1,14 @@
 """Find the jobs below a folder, and read those that finished."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import pandas as pd
 
 from cpal.errors import InputError
 from cpal.experiment.folder import SUPERSEDED
-from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest
+from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest, start_of
 from cpal.experiment.report.sweeps import unstarted_jobs
 from cpal.experiment.run_files import read_run
 from cpal.experiment.settings import FAILURE_FILE
@@ -36,6 +37,12 @@ class Job:
     @property
     def arms(self) -> list[str]:
         return self.results["arm"].unique().tolist()
+
+
+def first_start(jobs: list[Job]) -> datetime | None:
+    """When the first of some jobs started. None unless all of them record that."""
+    starts = [start for job in jobs if (start := start_of(job.manifest))]
+    return min(starts) if len(starts) == len(jobs) else None
 
 
 def read_jobs(root: Path) -> tuple[list[Job], list[str]]:

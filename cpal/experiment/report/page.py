@@ -3,7 +3,7 @@
 import base64
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jinja2
@@ -21,7 +21,7 @@ from cpal.experiment.report.sentences import NO_WINNER
 from cpal.experiment.report.study import Study
 from cpal.experiment.report.table import Table
 from cpal.experiment.report.verdicts import conclusion, ranking
-from cpal.experiment.report.words import counted
+from cpal.experiment.report.words import counted, moment
 from cpal.experiment.tables import write_csv
 from cpal.progress import progress
 from cpal.writing import atomic
@@ -67,7 +67,7 @@ def write_report(root: Path, out: Path) -> Path:
 def page_of(sections: list[Section], summaries: list[Table], problems: list[str]) -> str:
     """The page's HTML."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    helpers = (columns_of, counted, naming_columns, zip)
+    helpers = (columns_of, counted, moment, naming_columns, zip)
     templates.globals |= {helper.__name__: helper for helper in helpers}
     templates.globals["NO_WINNER"] = NO_WINNER
     templates.tests["opens"] = lambda opening, text: text.startswith(opening)
@@ -84,8 +84,15 @@ def _save_study(study: Study, studies: list[Study], out: Path, written: list[Pat
         pictures.append(Picture(FIGURE_TITLES[name.partition("-")[0]], wide, narrow=rendered(draw(NARROW), "png")))
     tables = [ranking(study), *tables_of(study)]
     for table in tables:
-        _save_table(table, out / "tables", f"{stem}_{table.name}", written)
+        _save_table(_with_short_names(table, study), out / "tables", f"{stem}_{table.name}", written)
     return Section(study, stem, conclusion(study), pictures, tables)
+
+
+def _with_short_names(table: Table, study: Study) -> Table:
+    """A CSV file names arms as the jobs do, so that a script finds them whatever else a section holds."""
+    columns = [name for name in ("strategy", "against") if name in table.values]
+    short = {name: table.values[name].map(study.short_name) for name in columns}
+    return replace(table, values=table.values.assign(**short))
 
 
 def _save_figure(draw: Drawing, folder: Path, stem: str, written: list[Path]) -> bytes:

@@ -1,6 +1,7 @@
 """One section of the report."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.manifest import Manifest
+from cpal.experiment.report.names import spelt_out, variants_of, with_settings
 from cpal.experiment.report.standings import Standings
 from cpal.experiment.run_files import RunFiles
 
@@ -24,6 +26,9 @@ class Study:
         key: a short hash that no other section has, for the names of its files.
         setup: equal for sections that differ only in their arms, seeds or budgets.
         notes: sentences that say where its arms of one name come from.
+        short_names: each arm's name without the settings that are at their defaults, which is the same in any section.
+        differences: all that sets it apart from the other sections on its data and learner, if the title has only some.
+        started: when its first job did, if that is recorded.
     """
 
     title: str
@@ -33,6 +38,22 @@ class Study:
     key: str = ""
     setup: str = ""
     notes: list[str] = field(default_factory=list)
+    short_names: dict[str, str] = field(default_factory=dict)
+    differences: list[str] = field(default_factory=list)
+    started: datetime | None = None
+
+    @staticmethod
+    def of_job(title: str, manifest: Manifest, results: pd.DataFrame) -> "Study":
+        """For what a job shows when it ends, under the names that its report has."""
+        renamed = with_settings(results, spelt_out(list(variants_of(manifest, results))))
+        return Study(title, manifest, {}, renamed, short_names=dict(zip(renamed["arm"], results["arm"], strict=True)))
+
+    def short_name(self, arm: str) -> str:
+        return self.short_names.get(arm, arm)
+
+    def at_defaults(self, strategy: str) -> pd.DataFrame:
+        """The results of a strategy at its default settings. Empty if it was not ranked at those."""
+        return self.fixed[self.fixed["arm"].map(self.short_name) == strategy]
 
     @property
     def intervals(self) -> Intervals:
@@ -59,8 +80,8 @@ class Study:
     @property
     def main_arm(self) -> str:
         """The arm whose prediction sets are shown: the jobs' own strategy, at its defaults if it ran there."""
-        first = self.fixed.iloc[0]
-        return first["strategy"] if first["strategy"] in set(self.fixed["arm"]) else first["arm"]
+        at_defaults = self.at_defaults(self.fixed["strategy"].iloc[0])
+        return (at_defaults if len(at_defaults) else self.fixed)["arm"].iloc[0]
 
     @cached_property
     def grids(self) -> dict[str, pd.DataFrame]:

@@ -1,8 +1,10 @@
 """Name each section by its data and learner, and by what sets it apart from others of that name."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from cpal.experiment.manifest import Manifest, identifying_settings, title_of
 from cpal.experiment.report.blocks import Block
@@ -11,6 +13,8 @@ from cpal.experiment.report.words import ranges
 from cpal.store import digest
 
 LONGEST_VALUE = 32
+MOST_NAMED = 2
+"""A title has more differences than this only where it needs them."""
 SIZE_KEYS = {
     "initial": "split.initial",
     "calibration": "conformal.size",
@@ -26,26 +30,52 @@ LAST_KEYS = ["device", "cpal code", *HASHES]
 Traits = dict[str, str]
 
 
-def setup_titles(manifests: list[Manifest]) -> list[str]:
+class Title(NamedTuple):
+    """A section's heading, and all that sets it apart from its namesakes if the heading has only some of that."""
+
+    text: str
+    differences: list[str]
+
+
+def setup_titles(manifests: list[Manifest]) -> list[Title]:
     """A different title for each setup, from one manifest of each."""
     names = [title_of(manifest) for manifest in manifests]
-    traits = [_traits(manifest) for manifest in manifests]
-    titles = []
-    for name, own in zip(names, traits, strict=True):
-        namesakes = [other for other_name, other in zip(names, traits, strict=True) if other_name == name]
-        titles.append(", ".join([name, *_differences(own, namesakes)]))
-    return titles
+    titles: dict[int, Title] = {}
+    for name in set(names):
+        places = [place for place, other in enumerate(names) if other == name]
+        titles.update(zip(places, _namesakes_titles(name, [_traits(manifests[i]) for i in places]), strict=True))
+    return [titles[place] for place in range(len(manifests))]
 
 
-def block_title(setup_title: str, block: Block, blocks: list[Block]) -> str:
+def _namesakes_titles(name: str, namesakes: list[Traits]) -> Iterator[Title]:
+    """What most of them share goes without saying."""
+    differences = [list(_differences(own, namesakes)) for own in namesakes]
+    counts = Counter(chain(*differences))
+    unusual = [[each for each in own if 2 * counts[each] <= len(namesakes)] for own in differences]
+    for place, own in enumerate(unusual):
+        named = _enough_of(own, unusual[:place] + unusual[place + 1 :])
+        more = [f"and {len(own) - len(named)} more"] if named != own else []
+        yield Title(", ".join([name, *named, *more]), differences[place] if named != differences[place] else [])
+
+
+def _enough_of(own: list[str], others: list[list[str]]) -> list[str]:
+    """Its first few differences, and each further one that parts it from a namesake. A single last one is kept too."""
+    named = own[:MOST_NAMED]
+    for each in own[MOST_NAMED:]:
+        if any(set(named) <= set(other) and each not in other for other in others):
+            named.append(each)
+    return own if len(own) == len(named) + 1 else named
+
+
+def block_title(setup_title: Title, block: Block, blocks: list[Block]) -> Title:
     """With its seeds and its budgets, if the setup's other blocks differ in them."""
-    parts = [setup_title]
+    parts = [setup_title.text]
     if any(other.seeds != block.seeds for other in blocks):
         noun = "seeds" if len(block.seeds) > 1 else "seed"
         parts.append(f"{noun} {_shortened(ranges(block.seeds))}")
     if any(other.budgets != block.budgets for other in blocks):
         parts.append(f"budgets={_shortened(_text(sorted(block.budgets)))}")
-    return ", ".join(parts)
+    return setup_title._replace(text=", ".join(parts))
 
 
 def _differences(own: Traits, namesakes: list[Traits]) -> Iterator[str]:

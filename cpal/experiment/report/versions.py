@@ -6,14 +6,15 @@ from dataclasses import replace
 import pandas as pd
 
 from cpal.experiment.arms import RANDOM_ALL
-from cpal.experiment.report.jobs import Job
-from cpal.experiment.report.words import listed
+from cpal.experiment.report.jobs import Job, first_start
+from cpal.experiment.report.names import with_settings
+from cpal.experiment.report.words import listed, moment, numeric_order
 from cpal.experiment.run_files import RESULT_KEYS
-from cpal.experiment.tables import arm_names
 from cpal.store import digest
 from cpal.strategies.registry import STRATEGIES
 
 HASH_LENGTH = 6
+VERSION_MARK = rf"(?:^| )(code=(?:v[0-9]+-)?[0-9a-f]{{{HASH_LENGTH}}})(?: job=.*)?$"
 
 
 def by_setup(jobs: list[Job]) -> dict[str, list[Job]]:
@@ -45,17 +46,47 @@ def _targets(job: Job) -> frozenset[str]:
 
 
 def with_code_named(jobs: list[Job]) -> list[Job]:
-    """Where a user's strategy ran in several versions, its arms gain the setting `code=HASH`."""
+    """Where a user's strategy ran in several versions, its arms gain the setting `code=v1-HASH`, `code=v2-HASH`, ..."""
     codes = {job: _strategy_codes(job) for job in jobs}
-    versions = defaultdict(set)
+    versions: dict[tuple[str, str], dict[str | None, list[Job]]] = defaultdict(lambda: defaultdict(list))
     for job in jobs:
         for arm, code in codes[job].items():
-            versions[_namesakes(job, arm)].add(code)
+            versions[_namesakes(job, arm)][code].append(job)
+    marks = {namesakes: _marks(found) for namesakes, found in versions.items()}
     named = []
     for job in jobs:
-        changed = {arm: code for arm, code in codes[job].items() if code and len(versions[_namesakes(job, arm)]) > 1}
-        named.append(_with_settings(job, {arm: f"code={code[:HASH_LENGTH]}" for arm, code in changed.items()}))
+        own = {arm: marks[_namesakes(job, arm)].get(code) for arm, code in codes[job].items()}
+        named.append(_with_settings(job, {arm: mark for arm, mark in own.items() if mark}))
     return named
+
+
+def _marks(versions: dict[str | None, list[Job]]) -> dict[str | None, str]:
+    """By code, what tells one strategy's versions apart. They are numbered if it is known when each first ran."""
+    if len(versions) == 1:
+        return {}
+    starts = {code: first_start(jobs) for code, jobs in versions.items() if code}
+    order = sorted({start for start in starts.values() if start})
+    if len(order) < len(starts):
+        return {code: f"code={code[:HASH_LENGTH]}" for code in starts}
+    return {code: f"code=v{order.index(start) + 1}-{code[:HASH_LENGTH]}" for code, start in starts.items() if start}
+
+
+def notes_on_versions(jobs: list[Job]) -> list[str]:
+    """Say which jobs ran each version of a strategy, and when, since its hash alone tells nobody."""
+    ran: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        for mark in job.results["setting"].str.extract(VERSION_MARK)[0].dropna().unique():
+            ran[mark].append(job)
+    notes = []
+    for mark in sorted(ran, key=numeric_order):
+        start = first_start(ran[mark])
+        when = f", from {moment(start)}" if start else ""
+        notes.append(f"The version with {mark} ran in {listed([job.name for job in ran[mark]])}{when}.")
+    if any(mark.startswith("code=v") for mark in ran):
+        notes.append("A higher v is newer.")
+    elif ran:
+        notes.append("The jobs do not record which version is newer.")
+    return notes
 
 
 def _strategy_codes(job: Job) -> dict[str, str | None]:
@@ -107,10 +138,6 @@ def _with_settings(job: Job, settings: dict[str, str]) -> Job:
     """The job with a further setting in the names of some arms, in all its tables."""
     if not settings:
         return job
-    tables = dict(job.tables)
-    for name, table in job.tables.items():
-        if "arm" in table:
-            setting = (table["setting"] + " " + table["arm"].map(lambda arm: settings.get(arm, ""))).str.strip()
-            renamed = table.assign(setting=setting)
-            tables[name] = renamed.assign(arm=arm_names(renamed))
-    return replace(job, tables=tables)
+    known = dict(zip(job.results["arm"], job.results["setting"], strict=True))
+    longer = {arm: f"{known[arm]} {setting}".strip() for arm, setting in settings.items()}
+    return replace(job, tables={name: with_settings(table, longer) for name, table in job.tables.items()})

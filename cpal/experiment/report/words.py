@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from itertools import groupby
 
 
@@ -22,6 +23,14 @@ def listed(names: Sequence[str], most: int = 3) -> str:
     if len(parts) > most:
         parts[most - 1 :] = [counted(len(parts) - most + 1, "other")]
     return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
+
+
+def moment(time: datetime) -> str:
+    """
+    >>> moment(datetime.fromisoformat("2026-03-01T09:05:59+00:00"))
+    '2026-03-01 09:05 UTC'
+    """
+    return f"{time:%Y-%m-%d %H:%M %Z}"
 
 
 def ranges(numbers: Iterable[int]) -> str:
