@@ -18,6 +18,7 @@ from cpal.experiment.report.study import Study
 from cpal.experiment.results import check_diagnostic_names, result_row, write_results
 from cpal.experiment.scoring import Measures, measure
 from cpal.experiment.splits import Split
+from cpal.experiment.stored_picks import StoredPicks
 from cpal.experiment.summary import closing_table
 from cpal.experiment.tables import RESULT_COLUMNS, arm_names
 from cpal.experiment.tracking.streams import streams_of, write_streams
@@ -71,9 +72,10 @@ def objective(results: pd.DataFrame) -> float:
 
 def _compute(plan: Plan, folder: RunFolder, tracker: Tracker) -> None:
     models = TrainedModels(plan, folder.fits, user_cache(), folder.path / LOGS)
+    picks = StoredPicks(user_cache())
     measured: dict[CurvePoint, Measures] = {}
     with tracker.running():
-        for points, result in run_protocol(plan, models, tracker):
+        for points, result in run_protocol(plan, models, picks, tracker):
             first = points[0]
             measures = measure(plan, first.split, result.table, first.arm.trains_on_all_labels)
             for point in points:
@@ -82,7 +84,7 @@ def _compute(plan: Plan, folder: RunFolder, tracker: Tracker) -> None:
                 if is_final(plan, point):
                     _save_model(plan, point.split, result, folder.path / "model.pt")
             tracker.add(points, [result_row(plan, point, measures) for point in points], result)
-    for what, origins in {"Models": models.origins}.items():
+    for what, origins in {"Models": models.origins, "Batches": picks.origins}.items():
         log.info(f"{what}: " + ", ".join(f"{count} {origin}" for origin, count in origins.items()) + ".")
     write_results(plan, measured, folder.path)
 

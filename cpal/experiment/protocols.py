@@ -11,10 +11,11 @@ from cpal.conformal.calibrator import Calibrator
 from cpal.experiment.arms import Arm
 from cpal.experiment.plan import Plan
 from cpal.experiment.splits import Split, draw_split
+from cpal.experiment.stored_picks import StoredPicks
 from cpal.experiment.trained_models import ModelRequest, ModelResult, TrainedModels
 from cpal.interfaces import with_defaults
 from cpal.learners.journal import Journal
-from cpal.loop import Batch, build_pool, choose
+from cpal.loop import Batch, build_pool
 from cpal.numerics.devices import float64_device
 from cpal.strategies.pool import Strategy
 
@@ -50,7 +51,7 @@ class Observer(Protocol):
 
 
 def run_protocol(
-    plan: Plan, models: TrainedModels, observer: Observer
+    plan: Plan, models: TrainedModels, picks: StoredPicks, observer: Observer
 ) -> Iterator[tuple[list[CurvePoint], ModelResult]]:
     """Each distinct model as it is ready, with the points that share it.
 
@@ -68,7 +69,7 @@ def run_protocol(
             sharing = [points[position] for position in result.request_positions]
             yield sharing, result
             if budgets:
-                next_points += _acquire(plan, sharing, result, budgets)
+                next_points += _acquire(plan, picks, sharing, result, budgets)
                 observer.chose(sharing)
         points = sorted(next_points, key=lambda point: len(point.picks))  # so that the curves grow from the left
 
@@ -108,7 +109,7 @@ def _name(point: CurvePoint) -> str:
 
 
 def _acquire(
-    plan: Plan, points: Sequence[CurvePoint], result: ModelResult, budgets: Sequence[int]
+    plan: Plan, picks: StoredPicks, points: Sequence[CurvePoint], result: ModelResult, budgets: Sequence[int]
 ) -> Iterator[CurvePoint]:
     """The points that follow some which share one model, and so one pool."""
     table = result.table
@@ -125,7 +126,7 @@ def _acquire(
         score=plan.steering_calibrator(split).score,
     )
     sizes = [budget - len(first.picks) for budget in budgets]
-    batches = choose(pool, [point.arm.strategy for point in points], sizes, split.seed)
+    batches = picks.choose(pool, [point.arm.strategy for point in points], sizes, split.seed, result.key)
     for same_budget in zip(*batches, strict=True):
         for point, batch in zip(points, same_budget, strict=True):
             yield replace(point, picks=torch.cat([point.picks, batch.ids]), last_batch=batch, last_model=result.key)
