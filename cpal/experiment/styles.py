@@ -15,10 +15,10 @@ DASH_DOT = (5, 1.2, 1, 1.2)
 SHORT = (2.5, 1.2)
 DASHES = (SOLID, LONG, DOTTED, DASH_DOT, SHORT)
 SIZES = {"s": 3.8, "^": 4.8, "D": 3.6, "v": 4.8, "o": 4.4, "*": 6.8, "<": 4.8, "P": 5.2, ">": 4.8, "X": 5.2, "p": 4.8}
-SIZES |= {"d": 4.6, "h": 4.4}
+SIZES |= {"d": 4.6, "h": 4.4, "x": 4.6, "+": 6.0}
 """Each marker with a size in points, at which all look about equally large."""
-SHAPES = list(SIZES)[:-1]
-"""For any other arm. A hexagon is left out, since it is nearly a circle."""
+SHAPES = "s^Dvo*<P>Xpd"
+"""Those that can be told apart when they are half filled."""
 HALF_FILLED_SCALE = 1.2
 MOST_IN_COMMON = 12
 """Of more arms in a report, the figures choose their free styles one by one, or the colours would crowd."""
@@ -68,14 +68,14 @@ BUILT_IN = {
     "entropy": Style("#00dd88", SOLID, "D", "none"),
     "badge": Style("#8877ee", SHORT, "*"),
     "coreset": Style("#dd88bb", DASH_DOT, "<"),
-    "typiclust": Style("#669966", LONG, "X", "none"),
+    "typiclust": Style("#669966", LONG, "x", "none"),
     "probcover": Style("#aa3388", SHORT, ">", "none"),
     "maxherding": Style("#2233aa", DOTTED, "s", "none"),
     "uherding": Style("#770055", SOLID, "v"),
     "bald": Style("#00ccff", DASH_DOT, "d"),
     "dropquery": Style("#226600", DOTTED, "<", "none"),
     "bait": Style("#bb6699", LONG, "p", "none"),
-    "variance": Style("#6644bb", SOLID, "P", "none"),
+    "variance": Style("#6644bb", SOLID, "+", "none"),
 }
 """No two share a colour or a marker. Those that are often compared have the colours that lie farthest apart."""
 RESERVED = ("cpal_lr", "random", "random_all")
