@@ -1,8 +1,9 @@
 """Start Hydra so that any path works unquoted, and a bad command gets one line.
 
-Hydra has no hook for either, so `run_with_hydra` holds the two workarounds that they need.
+Hydra has no hook for either, so `run_with_hydra` holds the workarounds that they need.
 """
 
+import argparse
 import os
 import re
 import sys
@@ -44,6 +45,8 @@ def run_with_hydra(app: Callable[[], None]) -> None:
     sys.argv[1:] = arguments
     # This is Hydra's only switch for raising its errors. Without it, Hydra prints many lines and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    if sys.version_info[:2] == (3, 14):  # whose argparse alone refuses the lazy help text of Hydra 1.3
+        argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined, method-assign]
     try:
         app()
     except (HydraException, OmegaConfBaseException) as error:
