@@ -15,10 +15,10 @@ import pandas as pd
 import torch
 
 import cpal
-from cpal.conformal.auto_labels import RISK, attempt_share, conformal_selection, learn_then_test
+from cpal.conformal.auto_labels import Sample, conformal_selection, learn_then_test
 from cpal.conformal.ranking import rank_by_confidence
-from cpal.labelling.guarantee import dominant_class
-from cpal.labelling.modelling import likely_share
+from cpal.conformal.risk import RISK, attempt_share
+from cpal.labelling.certificates import dominant_class
 from cpal.learners.graph import GraphLearner
 
 AUDIT = 199
@@ -40,8 +40,8 @@ def pools(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, int]]:
     yield "95:5, shirts among the rest", features[np.r_[shirts, others]], is_shirt, 120
 
 
-def trained(features: np.ndarray, labels: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """The guesses and the true classes of the rest, the surest first, and what `status` would expect."""
+def trained(features: np.ndarray, labels: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The guesses and the true classes of the rest, the surest first."""
     rows = np.random.default_rng(seed).permutation(len(labels))[: len(labels) * 9 // 10]
     learner = cpal.ActiveLearner(features[rows], int(labels.max()) + 1, seed, learner=GraphLearner(warm_up=False))
     for _ in range(count // 20):
@@ -51,7 +51,7 @@ def trained(features: np.ndarray, labels: np.ndarray, count: int, seed: int) -> 
     seen = learner.own_prediction()
     left = left[rank_by_confidence(seen.outputs[left], seen.embeddings[left], torch.Generator().manual_seed(seed))]
     outputs = seen.outputs[left]
-    return outputs.argmax(1).numpy(), labels[rows[left]], likely_share(outputs.numpy(), 1)
+    return outputs.argmax(1).numpy(), labels[rows[left]]
 
 
 def one_user(guesses: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
@@ -60,14 +60,14 @@ def one_user(guesses: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -
         audited = rng.permutation(len(truth)) < AUDIT
         errors = guesses != truth
         share = attempt_share(attempt)
-        wrong = errors & audited
+        sample = Sample.of_items(audited, errors & audited)
         everything = np.ones_like(audited)
         allowed = guesses + 1 != dominant_class(truth[audited] + 1, ERROR)
-        sure = learn_then_test(audited, wrong, allowed, ERROR, RISK * share)
-        average = conformal_selection(audited, wrong, allowed, ERROR * share)
+        sure = learn_then_test(sample, allowed, ERROR, RISK * share)
+        average = conformal_selection(sample, allowed, ERROR * share)
         if attempt == 1:
             within = errors[~audited].cumsum() <= ERROR * np.arange(1, len(truth) - AUDIT + 1)
-            with_commonest = learn_then_test(audited, wrong, everything, ERROR, RISK * share)
+            with_commonest = learn_then_test(sample, everything, ERROR, RISK * share)
             row["accuracy"] = 1 - errors.mean()
             row["possible"] = (np.flatnonzero(within).max(initial=-1) + 1) / len(within)
             row["labelled"] = sure.sum() / len(within)
@@ -81,7 +81,7 @@ def one_user(guesses: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -
         if average.any():
             row.setdefault("on average: wrong, up to three", errors[average].mean())
         for level in (ERROR, *OTHER_ERRORS):
-            chosen = learn_then_test(audited, wrong, everything, level, RISK * share)
+            chosen = learn_then_test(sample, everything, level, RISK * share)
             row["broken, any level or audit"] |= errors[chosen].sum() > level * chosen.sum()
         guesses = guesses[~audited]
         truth = truth[~audited]
@@ -96,8 +96,8 @@ def main() -> None:
     for name, features, labels, count in pools(parser.parse_args().sets):
         users = []
         for seed in range(5):
-            guesses, truth, expected = trained(features, labels, count, seed)
-            users += [one_user(guesses, truth, rng) | {"status expected": expected} for _ in range(100)]
+            guesses, truth = trained(features, labels, count, seed)
+            users += [one_user(guesses, truth, rng) for _ in range(100)]
         columns[f"{name}, {count} labels"] = 100 * pd.DataFrame(users).astype(float).mean()
     print(pd.DataFrame(columns).round(1).sort_index().to_csv(sep="|"))
 

@@ -7,14 +7,9 @@ from scipy.stats import false_discovery_control
 from sklearn.datasets import load_iris
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from cpal.conformal.auto_labels import (
-    attempt_share,
-    conformal_selection,
-    error_bounds,
-    learn_then_test,
-    probability_within,
-)
+from cpal.conformal.auto_labels import Sample, conformal_selection, error_bounds, learn_then_test, probability_within
 from cpal.conformal.ranking import rank_by_confidence
+from cpal.conformal.risk import attempt_share
 from cpal.numerics.discriminant import discriminant
 
 
@@ -34,7 +29,7 @@ def test_the_limits_fail_no_more_often_than_stated(population, sample):
 
 def test_an_audit_of_everything_leaves_nothing_to_label():
     everything = np.ones(30, bool)
-    assert not learn_then_test(everything, ~everything, everything, 0.05, 0.08).any()
+    assert not learn_then_test(Sample.of_items(everything, ~everything), everything, 0.05, 0.08).any()
 
 
 @pytest.mark.parametrize("profile", [lambda x: 0.055 + 0 * x, lambda x: 0.3 * x**3, lambda x: 0.5 * (x < 0.06)])
@@ -48,10 +43,25 @@ def test_trying_every_level_and_three_audits_cannot_cheat(profile):
         for attempt in (1, 2, 3):
             audited = rng.permutation(3000) < 199
             for level in (0.02, 0.05, 0.1):
-                chosen = learn_then_test(audited, errors & audited, everything, level, 0.1 * attempt_share(attempt))
+                chosen = learn_then_test(
+                    Sample.of_items(audited, errors & audited), everything, level, 0.1 * attempt_share(attempt)
+                )
                 claims.append(errors[chosen].sum() <= level * chosen.sum())
         broken += not all(claims)
     assert broken / 400 < 0.1
+
+
+def test_an_audit_of_files_bounds_wrong_files_when_wrong_pictures_have_many_copies():
+    rng = np.random.default_rng(0)
+    errors = np.arange(2000) % 200 == 7
+    files = np.where(errors, 12, 1)  # 0.5% of the pictures, and 5.7% of the files
+    shares = []
+    for _ in range(400):
+        hits = np.bincount(rng.permutation(np.arange(2000).repeat(files))[:199], minlength=2000)
+        wrong = errors & (hits > 0)
+        chosen = learn_then_test(Sample(files, hits, wrong, wrong), np.ones(2000, bool), 0.05, 0.08)
+        shares.append(files @ (errors & chosen) / max(1, files @ chosen))
+    assert np.mean(np.array(shares) > 0.05) < 0.08 and max(shares) > 0
 
 
 def test_the_shares_of_all_attempts_stay_within_the_risk():
@@ -65,7 +75,7 @@ def test_conformal_selection_is_benjamini_hochberg_and_holds_on_average():
     for _ in range(500):
         errors = rng.random(1500) < 0.4 * np.linspace(0, 1, 1500) ** 2
         audited = rng.permutation(1500) < 199
-        chosen = conformal_selection(audited, errors & audited, everything, 0.0513)
+        chosen = conformal_selection(Sample.of_items(audited, errors & audited), everything, 0.0513)
         p = (1 + np.searchsorted(np.flatnonzero(errors & audited), np.flatnonzero(~audited))) / 200
         assert np.array_equal(chosen[~audited], false_discovery_control(p) <= 0.0513)
         shares.append(errors[chosen].sum() / max(1, chosen.sum()))

@@ -25,7 +25,6 @@ def by_model(rows):
 
 def test_from_no_labels_to_a_guarantee(trained):
     desk = trained
-    assert "by its own estimate" in desk("status")
     plain = desk.export()[1]
     assert not by_model(plain) and all(len(row["suggestions"].split("|")) == 3 for row in plain if not row["label"])
     with pytest.raises(InputError, match="needs an audit"):
@@ -37,7 +36,7 @@ def test_from_no_labels_to_a_guarantee(trained):
     with pytest.raises(InputError, match="not finished: 1 of"):
         desk.export("--max-error", 0.05)
     assert "still open" in desk("audit") and "still open" in desk("next")
-    assert "--max-error" in desk.answer()
+    assert "export" in desk.answer()
     words, rows = desk.export("--max-error", 0.05, "--folders", desk.root / "sorted")
     assert "With 90% confidence, at most 5% of the model's 182 labels" in words
     assert all(row["label"] == desk.truth(row) for row in rows)
@@ -47,23 +46,71 @@ def test_from_no_labels_to_a_guarantee(trained):
     assert "0 new, 118 already known" in desk("add", desk.root / "out.csv")
 
 
-@pytest.mark.parametrize("change", ["label", "correction", "image", "class", "merge"])
-def test_a_stale_audit_gives_no_guarantee(audited, change):
+@pytest.mark.parametrize("change", ["label", "correction", "image", "class", "merge", "audit", "batch"])
+def test_later_work_takes_no_label_away(audited, change):
     desk = audited
     state = audited.state()
+    before = {row["path"] for row in by_model(desk.export("--max-error", 0.05)[1])}
     desk("rename", "red", "crimson")
-    assert by_model(desk.export("--max-error", 0.05)[1])
     if change == "image":
         desk.paint(desk.images / "red_new.png", "red", 999)
+    taught = min(state.labels.keys() - state.latest_batch.suggestions.keys())
     {
         "label": lambda: desk.say([(state.id(state.pool[0]), "red")]),
-        "correction": lambda: desk.say([(next(iter(desk.labels())), "?")]),
+        "correction": lambda: desk.say([(state.id(taught), "?")]),
         "image": lambda: desk("init"),
         "class": lambda: desk("init", "--classes", "pink"),
         "merge": lambda: desk("rename", "blue", "green", "--merge"),
+        "audit": lambda: desk("audit", "--size", 20),
+        "batch": lambda: desk("next"),
     }[change]()
-    with pytest.raises(InputError, match="stale"):
-        desk.export("--max-error", 0.05)
+    words, rows = desk.export("--max-error", 0.05)
+    assert len(before) == 182 and before <= {row["path"] for row in rows if row["label"]}
+    assert "at most 5% of the model's 182 labels" in words
+    assert ("need a new check" in words) == (change == "class")
+    assert not any(row["label"] for row in rows if row["path"] == "red_new.png")
+
+
+def test_an_audit_looks_at_the_folder_first(trained):
+    trained.paint(trained.images / "red_new.png", "red", 999)
+    with pytest.raises(InputError, match="folder has changed"):
+        trained("audit")
+
+
+def test_a_finished_audits_answers_can_only_get_worse(trained):
+    trained("audit", "--size", 100)
+    rows = trained.rows()
+    trained.say([(row["id"], "?") for row in rows[:40]])
+    trained.answer(rows[:20])  # no bound has been shown yet, so these count
+    trained.answer(rows[40:])
+    assert "right on 80 of 100" in trained.export("--max-error", 0.05)[0]
+    trained.answer(rows[20:40])
+    words, exported = trained.export("--max-error", 0.05)
+    assert "right on 80 of 100" in words and not by_model(exported)
+
+
+def test_overall_lets_an_audit_label_more(trained):
+    trained("audit", "--size", 56)
+    trained.answer()
+    alone, overall = (len(by_model(trained.export("--max-error", 0.05, *more)[1])) for more in ([], ["--overall"]))
+    assert alone < overall
+
+
+def test_an_audit_never_asks_about_an_image_that_was_shown_with_a_suggestion(trained):
+    trained("next", "--size", 150)
+    shown = {row["id"] for row in trained.rows()}
+    trained("audit", "--size", 100)
+    assert not shown & {row["id"] for row in trained.rows()}
+    trained.answer()
+    assert len(by_model(trained.export("--max-error", 0.2)[1])) == 300 - 18 - 150 - 100
+
+
+def test_plain_batches_lead_to_an_audit(desk):
+    advice = []
+    for _ in range(4):
+        desk("next")
+        advice.append(desk.answer().split("Next: cpal ")[1].split()[0])
+    assert advice[0] == "next" and advice[-1] == "audit"
 
 
 def test_cant_tell_counts_against_the_model(audited):
@@ -73,12 +120,12 @@ def test_cant_tell_counts_against_the_model(audited):
 
 
 def test_a_second_audit_has_less_risk_to_spend(trained):
-    counts = []
-    for _ in range(2):
-        trained("audit", "--size", 70)
-        trained.answer()
-        counts.append(len(by_model(trained.export("--max-error", 0.05)[1])))
-    assert counts == [212, 0]
+    trained("audit", "--size", 70)
+    trained.answer()
+    assert len(by_model(trained.export("--max-error", 0.05)[1])) == 212
+    trained("audit", "--size", 70)
+    trained.answer()
+    assert "Audit 1:" in trained.export("--max-error", 0.05)[0]  # the second, though as faultless, supports none
 
 
 def test_the_bound_on_average_keeps_to_its_first_level(audited):

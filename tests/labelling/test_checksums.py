@@ -79,7 +79,7 @@ def test_a_change_that_sqlite_accepts_is_refused(desk, ids, change):
 def test_a_damaged_index_cannot_give_a_file_another_item(desk):
     start = place_of(desk, "sqlite_autoindex_files_1")
     content = (desk.project / "project.sqlite").read_bytes()
-    overwrite(desk, content.index(b".png", start, start + PAGE) - 3, b"999")
+    overwrite(desk, content.rindex(b".png", start, start + PAGE) - 3, b"999")
     with pytest.raises(CpalError, match="files is damaged"):
         desk("status")
 
@@ -99,7 +99,9 @@ def test_damaged_features_are_embedded_again(desk, ids, damage):
     before = everything(desk)
     root = place_of(desk, "features")
     if damage == "a value":
-        overwrite(desk, (desk.project / "project.sqlite").read_bytes().index(before["features"][7][1]), b"\0\0")
+        path = desk.project / "project.sqlite"
+        vector = before["features"][7][1]
+        path.write_bytes(path.read_bytes().replace(vector, b"\1\2" + vector[2:]))  # unused space may hold a copy
     elif damage == "a page":
         overwrite(desk, root, bytes(PAGE))
     else:

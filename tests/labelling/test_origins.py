@@ -124,8 +124,8 @@ def test_answers_know_their_batch_and_whether_they_were_blind(desk, monkeypatch)
         return given.pop()
 
     given = []
-    record = importing.record_answers
-    monkeypatch.setattr(importing, "record_answers", lambda *a, **named: given.append(a[1]) or record(*a, **named))
+    record = importing.record_and_judge
+    monkeypatch.setattr(importing, "record_and_judge", lambda *a, **named: given.append(a[1]) or record(*a, **named))
     with Session(desk.project) as session:
         session._project.store.add_batch("query", {1: None, 2: None})
         session._project.store.add_batch("query", {1: None, 3: None})

@@ -69,7 +69,7 @@ def test_resaved_files_keep_their_items(album):
     assert "3 distinct images in 3 files (3 resaved)" in album("init")
     after = album.state()
     assert after.files == {"a.jpg": 1, "b.jpg": 2, "renamed.webp": 3}
-    assert after.fingerprint() == before.fingerprint() and not replaced(album)
+    assert after.labels == before.labels and not replaced(album)
     assert "0 new, 3 already known" in album("add", album.root / "old.csv")
 
 

@@ -63,7 +63,8 @@ def schema(desk):
 def test_format_1_gets_the_tables_of_a_new_project_and_keeps_its_rows(released, desk):
     with closing(sqlite3.connect(released.project / "project.sqlite")) as store:
         queries = []
-        for (table,) in store.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+        tables = {name for (name,) in store.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        for table in tables - {"audits", "frozen", "predictions", "settings"}:  # audits become checks
             columns = [name for (name,) in store.execute("SELECT name FROM pragma_table_info(?)", [table])]
             queries.append(f"SELECT {', '.join(columns)} FROM {table}")
         before = [store.execute(query).fetchall() for query in queries]
@@ -96,7 +97,7 @@ def test_a_session_that_cannot_write_sees_what_others_do(released, monkeypatch):
 def test_a_change_that_is_undone_leaves_no_state_behind(desk):
     with open_project(desk.project) as project:
         with pytest.raises(KeyboardInterrupt), project.transaction():
-            project.store.add_answers([(1, 1, "")], final=False, source="")
+            project.store.add_answers([(1, 1, "", None)], final=False, source="")
             assert State.of(project).labels
             raise KeyboardInterrupt
         assert not State.of(project).labels
