@@ -25,6 +25,9 @@ USUAL_SHIFT = 0.3
 SHIFT_DEVIATION = 1.0
 SLOPES = np.geomspace(0.7, 18, 28)
 USUAL_SLOPE = 8.0
+FEW_LABELS_PER_CLASS = 4
+FLATTENING = 0.15
+"""Classes that need more labels overlap more, so the usual slope falls as this power of the labels per class."""
 LOG_SLOPE_DEVIATION = 0.3
 FLOORS = {0.001: 0.6, 0.005: 0.25, 0.02: 0.1, 0.06: 0.04, 0.2: 0.01}
 SLIP_RATES = {0.001: 0.75, 0.03: 0.2, 0.08: 0.05}
@@ -52,19 +55,22 @@ class ErrorRates:
         return self.by_level[_levels(sureness)]
 
     @staticmethod
-    def fit(sureness: Floats, outcomes: NDArray[np.int64], weights: Floats) -> "ErrorRates":
+    def fit(sureness: Floats, outcomes: NDArray[np.int64], weights: Floats, labels_per_class: float) -> "ErrorRates":
         """The curve of the posterior mean parameters, found on a grid.
 
         Args:
             sureness: (n,) of guesses that were made before the answer was known.
             outcomes: (n,) each an `Outcome`.
             weights: (n,) how much each still counts, from 0 to 1.
+            labels_per_class: how many the model has learnt from.
         """
         counts = np.zeros((len(Outcome), len(LEVELS)))
         np.add.at(counts, (outcomes, _levels(sureness)), weights)
         counts /= np.maximum(counts.sum(0) / MOST_PER_LEVEL, 1)
         grid = _grid()
-        log_posterior = grid.log_prior + counts.ravel().astype(np.float32) @ grid.log_likelihoods
+        usual_slope = USUAL_SLOPE / max(1, labels_per_class / FEW_LABELS_PER_CLASS) ** FLATTENING
+        log_posterior = grid.log_prior - (np.log(grid.parameters[1] / usual_slope) / LOG_SLOPE_DEVIATION) ** 2 / 2
+        log_posterior += counts.ravel().astype(np.float32) @ grid.log_likelihoods
         posterior = np.exp(log_posterior - log_posterior.max())
         posterior /= posterior.sum()
         # The mean of the curves themselves would follow the flattest few, and overrate the errors among sure items.
@@ -85,7 +91,7 @@ class _Grid(NamedTuple):
     parameters: Floats
     """(4, curves) the shift, the slope, the floor and the slip rate."""
     log_prior: Floats
-    """(curves,)"""
+    """(curves,) without the slope's."""
     log_likelihoods: NDArray[np.float32]
     """(outcomes * levels, curves)"""
 
@@ -96,7 +102,6 @@ def _grid() -> _Grid:
     shift, slope, floor, slip_rate = parameters
     log_prior = np.log([FLOORS[each] for each in floor]) + np.log([SLIP_RATES[each] for each in slip_rate])
     log_prior -= ((shift - USUAL_SHIFT) / SHIFT_DEVIATION) ** 2 / 2
-    log_prior -= (np.log(slope / USUAL_SLOPE) / LOG_SLOPE_DEVIATION) ** 2 / 2
     wrong = _chances(shift, slope, floor)
     slips = (1 - wrong) * slip_rate
     likelihoods = np.concatenate([1 - wrong - slips, wrong, slips, wrong + slips])

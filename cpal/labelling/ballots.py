@@ -82,4 +82,5 @@ def error_rates(project: Project, check: Check | None = None) -> ErrorRates:
         is_earlier = np.array([ballot.question.batch < check.batch for ballot in ballots], bool)
         weights = np.where(is_earlier, labels / labels[is_earlier].max(initial=1), 1) ** FORGETTING
     sureness = np.array([ballot.question.sureness for ballot in ballots])
-    return ErrorRates.fit(sureness, np.array([ballot.outcome for ballot in ballots], np.int64), weights)
+    outcomes = np.array([ballot.outcome for ballot in ballots], np.int64)
+    return ErrorRates.fit(sureness, outcomes, weights, labels.max(initial=0) / len(State.of(project).classes.names))

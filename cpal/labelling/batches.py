@@ -75,4 +75,5 @@ def save_batch(project: Project, state: State, kind: str, questions: Iterable[Qu
         project.store.add_guesses(
             GuessRow(number, each.item, each.role, *each.guess) for each in questions if each.guess
         )
+        project.set(newest_class_asked=max(state.classes.names))
         return Drawn(Batch.read(project, number), is_new=True)

@@ -145,10 +145,11 @@ class _Round:
         repeats = self._repeats()
         size = max(1, size - len(repeats)) if self.size else size
         candidates = self.delivery.open_items
+        probe_count = 0
         if not _is_exploring(self.state):
             _, sureness = self.classifier.sureness(candidates)
             candidates = candidates[sureness.argsort(kind="stable")[: SHORTLIST * size]]
-        probe_count = int(PROBE_SHARE * size)
+            probe_count = int(PROBE_SHARE * size)
         picks = np.array(self.classifier.query(size - probe_count, candidates.tolist()))
         probes = self._rng().permutation(np.setdiff1d(route.items, picks))[:probe_count]
         blind = [Question(item, guess, "blind") for item, guess in self.classifier.guesses(probes).items()]
@@ -204,13 +205,17 @@ def _is_exploring(state: State) -> bool:
     return len(training) < classes * (EXPLORING_FOR_UNSEEN if has_unseen else EXPLORING)
 
 
-def _has_just_met_a_class(state: State) -> bool:
+def _may_meet_more_classes(project: Project, state: State) -> bool:
+    """Whether the last batch met a new class, unless that was the last of those that the person had named."""
     latest = state.latest_batch.suggestions if state.latest_batch else {}
     training = state.training
-    return set(training.values()) != {label for item, label in training.items() if item not in latest}
+    seen = set(training.values())
+    if seen == state.classes.names.keys() and max(seen) == project.setting("newest_class_asked"):
+        return False
+    return seen != {label for item, label in training.items() if item not in latest}
 
 
 def _should_learn(project: Project, state: State, route: Route, target: Target) -> bool:
-    if len(ballots_of(project)) < MIN_GUESSES or _is_exploring(state) or _has_just_met_a_class(state):
+    if len(ballots_of(project)) < MIN_GUESSES or _is_exploring(state) or _may_meet_more_classes(project, state):
         return True
     return routes.learning_pays(route, target, len(state.training))

@@ -12,8 +12,9 @@ from cpal.labelling.project import Project
 
 SMALLEST_BATCH = 20
 LARGEST_BATCH = 500
-BATCH_GROWTH = 0.2
-"""A learning batch adds this share to the labels."""
+LEAST_GROWTH = 0.06
+MOST_GROWTH = 0.2
+"""A learning batch adds a share between these to the labels."""
 LEARNING_EXPONENT = 0.6
 """Errors fall about as this power of the number of labels."""
 
@@ -73,7 +74,7 @@ def hoped_evidence(check: Check) -> Evidence:
 
 def learning_size(route: Route, labels: int) -> int:
     """It grows with the labels, and shrinks again as the items that a person must see in any case run out."""
-    size = min(BATCH_GROWTH * labels, route.plan.handed_over / 2)
+    size = np.clip(route.plan.handed_over / 2, LEAST_GROWTH * labels, MOST_GROWTH * labels)
     return int(np.clip(size, SMALLEST_BATCH, LARGEST_BATCH))
 
 

@@ -87,6 +87,6 @@ def test_error_rates_follow_the_answers_and_tell_slips_from_errors():
     sureness = rng.uniform(0, 1.5, 3000)
     chances = 0.04 + 0.96 / (1 + np.exp(4 * sureness))
     outcomes = np.where(rng.random(3000) < chances, Outcome.WRONG, Outcome.RIGHT)
-    np.testing.assert_allclose(ErrorRates.fit(sureness, outcomes, np.ones(3000)).at(sureness), chances, atol=0.1)
+    np.testing.assert_allclose(ErrorRates.fit(sureness, outcomes, np.ones(3000), 10).at(sureness), chances, atol=0.1)
     slips = np.where(rng.random(3000) < 0.05, rng.choice([Outcome.SLIP, Outcome.DIFFERS], 3000), Outcome.RIGHT)
-    assert ErrorRates.fit(sureness, slips, np.ones(3000)).at(np.array([1.0])) < 0.01
+    assert ErrorRates.fit(sureness, slips, np.ones(3000), 10).at(np.array([1.0])) < 0.01
