@@ -20,7 +20,7 @@ from cpal.labelling.checks import deliveries_of
 from cpal.labelling.finishing import finishing_batch
 from cpal.labelling.project import Project
 
-ITEMS = 2000
+ITEMS = 1000
 CLASSES = 5
 
 
@@ -46,36 +46,36 @@ def folder_with(rng: np.random.Generator, errors: int, pull: float = 0) -> Folde
 
 def unseen_class(rng: np.random.Generator) -> Folder:
     folder = folder_with(rng, 0)
-    folder.truth[rng.choice(ITEMS, 110, replace=False)] = CLASSES
+    folder.truth[rng.choice(ITEMS, 55, replace=False)] = CLASSES
     return folder
 
 
 def with_copies(rng: np.random.Generator) -> Folder:
-    """Under 1% of the pictures are wrong, but they have many copies, and so make 5.5% of the files."""
-    folder = folder_with(rng, 12)
+    """Under 1% of the pictures are wrong, but they have many copies, and so make 5.8% of the files."""
+    folder = folder_with(rng, 6)
     folder.copies[folder.truth != folder.model.labels] = 11
-    folder.copies[rng.choice(np.flatnonzero(folder.copies == 1), 30, replace=False)] = 11
+    folder.copies[rng.choice(np.flatnonzero(folder.copies == 1), 8, replace=False)] = 11
     return folder
 
 
 def two_deliveries(rng: np.random.Generator) -> Folder:
     """The model is nearly faultless on the first half, and just above the bound on the second."""
-    folder = folder_with(rng, 108)
-    folder.truth[10 : ITEMS // 2] = folder.model.labels[10 : ITEMS // 2]
+    folder = folder_with(rng, 56)
+    folder.truth[20 : ITEMS // 2] = folder.model.labels[20 : ITEMS // 2]
     folder.first_delivery = ITEMS // 2
     return folder
 
 
 def overall(rng: np.random.Generator) -> Folder:
-    folder = folder_with(rng, 120)
+    folder = folder_with(rng, 60)
     folder.overall = True
     return folder
 
 
 CASES: dict[str, Callable[[np.random.Generator], Folder]] = {
-    "5.1% wrong, at random": partial(folder_with, errors=102),
-    "12% wrong, mostly among the least sure": partial(folder_with, errors=240, pull=-2.5),
-    "5.5% wrong, mostly among the surest": partial(folder_with, errors=110, pull=5),
+    "5.1% wrong, at random": partial(folder_with, errors=51),
+    "12% wrong, mostly among the least sure": partial(folder_with, errors=120, pull=-2.5),
+    "5.5% wrong, mostly among the surest": partial(folder_with, errors=55, pull=5),
     "a class of 5.5% that the model has not seen": unseen_class,
     "few wrong pictures with many copies": with_copies,
     "a good delivery, then one just above the bound": two_deliveries,
