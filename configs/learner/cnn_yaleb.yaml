@@ -7,5 +7,5 @@ defaults:
 _target_: cpal.learners.cnn.Cnn
 device: auto
 precision: auto
-cuda_graphs: auto
+cuda_graphs: false
 warm_start: false

@@ -8,5 +8,5 @@ network:
   _target_: ???
 device: auto
 precision: auto
-cuda_graphs: auto
+cuda_graphs: false
 warm_start: false

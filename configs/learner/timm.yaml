@@ -9,5 +9,5 @@ network:
   name: resnet18.a1_in1k
 device: auto
 precision: auto
-cuda_graphs: auto
+cuda_graphs: false
 warm_start: false

@@ -50,7 +50,7 @@ class Cnn(Learner):
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         precision: "float32", "bfloat16" or "float16", for training only. "auto" is the quickest that the hardware has.
         cuda_graphs: whether to replay each step as a CUDA graph. Python code in the network's forward pass then runs
-            only in the first steps. So "auto" does that for a `LeNet` alone.
+            only in the first steps.
         warm_start: whether a fit starts from the last round's weights and moments, with a fresh optimiser and
             schedule. By default it starts from fresh weights.
         trainer: a function that makes a `Trainer`, with its own loggers, as in `LightningLearner`.
@@ -68,7 +68,7 @@ class Cnn(Learner):
     recipe: Recipe = field(default_factory=Recipe)
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    cuda_graphs: Literal["auto"] | bool = "auto"
+    cuda_graphs: bool = False
     warm_start: bool = False
     trainer: Callable[..., Any] | None = None
     reads_lazily = True
@@ -199,20 +199,13 @@ class Cnn(Learner):
     def _dtype(self, device: torch.device) -> torch.dtype:
         return fast_dtype(device) if self.precision == "auto" else getattr(torch, self.precision)
 
-    def _replays_steps(self, device: torch.device) -> bool:
-        if device.type != "cuda":
-            return False
-        if self.cuda_graphs == "auto":
-            return type(self.network) is LeNet  # a subclass may build any network
-        return bool(self.cuda_graphs)
-
     def _run(self, items: Items, classes: int, fit: Fit, device: torch.device) -> TrainingRun:
         module = self.module_for(items, classes, fit)
         images = read_labelled(items.subset(fit.ids))
         if not module.has_moments:
             module.set_moments(channel_moments([images]), images.dtype)
         lay_out(module.to(device).network, device)
-        run_class = CudaGraphTrainingRun if self._replays_steps(device) else TrainingRun
+        run_class = CudaGraphTrainingRun if device.type == "cuda" and self.cuda_graphs else TrainingRun
         labels = fit.labels.to(device)
         return run_class(module, images.to(device), labels, fit.seed, self._dtype(device), fit.journal)
 

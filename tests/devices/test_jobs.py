@@ -33,9 +33,9 @@ FITS = [Fit(torch.arange(40), SCANS.labels[:40], seed) for seed in range(3)]
 def test_the_papers_networks_give_the_cpus_picks_with_and_without_graphs(run, tmp_path, name):
     job = [*PAPER[name], *SHORT, *FEW_STEPS, "protocol=rounds", "budgets=[5,10]", "baselines=[]", "conformal.gammas=[]"]
     expected = run(*job, "device=cpu", into="cpu")
-    for graphs, overrides in [(False, ["learner.cuda_graphs=false"]), (True, [])]:
+    for graphs in (False, True):
         with pretend.machine("cuda:0"):
-            results = run(*job, *overrides, into=str(graphs))
+            results = run(*job, f"learner.cuda_graphs={graphs}", into=str(graphs))
         assert len(pretend.state.graphs) == 3 * graphs
         pd.testing.assert_frame_equal(*(read_csv(tmp_path / each / "picks.csv") for each in ("cpu", str(graphs))))
         pd.testing.assert_series_equal(results["accuracy"], expected["accuracy"])
@@ -121,34 +121,9 @@ def test_a_launcher_asks_for_no_gpu_that_its_jobs_would_not_use(setting, gpus):
         assert launcher.hydra.launcher.gpus_per_node == gpus
 
 
-class OwnLeNet(LeNet):
-    pass
-
-
-@pytest.mark.parametrize(
-    "settings, is_replayed",
-    [
-        ({}, True),
-        ({"cuda_graphs": False}, False),
-        ({"network": OwnLeNet()}, False),
-        ({"network": LeNet()((1, 14, 14), 10)}, False),
-        ({"network": lambda shape, classes: LeNet()(shape, classes)}, False),
-        ({"network": OwnLeNet(), "cuda_graphs": True}, True),
-    ],
-    ids=["lenet", "turned off", "subclass", "module", "function", "turned on"],
-)
-def test_only_cpals_lenets_get_graphs_unasked(cuda, settings, is_replayed, monkeypatch):
-    replays = []
-    replay = torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    learner = Cnn(recipe=Recipe(steps=5, batch_size=4), device=str(cuda), **settings)
-    list(learner.fit(SCANS.inputs, 10, FITS[:1]))
-    assert bool(replays) == is_replayed
-
-
-def test_no_config_decides_on_graphs_since_its_network_can_be_replaced():
-    learners = [OmegaConf.load(path) for path in (CONFIGS / "learner").glob("*.yaml")]
-    assert {learner.cuda_graphs for learner in learners if "cuda_graphs" in learner} == {"auto"}
+def test_graphs_are_off_unless_asked_for():
+    assert not Cnn().cuda_graphs
+    assert not any("cuda_graphs: true" in path.read_text() for path in CONFIGS.rglob("*.yaml"))
 
 
 @pytest.mark.parametrize("fails", [False, True])
