@@ -64,6 +64,18 @@ def test_a_seed_trains_the_same_network_and_leaves_the_gpus_generator(name):
     assert torch.equal(torch.cuda.get_rng_state(), state)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_graphs_side_by_side_train_exactly_the_networks_of_eager_code(precision):
+    """A job may go on with the other setting. So many steps on so many streams would show a race between them."""
+    fits = [replace(FIT, seed=seed) for seed in range(8)]
+    results = []
+    for graphs in (True, False):
+        learner = Cnn(NETWORK, replace(RECIPE, steps=45), precision=precision, cuda_graphs=graphs)
+        models = learner.fit(SCANS.inputs, 10, fits)
+        results.append(torch.stack([model.predict(SCANS.inputs[-50:]).outputs for model in models]))
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+
+
 @pytest.mark.parametrize("name", ["side by side in float32", "under a trainer"])
 def test_the_callers_autocast_and_cudnn_settings_do_not_reach_a_recipe(name):
     expected = outputs(LEARNERS[name])
