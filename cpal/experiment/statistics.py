@@ -21,15 +21,11 @@ ROUNDING = 1e-12
 
 
 class Noise(NamedTuple):
-    """The variances behind an interval: the values' own, and the two that `estimate` takes.
-
-    `samples` says on how many samples of that size the first rests. Each gives it `n - 1` degrees of freedom.
-    """
+    """The variances behind an interval: the values' own, and the two that `estimate` takes."""
 
     variance: float = 0
     min_variance: float = 0
     extra_variance: float = 0
-    samples: float = 1
 
 
 @dataclass(frozen=True)
@@ -49,6 +45,18 @@ class Estimate:
     p_value: float
     n: int
     noise: Noise = field(default=Noise(), compare=False)
+
+    @property
+    def standard_error(self) -> float:
+        """The one that gets Student's quantile. NaN if there are fewer than two values."""
+        if self.n < 2:
+            return math.nan
+        return math.sqrt(max(self.noise.variance, self.noise.min_variance) / self.n)
+
+    @property
+    def extra_error(self) -> float:
+        """The one that gets the normal quantile. NaN if there are fewer than two values."""
+        return math.sqrt(self.noise.extra_variance) if self.n > 1 else math.nan
 
     def percent(self, sign: str = "") -> str:
         """As text, in percent. `sign="+"` marks a positive mean too.
@@ -105,25 +113,20 @@ def estimate(values: ArrayLike, min_variance: float = 0, extra_variance: float =
     mean = float(sample.mean())
     if n == 1:
         return Estimate(mean, math.nan, math.nan, n)
-    return estimate_with(mean, n, Noise(float(sample.var(ddof=1)), min_variance, extra_variance))
+    variance = float(sample.var(ddof=1))
+    standard_error = math.sqrt(max(variance, min_variance) / n)
+    half_width = float(_half_width(ALPHA, n, standard_error, extra_variance))
+    p_value = _p_value(mean, n, standard_error, extra_variance)
+    return Estimate(mean, half_width, p_value, n, Noise(variance, min_variance, extra_variance))
 
 
-def estimate_with(mean: float, n: int, noise: Noise) -> Estimate:
-    """The same from the mean of at least two values, and their noise."""
-    standard_error = math.sqrt(max(noise.variance, noise.min_variance) / n)
-    freedom = noise.samples * (n - 1)
-    half_width = float(_half_width(ALPHA, freedom, standard_error, noise.extra_variance))
-    p_value = _p_value(mean, freedom, standard_error, noise.extra_variance)
-    return Estimate(mean, half_width, p_value, n, noise)
-
-
-def _p_value(mean: float, freedom: float, standard_error: float, extra_variance: float) -> float:
+def _p_value(mean: float, n: int, standard_error: float, extra_variance: float) -> float:
     """The level at which the interval just reaches zero."""
     if standard_error and not extra_variance:  # Student's needs no search
-        return float(2 * special.stdtr(freedom, -abs(mean) / standard_error))
+        return float(2 * special.stdtr(n - 1, -abs(mean) / standard_error))
 
     def excess(log_p: float) -> float:
-        return float(_half_width(math.exp(log_p), freedom, standard_error, extra_variance)) - abs(mean)
+        return float(_half_width(math.exp(log_p), n, standard_error, extra_variance)) - abs(mean)
 
     if excess(0) >= 0:
         return 1.0
@@ -132,24 +135,23 @@ def _p_value(mean: float, freedom: float, standard_error: float, extra_variance:
     return math.exp(optimize.brentq(excess, SMALLEST_LOG_P, 0))
 
 
-def _half_width(level: float, freedom: float, standard_error: float | NDArray, extra_variance: float) -> NDArray:
+def _half_width(level: float, n: int, standard_error: float | NDArray, extra_variance: float) -> NDArray:
     # The functions behind scipy.stats.t.ppf and norm.ppf, which cost too much per call for a search.
-    t_quantile = special.stdtrit(freedom, level / 2)
+    t_quantile = special.stdtrit(n - 1, level / 2)
     normal_quantile = special.ndtri(level / 2)
     return np.hypot(t_quantile * standard_error, normal_quantile * math.sqrt(extra_variance))
 
 
 def power(gap: float, n: int, noise: Noise, level: float) -> float:
-    """The chance that `estimate_with` finds a true gap at that level, from n normal values.
+    """The chance that `estimate` finds a true gap at that level, from n normal values.
 
     Without a least or an extra variance, this is the power of Student's test.
     """
     variance = max(noise.variance, noise.min_variance)
-    freedom = noise.samples * (n - 1)
     quantiles = np.linspace(0.0005, 0.9995, 1000)
-    sample_variances = variance * special.chdtri(freedom, quantiles) / freedom
+    sample_variances = variance * special.chdtri(n - 1, quantiles) / (n - 1)
     standard_errors = np.sqrt(sample_variances.clip(min=noise.min_variance) / n)
-    needed = _half_width(level, freedom, standard_errors, noise.extra_variance)
+    needed = _half_width(level, n, standard_errors, noise.extra_variance)
     return float(special.ndtr((abs(gap) - needed) / math.sqrt(variance / n)).mean())
 
 

@@ -62,7 +62,7 @@ def test_the_tables_follow_from_the_results(run, small, tmp_path, capsys):
     ranked = ranking(study).values.set_index("strategy")["mean"]
     assert ranked.to_dict() == pytest.approx((100 * means.mean()).to_dict()) and ranked.is_monotonic_decreasing
     pairs = found["wins"].values.set_index(["strategy", "against"])
-    assert pairs.loc[(ours, "random"), "p_holm"] >= 0.999 * ttest_rel(means[ours], means["random"]).pvalue
+    assert pairs.loc[(ours, "random"), "p"] >= 0.999 * ttest_rel(means[ours], means["random"]).pvalue
     assert pairs["p_holm"].min() == pytest.approx(min(1, pairs["p"].min() * 6))
     assert conclusion(study) in " ".join(capsys.readouterr().out.split())
 

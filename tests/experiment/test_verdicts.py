@@ -4,13 +4,26 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, stats
+from scipy import stats
 
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.report.sentences import conclusion_of
 from cpal.experiment.report.standings import Standings
+from cpal.experiment.report.verdicts import ranking, win_matrix
 from cpal.experiment.statistics import holm
-from scripts.simulate_verdicts import GAIN_IN_TEST_NOISE, SEEDS_DIFFER, TIES, UNEQUAL, claims, finds, sections
+from scripts.simulate_verdicts import (
+    ENDLESS,
+    GAIN_IN_A_SWEEP,
+    GAIN_IN_TEST_NOISE,
+    SEEDS_DIFFER,
+    TIES,
+    UNEQUAL,
+    beside_a_noisy_one,
+    claims,
+    finds,
+    sections,
+)
+from tests.experiment import made_up
 
 ITEMS = 10_000
 WOBBLE = np.array([1, -1, 0, 0.5, -0.5])
@@ -55,53 +68,63 @@ def test_the_simulated_gain_has_that_size_and_deviation():
     assert np.mean([gap.noise.variance for gap in gaps]) ** 0.5 == pytest.approx(0.01, rel=0.06)
 
 
-@pytest.mark.parametrize("name", UNEQUAL)
+@pytest.mark.parametrize("name", [name for name, case in UNEQUAL.items() if not case.tier_gap])
 def test_unequal_noise_gets_no_more_false_verdicts(name):
     assert claims(replace(UNEQUAL[name], items=300), arms=5, seeds=5, count=200) <= 13
 
 
-def test_five_seeds_find_three_points_among_ten_strategies():
-    assert finds(GAIN_IN_TEST_NOISE, arms=10, seeds=5, count=300) >= 240
+def test_true_differences_bring_no_false_verdicts_on_equal_pairs():
+    case = UNEQUAL["tiers of two equal ones that move against each other"]
+    assert claims(case, arms=6, seeds=5, count=600) <= 39
 
 
-def standings_of(deviations, means=(0.6, 0.8, 0.74, 0.75)):
-    """With each arm's (seeds,) accuracies over three budgets."""
+@pytest.mark.parametrize("case, arms", [(beside_a_noisy_one(10), 3), (GAIN_IN_A_SWEEP, 4)])
+def test_noisy_company_hides_no_gain(case, arms):
+    assert finds(replace(case, items=ENDLESS), arms, seeds=5, count=200) >= 160
+
+
+def test_verdicts_are_paired_t_tests_of_the_mean_over_budgets_with_holm_over_all_pairs():
     rng = np.random.default_rng(0)
-    accuracy = [rng.normal(mean, deviation, (6, 3, 1)) for mean, deviation in zip(means, deviations, strict=False)]
-    correct = {arm: np.linspace(0, 1, ITEMS) < each for arm, each in zip("abcd", accuracy, strict=False)}
+    accuracy = {arm: rng.normal(mean, 0.04, (6, 3, 1)) for arm, mean in {"a": 0.6, "b": 0.8, "c": 0.74}.items()}
+    correct = {arm: rng.random((6, 3, ITEMS)) < each for arm, each in accuracy.items()}
     standings = Standings.of(results_of(correct).sample(frac=1, random_state=0), Intervals(ITEMS, False))
-    return standings, {arm: each.mean((1, 2)) for arm, each in correct.items()}
+    pairs = list(combinations("abc", 2))
+    expected = holm([stats.ttest_rel(correct[a].mean((1, 2)), correct[b].mean((1, 2))).pvalue for a, b in pairs])
+    assert [standings.p_holm(*pair) for pair in pairs] == pytest.approx(expected)
+    assert standings.arms == ["b", "c", "a"] and standings.beats("b", "a") and not standings.beats("a", "b")
 
 
-def test_two_strategies_get_the_paired_t_test_of_the_mean_over_budgets():
-    standings, means = standings_of([0.04, 0.04])
-    assert standings.p_holm("a", "b") == pytest.approx(stats.ttest_rel(means["a"], means["b"]).pvalue)
-    assert standings.arms == ["b", "a"] and standings.beats("b", "a") and not standings.beats("a", "b")
+def test_one_diverged_seed_of_a_third_strategy_leaves_a_win():
+    accuracy = {
+        "cpal_lr": np.array([0.885, 0.872, 0.89, 0.878, 0.875]),
+        "random": np.array([0.85, 0.848, 0.852, 0.85, 0.85]),
+        "mine": np.array([0.84, 0.85, 0.5, 0.84, 0.85]),
+    }
+    correct = {arm: np.arange(ITEMS) < (ITEMS * each).round()[:, None, None] for arm, each in accuracy.items()}
+    standings = Standings.of(results_of(correct), Intervals(ITEMS, False))
+    alone = stats.ttest_rel(accuracy["cpal_lr"], accuracy["random"]).pvalue
+    assert standings.p_holm("cpal_lr", "random") == pytest.approx(3 * alone)
+    assert "significantly beats random by 3.0 points" in conclusion_of(standings)
 
 
-def test_more_strategies_add_degrees_of_freedom_under_holm_over_all_pairs():
-    standings, means = standings_of([0.04] * 4)
-    own = {arm: (each - np.mean(list(means.values()), axis=0)).var(ddof=1) * 4 / 3 for arm, each in means.items()}
-    variances = np.linalg.eigvalsh(np.cov(linalg.helmert(4) @ list(means.values())))
-    epsilon = variances.sum() ** 2 / (3 * (variances**2).sum())  # Greenhouse and Geisser's
-    huynh_feldt = (6 * 3 * epsilon - 2) / (3 * (5 - 3 * epsilon))
-    freedom = 5 * min(2, 3 * huynh_feldt)
-    assert freedom > 9
-    pairs = list(combinations("abcd", 2))
-    tested = []
-    alone = []
-    for a, b in pairs:
-        gaps = means[a] - means[b]
-        variance = max(gaps.var(ddof=1), own[a] + own[b])
-        tested.append(2 * stats.t.sf(abs(gaps.mean()) / (variance / 6) ** 0.5, freedom))
-        alone.append(stats.ttest_1samp(gaps, 0).pvalue)
-    assert [standings.test(*pair).p_value for pair in pairs] == pytest.approx(tested)
-    assert [standings.p_holm(*pair) for pair in pairs] == pytest.approx(np.maximum(holm(tested), alone))
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_reader_can_recompute_the_verdicts_from_their_columns(shared, monkeypatch):
+    monkeypatch.setattr(Intervals, "of", lambda _: Intervals(made_up.TEST_ITEMS, shared))
+    study = made_up.study(["cpal_lr", "mclu", "margin", "random"], seeds=8)
+    wins = win_matrix(study)
+    pairs = wins.values.query("strategy < against")
 
+    def half_width(level):
+        of_seeds = stats.t.isf(level / 2, pairs["seeds"] - 1) * pairs["standard_error"]
+        return np.hypot(of_seeds, stats.norm.isf(level / 2) * pairs["test_set_error"]).tolist()
 
-def test_strategies_without_noise_lend_a_noisy_one_no_certainty():
-    standings, means = standings_of([0.04, 0, 0, 0])
-    assert standings.test("a", "b").p_value == pytest.approx(stats.ttest_rel(means["a"], means["b"]).pvalue)
+    assert pairs["test_set_error"].any() == shared
+    assert half_width(0.05) == pytest.approx(pairs["half_width"].tolist())
+    assert half_width(pairs["p"]) == pytest.approx(pairs["mean"].abs().tolist())
+    assert holm(pairs["p"]) == pytest.approx(pairs["p_holm"].to_numpy())
+    assert pairs["verdict"].isin(["better", "worse"]).equals(pairs["p_holm"] < 0.05)
+    for table in (wins, ranking(study)):
+        assert "paired t-tests over 8 seeds, at the 5% level, with Holm's correction over all 6 pairs" in table.caption
 
 
 @pytest.mark.parametrize("has_items", [True, False])

@@ -93,7 +93,7 @@ def _seeds_needed(standings: Standings) -> str:
     if not behind:
         return "A tie does not tell how many seeds it would take."
     rival = _random_or_first(behind)
-    gap = standings.test(standings.leader, rival)
+    gap = standings.gap(standings.leader, rival)
     lead = f"the lead of {_points(standings, rival)} points over {rival}"
     intervals = standings.intervals
     if intervals.is_beyond_seeds(gap, standings.next_level):

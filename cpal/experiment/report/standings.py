@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cpal.experiment.intervals import Intervals, Outcomes, shows_balanced_accuracy
-from cpal.experiment.report.residuals import own_variances, samples_per_pair
-from cpal.experiment.statistics import ALPHA, ROUNDING, Estimate, Saving, estimate_with, holm, labels_saved
+from cpal.experiment.statistics import ALPHA, ROUNDING, Estimate, Saving, holm, labels_saved
 
 RANDOM = "random"
 
@@ -82,11 +81,10 @@ class Standings:
 
     def gap(self, arm: str, other: str) -> Estimate:
         """The first arm minus the second, paired by seed."""
-        return _oriented(self._gaps, arm, other)
-
-    def test(self, arm: str, other: str) -> Estimate:
-        """The same gap as it is tested: with what the other arms tell about its noise."""
-        return _oriented(self._tests, arm, other)
+        if (arm, other) in self._gaps:
+            return self._gaps[arm, other]
+        opposite = self._gaps[other, arm]
+        return replace(opposite, mean=-opposite.mean)
 
     def p_holm(self, arm: str, other: str) -> float:
         """Corrected over all pairs. NaN with one seed."""
@@ -108,33 +106,9 @@ class Standings:
         return {(arm, other): self.intervals.paired(self.outcomes[arm], self.outcomes[other]) for arm, other in pairs}
 
     @cached_property
-    def _tests(self) -> dict[tuple[str, str], Estimate]:
-        if self.seeds == 1 or len(self.outcomes) <= 2:
-            return self._gaps
-        values = np.stack([outcomes.accuracy for outcomes in self.outcomes.values()])
-        variances = dict(zip(self.outcomes, own_variances(values).tolist(), strict=True))
-        samples = samples_per_pair(values)
-        tests = {}
-        for (arm, other), gap in self._gaps.items():
-            # The sum is too small for two arms that move against each other.
-            variance = max(gap.noise.variance, variances[arm] + variances[other])
-            tests[arm, other] = estimate_with(gap.mean, gap.n, gap.noise._replace(variance=variance, samples=samples))
-        return tests
-
-    @cached_property
     def _adjusted(self) -> dict[frozenset[str], float]:
-        adjusted = holm([test.p_value for test in self._tests.values()])
-        # No pair gets a verdict that it would not get alone, so none stands beside an interval that holds zero.
-        adjusted = np.maximum(adjusted, [gap.p_value for gap in self._gaps.values()])
+        adjusted = holm([gap.p_value for gap in self._gaps.values()])
         return dict(zip(map(frozenset, self._gaps), adjusted.tolist(), strict=True))
-
-
-def _oriented(gaps: dict[tuple[str, str], Estimate], arm: str, other: str) -> Estimate:
-    """The first arm minus the second, from gaps that have each pair once."""
-    if (arm, other) in gaps:
-        return gaps[arm, other]
-    opposite = gaps[other, arm]
-    return replace(opposite, mean=-opposite.mean)
 
 
 def _mean_over_budgets(rows: pd.DataFrame) -> Outcomes:

@@ -75,10 +75,13 @@ def win_matrix(study: Study) -> Table:
 
 def _pair(standings: Standings, arm: str, other: str) -> dict[str, Any]:
     """The first arm minus the second, as columns of `Table.values`."""
-    columns = percent_columns(standings.gap(arm, other))
+    gap = standings.gap(arm, other)
+    columns = percent_columns(gap)
     del columns["text"]
     return columns | {
-        "p": standings.test(arm, other).p_value,
+        "standard_error": 100 * gap.standard_error,
+        "test_set_error": 100 * gap.extra_error,
+        "p": gap.p_value,
         "p_holm": standings.p_holm(arm, other),
         "verdict": _verdict(standings, arm, other),
     }
@@ -105,7 +108,10 @@ def _test_text(standings: Standings) -> str:
     arms = len(standings.arms)
     pairs = arms * (arms - 1) // 2
     correction = f", with Holm's correction over all {pairs} pairs" if pairs > 1 else ""
-    return f"Tests are paired by seed, at the {ALPHA:.0%} level{correction}."
+    return (
+        f"Verdicts come from two-sided paired t-tests over {standings.seeds} seeds, "
+        f"at the {ALPHA:.0%} level{correction}. Their variances count the test set's sampling noise."
+    )
 
 
 def _ranking_caption(study: Study, has_savings: bool) -> str:
