@@ -97,12 +97,13 @@ def styles_of(arms: Iterable[str], elsewhere: Iterable[str] = ()) -> dict[str, S
     own = set(arms)
     everywhere = own.union(elsewhere)
     company = everywhere if len(everywhere) <= MOST_IN_COMMON else own
-    styles = _free_styles(company) | _built_in_styles(own)
+    built_in = {arm: style for arm, style in _built_in_styles(everywhere).items() if arm in company}
+    styles = built_in | _free_styles(company - built_in.keys(), beside=built_in.values())
     return {arm: styles[arm] for arm in sorted(own, key=numeric_order)}
 
 
 def _built_in_styles(arms: set[str]) -> dict[str, Style]:
-    """A strategy's style goes to its arm at the defaults, or else to its only arm."""
+    """A strategy's style goes to its arm at the defaults, or else to its only arm in the report."""
     variants = defaultdict(list)
     for arm in arms:
         variants[arm.partition(" ")[0]].append(arm)
@@ -114,14 +115,23 @@ def _built_in_styles(arms: set[str]) -> dict[str, Style]:
     }
 
 
-def _free_styles(arms: set[str]) -> dict[str, Style]:
-    """For the arms that get no built-in style. The first 24 differ in their markers."""
+def _free_styles(arms: set[str], beside: Iterable[Style]) -> dict[str, Style]:
+    """For the arms that get no built-in style. Up to 24 curves in all differ in their markers and colours."""
     strategies = {arm.partition(" ")[0] for arm in arms}
-    taken = [style.colour for name, style in BUILT_IN.items() if name in strategies]
+    at_defaults = [style.colour for name, style in BUILT_IN.items() if name in strategies]
+    in_use = [style.colour for style in beside]
     styles = {}
-    for index, arm in enumerate(sorted(arms - _built_in_styles(arms).keys(), key=numeric_order)):
+    for index, arm in enumerate(sorted(arms, key=numeric_order)):
         lap, place = divmod(index, len(SHAPES))
-        taken.append(farthest(FREE_COLOURS, taken))
+        in_use.append(_free_colour(in_use, rather_not=at_defaults))
         is_left = (lap + place) % 2 == 0
-        styles[arm] = Style(taken[-1], DASHES[index % len(DASHES)], SHAPES[place], "left" if is_left else "bottom")
+        styles[arm] = Style(in_use[-1], DASHES[index % len(DASHES)], SHAPES[place], "left" if is_left else "bottom")
     return styles
+
+
+def _free_colour(in_use: list[str], rather_not: list[str]) -> str:
+    """The farthest from both lists. One of the second is taken before any is used twice."""
+    unused = [colour for colour in FREE_COLOURS if colour not in in_use]
+    if preferred := [colour for colour in unused if colour not in rather_not]:
+        return farthest(preferred, in_use + rather_not)
+    return farthest(unused or FREE_COLOURS, in_use)

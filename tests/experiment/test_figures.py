@@ -51,9 +51,10 @@ def shown_texts(figure):
 
 
 MANY = [f"mine k={k}" for k in range(MOST_CURVES)]
+TWO_OF_EACH = [f"{name} k={k}" for name in list(BUILT_IN)[-MOST_CURVES // 2 :] for k in (1, 2)]
 
 
-@pytest.mark.parametrize("arms", [list(BUILT_IN), MANY, [*made_up.TEN, *MANY[:14]], made_up.SWEEP])
+@pytest.mark.parametrize("arms", [list(BUILT_IN), MANY, [*made_up.TEN, *MANY[:14]], made_up.SWEEP, TWO_OF_EACH])
 def test_curves_differ_in_colour_and_without_it(arms):
     styles = styles_of(arms)
     assert len({(style.marker, style.fill) for style in styles.values()}) == len(arms)
@@ -73,6 +74,20 @@ def test_a_built_in_strategy_looks_the_same_in_any_company():
         beside_variant = styles_of([name, f"{name} k=2", "Aaa", "badge"], elsewhere=["margin"])
         assert beside_variant[name] == styles_of([f"{name} k=2"])[f"{name} k=2"] == style
         assert {beside_variant[arm].fill for arm in (f"{name} k=2", "Aaa")} == {"left", "bottom"}
+
+
+@pytest.mark.parametrize("others", [["mclu_abd lam=2"], ["mclu_abd"], ["mclu_abd", "mclu_abd lam=2", "mine"]])
+def test_a_variant_looks_the_same_in_each_section(others):
+    everywhere = ["mclu_abd lam=1", "random", *others]
+    together = styles_of(everywhere)
+    assert together["mclu_abd lam=1"].fill == "left"
+    for arm in everywhere:
+        assert styles_of([arm, "random"], everywhere)[arm] == together[arm]
+
+
+def test_a_variant_never_takes_the_look_that_its_default_has_in_a_large_report():
+    [style] = styles_of(["mclu_abd lam=1"], elsewhere=["mclu_abd", *MANY]).values()
+    assert style.fill == "left" and style.colour != BUILT_IN["mclu_abd"].colour
 
 
 def test_each_arm_has_its_own_panel_of_paired_differences():
