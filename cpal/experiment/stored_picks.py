@@ -3,7 +3,7 @@
 A user's strategy always runs: it may keep state from call to call, or read files, and no key would show that.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from cpal.experiment.arms import PLAIN
-from cpal.loop import Batch, choose
+from cpal.loop import Batch, choose, places_by_class
 from cpal.numerics.devices import hardware_name
+from cpal.progress import collecting_warnings, repeat_warnings
 from cpal.store import Record, Store, code_digest, digest
 from cpal.strategies.pool import Pool, Strategy
 from cpal.strategies.registry import STRATEGIES
@@ -33,9 +34,7 @@ class StoredPicks:
         self, pool: Pool, strategies: Sequence[Strategy], sizes: Sequence[int], seed: int, model_key: str
     ) -> list[list[Batch]]:
         """For each strategy, a batch of each size. `model_key` stands for the pool's model and the items' inputs."""
-        groups: dict[type, list[int]] = defaultdict(list)
-        for place, strategy in enumerate(strategies):
-            groups[type(strategy)].append(place)
+        groups = places_by_class(strategies)
         storable = [places for places in groups.values() if all(_is_storable(strategies[i]) for i in places)]
         if self.store.folder is None:
             storable = []
@@ -58,9 +57,12 @@ class StoredPicks:
         key = digest("picks", code_digest(), pool_key, list(map(repr, group)), list(sizes), seed)
         record = self.store.get(key)
         self.origins["reused from the cache" if record else "chosen"] += len(group) * len(sizes)
-        if not record:
-            record = _record(choose(pool, group, sizes, seed))
-            self.store.put(key, record)
+        if record:
+            repeat_warnings(record["warnings"])
+        else:
+            with collecting_warnings() as warnings:
+                record = _record(choose(pool, group, sizes, seed))
+            self.store.put(key, record | {"warnings": warnings})
         return [[Batch(*batch) for batch in own] for own in record["batches"]]
 
 

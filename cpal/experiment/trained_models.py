@@ -23,6 +23,7 @@ from cpal.learners.journal import Journal, Row
 from cpal.learners.prediction import Prediction
 from cpal.loop import PredictionTable
 from cpal.numerics.devices import CPU, hardware_name, move_to_device
+from cpal.progress import collecting_warnings, repeat_warnings
 from cpal.store import Record, Store, code_digest, digest
 from cpal.strategies.head import Head
 
@@ -108,6 +109,7 @@ class TrainedModels:
             request = _merged([requests[position] for position in positions])
             if record := self._stored(key, request):
                 self._journals.pop(key, None)
+                repeat_warnings(record.get("warnings", []))
                 yield self._result(key, positions, request, record, partial(self._stored_model, key, request, record))
             else:
                 to_train[key] = request
@@ -117,8 +119,10 @@ class TrainedModels:
             _clear_unless_resumed(fit)
         models = self.plan.fitter.train(fits)
         for key, request in to_train.items():
-            model = next(models)  # its folds' models come next, and `_record` takes them
-            record = self._record(request, model, fold_models=models)
+            with collecting_warnings() as warnings:
+                model = next(models)  # its folds' models come next, and `_record` takes them
+                record = self._record(request, model, fold_models=models)
+            record["warnings"] = warnings
             # Through a reader of its own, since the tracker's thread is using the journal's.
             if (journal := self._journals.pop(key, None)) and (rows := Journal(journal.path).read()):
                 record["training"] = json.dumps(rows)

@@ -34,12 +34,21 @@ def choose(pool: Pool, strategies: Sequence[Strategy], sizes: Sequence[int], see
     """For each strategy, a batch of each size. All start from the same random stream, so that they can be paired."""
     if pool.cold_start:
         strategies = [COLD_START_STRATEGY if with_defaults(each, Strategy).needs_model else each for each in strategies]
-    by_class: dict[type, list[Strategy]] = defaultdict(list)
     for strategy in strategies:
         with_defaults(strategy, Strategy).check(min(max(sizes), len(pool)))
-        by_class[type(strategy)].append(strategy)
-    shared_seconds = {cls: _prepare_together(pool, group) for cls, group in by_class.items()}
+    shared_seconds = {
+        cls: _prepare_together(pool, [strategies[place] for place in places])
+        for cls, places in places_by_class(strategies).items()
+    }
     return [[_select(pool, each, size, seed, shared_seconds[type(each)]) for size in sizes] for each in strategies]
+
+
+def places_by_class(strategies: Sequence[Strategy]) -> dict[type, list[int]]:
+    """The positions of those that are prepared together."""
+    places = defaultdict(list)
+    for place, strategy in enumerate(strategies):
+        places[type(strategy)].append(place)
+    return places
 
 
 def _prepare_together(pool: Pool, group: Sequence[Strategy]) -> float:

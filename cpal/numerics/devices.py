@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cpal.errors import require
-from cpal.progress import warn_once
+from cpal.progress import log_once
 
 T = TypeVar("T")
 
@@ -161,7 +161,7 @@ def _first_working_device() -> torch.device:
         failure = _failure(gpu)
         if not failure:
             return gpu
-        warn_once(f"{gpu} does not work ({failure}), so cpal does without it.")
+        log_once(f"{gpu} does not work ({failure}), so cpal does without it.")
     return CPU
 
 

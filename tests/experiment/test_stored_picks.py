@@ -12,7 +12,9 @@ from cpal.conformal.scores import Score
 from cpal.experiment import stored_picks
 from cpal.experiment.stored_picks import StoredPicks
 from cpal.loop import choose
+from cpal.progress import log_once
 from cpal.store import Store
+from cpal.strategies.covering import MaxHerding
 from cpal.strategies.cpal_lr import CpalLr
 from cpal.strategies.head import Head
 from cpal.strategies.pool import Pool
@@ -96,6 +98,34 @@ def test_a_users_strategy_always_runs_and_cannot_spoil_the_cache(picks):
     for _ in range(2):
         assert contents(picks.choose(pool(), [Spoiling(), Margin()], [2], 0, "model"))[1:] == expected
     assert picks.origins == {"chosen": 3, "reused from the cache": 1}
+
+
+@pytest.mark.parametrize("strategy", [CpalLr(exact_up_to=0, working_set=20), MaxHerding(working_set=20)])
+def test_a_stored_batch_still_says_that_it_is_approximate(strategy, picks, caplog):
+    log_once.cache_clear()
+    for seed in (0, 1):  # the second's warning is not logged again, but must be stored
+        picks.choose(pool(), [strategy, Margin()], [2], seed, "model")
+    [warning] = caplog.messages
+    assert "approximate here" in warning
+
+    log_once.cache_clear()
+    caplog.clear()
+    picks.choose(pool(), [Margin()], [2], 1, "model")
+    assert not caplog.messages
+    picks.choose(pool(), [strategy], [2], 1, "model")
+    assert caplog.messages == [warning] and picks.origins == {"chosen": 4, "reused from the cache": 2}
+
+
+def test_a_stored_model_still_says_that_it_is_approximate(run, caplog):
+    caplog.set_level(logging.INFO)
+    settings = ["data=gaussians", "learner=graph", "learner.working_set=30", "strategy=margin", "baselines=[]"]
+    settings += ["trials=1", "split.pool=60", "split.test=40", "conformal.size=20", "budgets=[4]"]
+    for folder in ("first", "second"):
+        log_once.cache_clear()
+        caplog.clear()
+        run(*settings, into=folder)
+        assert caplog.messages.count("The graph learner is approximate here: its graph has 30 nodes.") == 1
+    assert "Models: 0 trained" in caplog.text
 
 
 def test_a_damaged_record_is_chosen_anew(picks, tmp_path):

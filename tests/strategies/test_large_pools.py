@@ -22,7 +22,7 @@ BOUNDED = [name for name, kind in STRATEGIES.items() if "working_set" in {each.n
 @pytest.mark.parametrize("name", BOUNDED)
 @pytest.mark.parametrize("case", ["blobs", "all_alike"])
 def test_an_approximate_batch_is_whole_and_says_so(name, case, caplog, device):
-    progress.warn_once.cache_clear()
+    progress.log_once.cache_clear()
     pool = make_pool(case, device)
     forced = {"exact_up_to": 0} if name == "cpal_lr" else {}
     picks = STRATEGIES[name](working_set=20, **forced).select(pool, 6, seeded()).tolist()
