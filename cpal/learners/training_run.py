@@ -83,12 +83,11 @@ class TrainingRun:
     def log(self, step: int) -> None:
         """Give the journal the latest step's metrics."""
         if self.journal:
-            metrics = self.metrics()
-            self.journal.write({"loss": metrics["train_loss"], "lr": metrics["lr"]}, step + 1)
+            self.journal.write(self.metrics(), step + 1)
 
     def metrics(self) -> dict[str, float]:
         """Of the latest step. This waits for the device."""
-        return {"train_loss": self.last_loss.item(), "lr": self.last_lr}
+        return {"loss": self.last_loss.item(), "lr": self.last_lr}
 
     def release(self) -> None:
         """Free all but the weights, at once: a finished Trainer keeps its module until the garbage collector runs."""

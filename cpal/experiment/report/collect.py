@@ -9,7 +9,7 @@ from cpal.errors import require
 from cpal.experiment.manifest import title_of
 from cpal.experiment.report.blocks import Block, blocks_of
 from cpal.experiment.report.jobs import Job, first_start, read_jobs
-from cpal.experiment.report.names import spelt_out, variants_of, with_settings
+from cpal.experiment.report.names import variants_of
 from cpal.experiment.report.study import Study
 from cpal.experiment.report.titles import Title, block_title, setup_titles
 from cpal.experiment.report.versions import by_setup, notes_on_versions, with_code_named, with_conflicts_named
@@ -51,25 +51,18 @@ def _study(title: Title, setup: str, block: Block, jobs: list[Job]) -> Study:
         replace(job, tables={name: block.rows_of(name, rows) for name, rows in job.tables.items()}) for job in jobs
     ]
     parts = [part for part in parts if (part.results["acquired"] > 0).any()]
-    results = _merged_results(parts, block)
-    settings = spelt_out([variant for part in parts for variant in variants_of(part.manifest, part.results)])
-    renamed = with_settings(results, settings)
-    return Study(
+    study = Study(
         title=title.text,
         manifest=parts[0].manifest,
-        folders={part.folder: _files(part, settings) for part in parts},
-        results=renamed,
+        folders={part.folder: RunFiles(part.tables) for part in parts},
+        results=_merged_results(parts, block),
         key=digest(setup, sorted(block.seeds), sorted(block.budgets))[:KEY_LENGTH],
         setup=setup,
         notes=notes_on_versions(parts),
-        short_names=dict(zip(renamed["arm"], results["arm"], strict=True)),
         differences=title.differences,
         started=first_start(parts),
     )
-
-
-def _files(job: Job, settings: dict[str, str]) -> RunFiles:
-    return RunFiles({name: with_settings(table, settings) for name, table in job.tables.items()})
+    return study.renamed([variant for part in parts for variant in variants_of(part.manifest, part.results)])
 
 
 def _with_lasting_keys(studies: list[Study]) -> list[Study]:

@@ -1,6 +1,7 @@
 """One section of the report."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ import pandas as pd
 
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.manifest import Manifest
-from cpal.experiment.report.names import spelt_out, variants_of, with_settings
+from cpal.experiment.report.names import Variant, spelt_out, variants_of, with_settings
 from cpal.experiment.report.standings import Standings
 from cpal.experiment.run_files import RunFiles
 
@@ -45,8 +46,18 @@ class Study:
     @staticmethod
     def of_job(title: str, manifest: Manifest, results: pd.DataFrame) -> "Study":
         """For what a job shows when it ends, under the names that its report has."""
-        renamed = with_settings(results, spelt_out(list(variants_of(manifest, results))))
-        return Study(title, manifest, {}, renamed, short_names=dict(zip(renamed["arm"], results["arm"], strict=True)))
+        return Study(title, manifest, {}, results).renamed(list(variants_of(manifest, results)))
+
+    def renamed(self, variants: Sequence[Variant]) -> "Study":
+        """With each arm named by all settings in which the variants of its strategy differ."""
+        settings = spelt_out(variants)
+        results = with_settings(self.results, settings)
+        return replace(
+            self,
+            results=results,
+            folders={folder: _renamed_files(files, settings) for folder, files in self.folders.items()},
+            short_names=dict(zip(results["arm"], self.results["arm"], strict=True)),
+        )
 
     def short_name(self, arm: str) -> str:
         return self.short_names.get(arm, arm)
@@ -110,3 +121,7 @@ def main_studies(studies: list[Study]) -> list[Study]:
     for study in studies:
         firsts.setdefault(study.setup, study)
     return list(firsts.values())
+
+
+def _renamed_files(files: RunFiles, settings: dict[str, str]) -> RunFiles:
+    return RunFiles({name: with_settings(table, settings) for name, table in files.tables.items()})
