@@ -1,12 +1,10 @@
 """Let a user's class stand in for a strategy, a learner or a model without inheriting from cpal's."""
 
 from inspect import getattr_static
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any, cast
 
 
-def with_defaults(part: object, interface: type[T]) -> T:
+def with_defaults[T](part: object, interface: type[T]) -> T:
     """The part as one of `interface`, whose defaults serve for every member that the part leaves out.
 
     >>> class Strategy:

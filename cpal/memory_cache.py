@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class MemoryCache:
@@ -13,7 +11,7 @@ class MemoryCache:
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
 
-    def remember(self, key: Hashable, compute: Callable[[], T], limit_bytes: float = math.inf) -> T:
+    def remember[T](self, key: Hashable, compute: Callable[[], T], limit_bytes: float = math.inf) -> T:
         """The value kept under a key, which is computed if there is none.
 
         Args:

@@ -3,15 +3,12 @@
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Size, Tensor
 
 from cpal.errors import InputError, require, suggest
-
-T = TypeVar("T")
-C = TypeVar("C", bound=type)
 
 Description = tuple[str, dict[str, Any]]
 """A registered name and the constructor's arguments."""
@@ -19,7 +16,7 @@ NESTED = "_registered_"
 """The key under which a description stands among another part's settings."""
 
 
-class Registry(dict[str, type[T]]):
+class Registry[T](dict[str, type[T]]):
     """The classes of one role, such as "strategy".
 
     Args:
@@ -34,7 +31,7 @@ class Registry(dict[str, type[T]]):
         self.nested = nested
         self.built_in = tuple(classes)
 
-    def register(self, name: str) -> Callable[[C], C]:
+    def register[C: type](self, name: str) -> Callable[[C], C]:
         """A class decorator. A class may take its name again, as when a notebook's cell runs twice."""
         require(isinstance(name, str), f'Give the {self.role} a name, as in @register_{self.role}("mine").')
         require(name not in self.built_in, f"{name} is a built-in {self.role}. Choose another name.")

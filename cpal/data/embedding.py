@@ -1,18 +1,13 @@
 """The embedding pipeline: load images, run them through a network in batches, and hand back chunks to store."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from cpal.numerics.cores import parallel_map
 from cpal.progress import progress
-
-Source = TypeVar("Source")
-"""Whatever an image is loaded from, such as a row number or a file."""
-Key = TypeVar("Key")
-"""Whatever the caller stores an image's features under."""
 
 
 class Encoder(Protocol):
@@ -26,7 +21,7 @@ class Encoder(Protocol):
         ...
 
 
-def embed_in_chunks(
+def embed_in_chunks[Source, Key](
     encoder: Encoder, sources: Sequence[Source], load: Callable[[Source], tuple[Key, Tensor | None]], chunk_size: int
 ) -> Iterator[list[tuple[Key, Tensor | None]]]:
     """Embed every source, with a progress bar. Each core loads and embeds a batch of its own.
@@ -66,6 +61,6 @@ def embed_in_chunks(
         yield finished
 
 
-def _split(sources: Sequence[Source], size: int) -> Iterator[Sequence[Source]]:
+def _split[Source](sources: Sequence[Source], size: int) -> Iterator[Sequence[Source]]:
     for start in range(0, len(sources), size):
         yield sources[start : start + size]

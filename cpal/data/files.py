@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import IO, TypeVar
+from typing import IO
 
 import torch
 from torch import Tensor
@@ -38,8 +38,6 @@ ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, lzma.LZMAError
 
 Files = Iterator[tuple[str, bytes]]
 """Each file's path below the root, and its content."""
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ def log_warnings(record: Record) -> None:
         log.warning(line)
 
 
-def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+def in_threads[T, R](work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """`map` in as many threads as torch has, which reads only a few tasks ahead.
 
     Unlike `parallel_map`, it leaves torch's thread count alone, since a network may be training meanwhile.

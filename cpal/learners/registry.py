@@ -11,7 +11,7 @@ from cpal.learners.lightning_learner import LightningLearner
 from cpal.learners.logistic import Logistic
 from cpal.learners.rlsdla import LcRlsdla
 from cpal.learners.scikit import Scikit
-from cpal.registry import C, Registry
+from cpal.registry import Registry
 
 LEARNERS: Registry[Learner] = Registry(
     "learner",
@@ -39,7 +39,7 @@ def make_learner(learner: Any) -> Learner:
     return learner
 
 
-def register_learner(name: str) -> Callable[[C], C]:
+def register_learner[C: type](name: str) -> Callable[[C], C]:
     """A class decorator that lets a learner of your own be named, and be loaded as cpal's own are.
 
     Files hold the name and no code, so import the learner's module before you load one.

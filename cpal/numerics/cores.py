@@ -4,12 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @contextmanager
@@ -23,7 +19,7 @@ def one_thread_each() -> Iterator[int]:
         torch.set_num_threads(threads)
 
 
-def parallel_map(work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+def parallel_map[T, R](work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
     """A parallel `map` that keeps the order. It reads the tasks lazily, so few results wait in memory."""
     with one_thread_each() as threads, ThreadPoolExecutor(threads) as workers:
         running: deque[Future[R]] = deque()

@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cpal.errors import require
 from cpal.progress import warn_once
-
-T = TypeVar("T")
 
 Device = str | torch.device
 """ "auto", "cpu", "cuda", "cuda:N" or "mps"."""
@@ -66,7 +64,7 @@ def device_setting(part: object) -> Device:
     return setting if DEVICE_NAME.fullmatch(setting) else CPU
 
 
-def on_device(part: T, setting: Device) -> T:
+def on_device[T](part: T, setting: Device) -> T:
     """A copy of a learner or a feature extractor with this `device`, if its own is "auto"; else the same object."""
     is_auto = is_dataclass(part) and getattr(part, "device", None) == "auto"
     if not is_auto or setting == "auto":

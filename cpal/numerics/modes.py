@@ -8,13 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 FULL_PRECISIONS = ("ieee", "none")
 """The values of an `fp32_precision` that round nothing away."""
@@ -23,7 +20,7 @@ _suspended: ContextVar[tuple[str, list[str]] | None] = ContextVar("suspended", d
 """The matrix precision that `full_precision` found: torch's older switch, and that of each operation."""
 
 
-def default_modes(function: Callable[P, R]) -> Callable[P, R]:
+def default_modes[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a function to run in torch's default modes. A generator restores its caller's whenever it yields."""
 
     @wraps(function)

@@ -5,7 +5,7 @@ from typing import Literal, TypedDict, Unpack
 
 from cpal.errors import require
 from cpal.numerics.box_qp import Solver
-from cpal.registry import C, Registry
+from cpal.registry import Registry
 from cpal.strategies.clustering import Cbd, McluEcbd, TypiClust
 from cpal.strategies.covering import CoreSet, MaxHerding, ProbCover, UHerding
 from cpal.strategies.cpal_lr import CpalLr
@@ -97,7 +97,7 @@ def make_strategy(strategy: str | Strategy, **settings: Unpack[StrategySettings]
     return strategy
 
 
-def register_strategy(name: str) -> Callable[[C], C]:
+def register_strategy[C: type](name: str) -> Callable[[C], C]:
     """A class decorator that lets a strategy of your own be named, and be saved with an `ActiveLearner`.
 
     Args:
