@@ -146,8 +146,6 @@ def tta_draws(views: int) -> Tensor:
 
 def augment(images: Tensor, recipe: Recipe, draws: Tensor) -> Tensor:
     """Mirror, invert and warp n normalised images, by (7, n) draws or by (7, 1) draws that all of them share."""
-    if images.is_mps:  # before torch 2.13, grid_sample has no border padding on Apple's GPUs
-        return augment(images.cpu(), recipe, draws).to(images.device)
     mirror, invert, shift_x, shift_y, angle, scale, aspect = draws.to(images.device)
     if recipe.flip:
         images = torch.where(mirror[:, None, None, None] < 0, images.flip(3), images)

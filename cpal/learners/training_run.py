@@ -139,8 +139,6 @@ class CudaGraphTrainingRun(TrainingRun):
             self.graph = torch.cuda.CUDAGraph()
             self.static_images = images.clone()
             self.static_targets = targets.clone()
-            if torch.__version__ < "2.14":  # from then on, a capture finds the generator itself
-                self.graph.register_generator_state(self.dropout_rng)
             # This records the step without running it. By default, another thread's use of the GPU would abort that.
             with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
                 super().step(self.static_images, self.static_targets)

@@ -113,8 +113,7 @@ def fast_dtype(device: torch.device) -> torch.dtype:
         if generation >= 8:
             return torch.bfloat16
         return torch.float16 if generation == 7 else torch.float32
-    # torch 2.9 has no public test for this: `get_cpu_capability` says "AVX512" with or without bfloat16.
-    if device == CPU and torch.cpu._is_avx512_bf16_supported():
+    if device == CPU and torch.cpu.get_capabilities().get("avx512_bf16"):
         return torch.bfloat16
     return torch.float32
 

@@ -17,9 +17,6 @@ class Graph(TorchDispatchMode):
         self.undo = []
         state.graphs.append(weakref.ref(self))
 
-    def register_generator_state(self, rng):
-        assert torch.__version__ < "2.14", "register_generator_state is deprecated"
-
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():

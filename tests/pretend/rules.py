@@ -124,8 +124,7 @@ def _check_kernel(name, tensors, kwargs, device):
     _check(name not in PRODUCTS or tensors[0].is_floating_point(), f"{name} is not implemented for integers")
     if device.type == "cuda" and name in ADDED_IN_ANY_ORDER:
         _check(not tensors[-1].is_floating_point(), f"{name} of floats differs from run to run")
-    if device.type == "mps":  # faults of the torch versions that cpal allows
-        _check(kwargs.get("padding_mode") != "border", "MPS cannot repeat a border")
+    if device.type == "mps":  # a fault of the torch versions that cpal allows
         _check(kwargs.get("memory_format") != torch.channels_last, "MPS gets channels-last gradients wrong")
 
 
