@@ -1,7 +1,15 @@
 """Let a user's class stand in for a strategy, a learner or a model without inheriting from cpal's."""
 
-from inspect import getattr_static
+from collections.abc import Callable, Mapping
+from inspect import Parameter, getattr_static, signature
 from typing import Any, cast
+
+from annotationlib import Format
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
+    """Those of a function or a class. Its annotations may name what only a type checker imports."""
+    return signature(function, annotation_format=Format.STRING).parameters
 
 
 def with_defaults[T](part: object, interface: type[T]) -> T:

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Size, Tensor
 
 from cpal.errors import InputError, require, suggest
+from cpal.interfaces import parameters_of
 
 Description = tuple[str, dict[str, Any]]
 """A registered name and the constructor's arguments."""
@@ -46,7 +47,7 @@ class Registry[T](dict[str, type[T]]):
 
     def make(self, name: str, settings: Mapping[str, Any]) -> T:
         require(name in self, f"There is no {self.role} {name}. {suggest(name, self)}")
-        parameters = inspect.signature(self[name]).parameters
+        parameters = parameters_of(self[name])
         named = {key: parameter for key, parameter in parameters.items() if not _is_variadic(parameter)}
         if len(named) == len(parameters):
             for key in settings:
@@ -95,7 +96,7 @@ class Registry[T](dict[str, type[T]]):
         name = self.name_of(part)
         if name is None:
             return None
-        parameters = inspect.signature(type(part)).parameters
+        parameters = parameters_of(type(part))
         keys = [key for key in parameters if key != "device"]
         if any(_is_variadic(parameters[key]) or not hasattr(part, key) for key in keys):
             return None

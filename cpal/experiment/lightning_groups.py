@@ -1,6 +1,5 @@
 """Turn the config groups model, trainer, callbacks and logger into the factories that a learner calls for each fit."""
 
-import inspect
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +11,7 @@ from hydra.utils import get_object
 from cpal.errors import InputError, require
 from cpal.experiment.settings import Settings, TargetConfig
 from cpal.experiment.targets import build, checked_config
+from cpal.interfaces import parameters_of
 from cpal.learners.base import Fit
 from cpal.learners.factories import call_asking, module_arguments, required_parameters
 from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, fast_dtype
@@ -68,7 +68,7 @@ class LightningGroups:
         """The factories for the learner's parameters `module` and `trainer`. No group may go unused."""
         learner = self.learner
         target = get_object(learner["_target_"])
-        open_parameters = inspect.signature(target).parameters.keys() - learner.keys()
+        open_parameters = parameters_of(target).keys() - learner.keys()
         required = set(required_parameters(target)) - learner.keys()
         arguments: dict[str, Any] = {}
         if self.model or "module" in required:
@@ -178,7 +178,7 @@ def _is_wandb(name: str, node: TargetConfig) -> bool:
 
 def _below(name: str, folder: Path | None, node: TargetConfig, key: str, default: str = "") -> TargetConfig:
     """A folder that the target takes lies below a fit's. An absolute one gets a sub-folder with the fit's name."""
-    if folder is None or key not in inspect.signature(get_object(node["_target_"])).parameters:
+    if folder is None or key not in parameters_of(get_object(node["_target_"])):
         return node
     given = Path(node.get(key) or default).expanduser()
     return node | {key: str(given / name if given.is_absolute() else folder / given)}

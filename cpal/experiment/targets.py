@@ -10,6 +10,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from cpal.errors import InputError, require
 from cpal.experiment.settings import TargetConfig, bad_value, unknown_key
+from cpal.interfaces import parameters_of
 
 HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_recursive_", "_convert_")
 VALIDATION = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, arbitrary_types_allowed=True)
@@ -28,7 +29,7 @@ def checked_config(node: TargetConfig, where: str) -> TargetConfig:
         A copy. If the target is cpal's own, each value is converted to its annotated type, so `eta=1` is a float.
     """
     target = _import_target(node, where)
-    parameters = inspect.signature(target).parameters
+    parameters = parameters_of(target)
     takes_any_keyword = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     annotations = _enforced_annotations(target)
     result = dict(node)

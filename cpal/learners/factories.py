@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from cpal.errors import InputError
+from cpal.interfaces import parameters_of
 
 CLASS_COUNTS = ("classes", "num_classes", "n_classes")
 PARTIAL = "Give it one, as with functools.partial."
 
 
 def required_parameters(factory: Callable[..., Any]) -> list[str]:
-    return required_among(inspect.signature(factory).parameters)
+    return required_among(parameters_of(factory))
 
 
 def required_among(parameters: Mapping[str, inspect.Parameter]) -> list[str]:
@@ -33,7 +34,7 @@ def with_settings(factory: Callable[..., Any], settings: Mapping[str, Any]) -> C
     """A class gets those that it takes, as in `load_from_checkpoint`. Any other factory has its own."""
     if not inspect.isclass(factory):
         return factory
-    parameters = inspect.signature(factory).parameters
+    parameters = parameters_of(factory)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return partial(factory, **{name: value for name, value in settings.items() if takes_any or name in parameters})
 

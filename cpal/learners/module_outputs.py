@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from cpal.errors import InputError, require
 from cpal.fields import Fields, Key
+from cpal.interfaces import parameters_of
 from cpal.learners.batch_hooks import prepare_batch, with_a_trainer
 from cpal.learners.factories import required_among
 from cpal.numerics.memory import GrowingRows
@@ -107,7 +108,7 @@ class BatchReader:
 
     def call(self, function: Any, method: Any, batch: Any) -> Any:
         """Call a function with what the signature of a method asks for: the inputs, or a dict's entries by name."""
-        parameters = inspect.signature(method).parameters
+        parameters = parameters_of(method)
         required = required_among(parameters)
         if isinstance(batch, Mapping):
             return self._call_with_dict(function, parameters, required, batch)
