@@ -10,7 +10,15 @@ from cpal.errors import require
 from cpal.items import Loading
 from cpal.progress import warn_once
 
-LOADER_SETTINGS = ("batch_size", "num_workers", "pin_memory", "worker_init_fn", "prefetch_factor", "persistent_workers")
+LOADER_SETTINGS = (
+    "batch_size",
+    "num_workers",
+    "pin_memory",
+    "worker_init_fn",
+    "prefetch_factor",
+    "persistent_workers",
+    "multiprocessing_context",
+)
 LIGHTNING_PACKAGES = ("lightning", "pytorch_lightning")
 
 

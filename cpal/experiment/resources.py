@@ -1,7 +1,11 @@
 """A job's share of the machine. torch is imported late, so that `--help` and a refused command do not wait for it."""
 
+import multiprocessing
 import os
 from typing import Literal
+
+WORKER_MODULES = ["__main__", "cpal.experiment.plan", "cpal.learners.module_training", "torchvision"]
+"""A DataLoader's workers start anew in each epoch. Each would take seconds to import these, unless its server has."""
 
 
 def gpus_to_request(most: int | None = None, device: str = "auto") -> int:
@@ -20,6 +24,7 @@ def claim_resources(threads: int | Literal["auto"], device: str, job_number: int
 
     from cpal.numerics.devices import resolve_device
 
+    multiprocessing.set_forkserver_preload(WORKER_MODULES)
     if threads != "auto":
         from threadpoolctl import threadpool_limits
 

@@ -1,6 +1,7 @@
 """Items as a module's steps take them: in its Dataset's own form, with the labels that cpal was taught."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.utils.data import Dataset
 
 from cpal.dataset_items.dataset import is_picture
 from cpal.dataset_items.randomness import Transform, fixed_randomness
-from cpal.items import Items, as_images, as_vectors
+from cpal.items import Items, Loading, as_images, as_vectors
 from cpal.learners.transforms import as_transform_takes, transformed
 
 
@@ -66,6 +67,12 @@ class Examples(Dataset):
     transform: Transform | None = None
     form: ItemForm = ItemForm()
     has_default_collate: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's workers get a pickle. They need no data module, which would bring its Trainer and the model."""
+        items = copy(self.items)
+        items.loading = Loading()
+        return vars(self) | {"items": items}
 
     def __len__(self) -> int:
         return len(self.rows)

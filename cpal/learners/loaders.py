@@ -14,7 +14,7 @@ from cpal.learners.base import Fit, HeldOut
 from cpal.learners.examples import Examples, ItemForm
 
 DEFAULT_BATCH_SIZE = 64
-WORKER_SETTINGS = ("prefetch_factor", "persistent_workers")
+WORKER_SETTINGS = ("prefetch_factor", "persistent_workers", "multiprocessing_context")
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
@@ -65,7 +65,7 @@ class Loaders:
         settings["batch_size"] = self.batch_size or given.get("batch_size") or _own_batch_size(module)
         if self.num_workers is not None:
             settings["num_workers"] = self.num_workers
-        if items.in_memory is not None and not items.in_memory.is_cpu:  # a forked worker cannot use a GPU
+        if items.in_memory is not None and not items.in_memory.is_cpu:  # workers are for items on the CPU
             settings["num_workers"] = 0
         if not settings.get("num_workers"):
             settings = {name: value for name, value in settings.items() if name not in WORKER_SETTINGS}

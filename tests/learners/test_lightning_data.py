@@ -144,6 +144,27 @@ def test_the_datasets_own_labels_reach_no_step():
     assert module.trained_on[0]["species"].tolist() == [2] and not module.scored[-1].any()
 
 
+def test_workers_start_as_the_data_modules_do_and_need_no_pickle_of_it():
+    class Local(lightning.LightningDataModule):  # which cannot be pickled
+        def train_dataloader(self):
+            return DataLoader(TensorDataset(POINTS, LABELS), num_workers=1, multiprocessing_context="spawn")
+
+    module = recorded(Local())
+    assert module.trained_on[0][1].tolist() == [2]
+    assert module.trainer.train_dataloader.multiprocessing_context.get_start_method() == "spawn"
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Typed(Recorder):
+        def __init__(self, num_classes: Count):  # noqa: F821
+            super().__init__()
+
+        def forward(self, x: Batch):  # noqa: F821
+            return super().forward(x)
+
+    assert recorded(TensorDataset(POINTS, LABELS), module=Typed).scored
+
+
 def test_a_data_module_keeps_its_batches_workers_and_hooks(tmp_path):
     data = PhotoData(num_workers=1)
     learner = cpal.LightningLearner(Dicts, trainer(3))
