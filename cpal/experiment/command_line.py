@@ -29,6 +29,7 @@ LAUNCHER_EXTRAS = {
     "hydra/launcher/submitit_slurm": "submitit",
 }
 """The extra of cpal's that brings each launcher's config."""
+FIRST_PYTHON_WITHOUT_RAY = (3, 15)
 
 SETTING_KEY = re.compile(r"\+{0,2}\w[\w.]*")
 """Such as `seed` or `+data.root`; not an option such as `--config-dir`, nor a deletion."""
@@ -100,6 +101,10 @@ def one_line_error(error: Exception, single_run_arguments: Sequence[str] = ()) -
     if isinstance(error, MissingConfigException):
         if error.missing_cfg_file in LAUNCHER_EXTRAS:
             extra = LAUNCHER_EXTRAS[error.missing_cfg_file]
+            if extra == "ray" and sys.version_info >= FIRST_PYTHON_WITHOUT_RAY:
+                return InputError(
+                    "Ray has no build for Python 3.15 yet. Use +launcher=joblib, or cpal's extra ray on Python 3.14."
+                )
             return InputError(f"This launcher needs cpal's extra {extra}: `pip install hydra-{extra}-launcher`.")
         if error.options:
             return InputError(f"{lines[0]}. Choose from: {', '.join(error.options)}.")

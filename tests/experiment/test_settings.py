@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hydra.errors import MissingConfigException
 
@@ -50,7 +52,9 @@ def test_bad_settings_are_named_in_one_line(plan, overrides, message):
 @pytest.mark.parametrize("launcher, extra", [("joblib", "joblib"), ("submitit_slurm", "submitit"), ("ray", "ray")])
 def test_a_missing_launcher_names_its_extra(launcher, extra):
     error = MissingConfigException("Any words.", missing_cfg_file=f"hydra/launcher/{launcher}", options=["basic"])
-    assert f"pip install hydra-{extra}-launcher" in str(one_line_error(error))
+    can_be_installed = extra != "ray" or sys.version_info < (3, 15)
+    advice = f"pip install hydra-{extra}-launcher" if can_be_installed else "Ray has no build for Python 3.15"
+    assert advice in str(one_line_error(error))
 
 
 @pytest.mark.parametrize("learner", ["cnn", "svm", "rlsdla"])
