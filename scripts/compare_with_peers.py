@@ -2,7 +2,7 @@
 
     python scripts/compare_with_peers.py
 
-Run it where cpal, scikit-activeml and torchcp are installed, on NumPy 2. SAPS sets differ: without
+Run it where cpal, scikit-activeml and torchcp are installed. SAPS sets differ: without
 randomisation TorchCP 1.2.1 calibrates a top-ranked label as 0, but scores it as its probability afterwards.
 """
 

@@ -1,4 +1,4 @@
-"""pyproject.toml declares what the source imports, and the libraries do what older versions of them did not."""
+"""pyproject.toml declares what the source imports, and the libraries do what cpal counts on."""
 
 import ast
 import sys
@@ -16,13 +16,14 @@ from cpal.cli import app
 from cpal.data import image_folder
 
 ROOT = Path(__file__).parent.parent
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+PROJECT = PYPROJECT["project"]
 EXTRAS_FOR_USERS = PROJECT["optional-dependencies"].keys() - {"bench", "test", "dev"}
-REQUIREMENTS = [
-    Requirement(line)
-    for lines in [PROJECT["dependencies"], *(PROJECT["optional-dependencies"][name] for name in EXTRAS_FOR_USERS)]
-    for line in lines
+OPTIONAL = [
+    *(PROJECT["optional-dependencies"][name] for name in EXTRAS_FOR_USERS),
+    PYPROJECT["dependency-groups"]["qpth"],
 ]
+REQUIREMENTS = [Requirement(line) for lines in [PROJECT["dependencies"], *OPTIONAL] for line in lines]
 
 
 def imported_packages():

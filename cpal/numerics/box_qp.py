@@ -33,7 +33,7 @@ def solve_box_qp(hessian: Array, linear: Array, *, diagonal: Array | None = None
         linear: (..., n) the vector b.
         diagonal: (..., n) non-negative values added to the Hessian's diagonal. None adds nothing.
         solver: what finds the starting point for Newton's method: "newton" takes projected gradient steps, and
-            "qpth" calls that package, which the extra `cpal[qpth]` installs.
+            "qpth" calls that package, which is installed separately.
 
     Returns:
         (..., n) the minimiser, in float64 on the Hessian's device. Its projected-gradient residual is at most 1e-9

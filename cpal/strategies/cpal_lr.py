@@ -58,7 +58,7 @@ class CpalLr(Strategy):
         eta_scale: multiplies `eta`, so that a sweep can vary an automatic width.
         lam: the penalty on isolated items.
         k: an item's isolation is its summed squared distance to this many nearest neighbours.
-        solver: "newton", or "qpth", which needs the extra of that name.
+        solver: "newton", or "qpth", which needs that package.
         exact_up_to: in a larger pool, each item's weight comes from Eq. 6 on its own nearest neighbours alone.
         working_set: in such a pool, only this many of the most uncertain items get a weight.
 
@@ -239,7 +239,7 @@ def relevance(
         lam: the penalty on isolated items.
         k: an item's isolation is its summed squared distance to this many nearest neighbours.
         eta_scale: multiplies `eta`, an automatic one too.
-        solver: "newton", or "qpth", which needs the extra of that name.
+        solver: "newton", or "qpth", which needs that package.
 
     Returns:
         (n,) float64 weights in [0, 1].

@@ -16,7 +16,7 @@ from cpal.numerics.qpth_backend import qpth_minimum
 from cpal.strategies.cpal_lr import regression_terms
 from tests import pretend
 
-needs_qpth = pytest.mark.skipif(not find_spec("qpth"), reason="needs the qpth extra")
+needs_qpth = pytest.mark.skipif(not find_spec("qpth"), reason="needs ./run qpth")
 
 
 def regression(seed, n=60, dimensions=5, scale=1.0, lam=0.3, copies=0):
