@@ -1,7 +1,7 @@
 # docker build -t cpal .
 # docker run --rm -v "$PWD:/job" --user "$(id -u):$(id -g)" cpal [key=value ...]
 # Add --gpus all to use a GPU: PyPI's torch brings its own CUDA libraries, and runs on the CPU without one.
-FROM python:3.11-slim
+FROM python:3.15-slim
 
 COPY pyproject.toml README.md /opt/cpal/
 COPY configs /opt/cpal/configs
