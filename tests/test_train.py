@@ -45,7 +45,7 @@ def test_the_default_job_is_quiet_and_ends_with_its_table(command, tmp_path):
     done = command("trials=2", "learner.recipe.steps=40")
     assert (done.returncode, done.stderr) == (0, "")
     lines = [line for line in done.stdout.splitlines() if not line.startswith("Round ")]  # on a slow machine
-    assert len(lines) < 21 and lines[4].split()[:6] == ["strategy", "acquired", "labels", "accuracy", "vs", "random"]
+    assert len(lines) < 21 and lines[5].split()[:6] == ["strategy", "acquired", "labels", "accuracy", "vs", "random"]
     assert "leads with a mean accuracy of" in " ".join(lines[-4:])
     [folder] = (tmp_path / "outputs").iterdir()
     files = {"results.csv", "picks.csv", "correct.npz", "learning_curve.png", "model.pt", "run.json"}
