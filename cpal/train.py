@@ -18,6 +18,7 @@ from cpal.errors import CpalError, InputError
 from cpal.experiment.command_line import one_line_error, run_with_hydra
 from cpal.experiment.config_groups import require_no_hidden_options
 from cpal.experiment.folder_names import job_folder_name, sweep_folder_name
+from cpal.experiment.old_cloudpickle import mend_old_cloudpickle
 from cpal.experiment.resources import claim_resources, gpus_to_request
 from cpal.experiment.settings import FAILURE_FILE, Settings, parse_settings
 
@@ -28,6 +29,7 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs" / "train.yaml").exists()
 OmegaConf.register_new_resolver("cpal_job", job_folder_name, replace=True)
 OmegaConf.register_new_resolver("cpal_sweep", sweep_folder_name, replace=True)
 OmegaConf.register_new_resolver("cpal_gpus", gpus_to_request, replace=True, use_cache=True)
+mend_old_cloudpickle()  # on import, since a launcher's workers pickle their results too
 
 
 def train(config: DictConfig) -> float:
