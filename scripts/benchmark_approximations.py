@@ -56,7 +56,7 @@ class Trials:
         self.outputs = [torch.tensor(self.head(rows).predict_proba(self.points[:POOL])) for rows in self.known]
 
     def head(self, rows: Tensor) -> LogisticRegression:
-        return LogisticRegression(C=100, max_iter=1000).fit(self.points[rows], self.labels[rows])
+        return LogisticRegression(alpha=0.01, max_iter=1000).fit(self.points[rows], self.labels[rows])
 
     def accuracy(self, seed: int, picks: Tensor) -> float:
         return self.head(torch.cat([self.known[seed], picks])).score(self.test, self.test_labels)

@@ -22,7 +22,7 @@ BATCH = 20
 
 def compare_picks(features: np.ndarray, labels: np.ndarray, known: int) -> None:
     partly = np.where(np.arange(len(labels)) < known, labels, np.nan)
-    head = SklearnClassifier(LogisticRegression(C=100, max_iter=1000), classes=np.arange(10)).fit(features, partly)
+    head = SklearnClassifier(LogisticRegression(alpha=0.01, max_iter=1000), classes=np.arange(10)).fit(features, partly)
     model = {"clf": head, "fit_clf": False}
     cases = {
         "least_confidence": (peers.UncertaintySampling("least_confident"), model, {}),
@@ -77,7 +77,7 @@ def main() -> None:
     labels = labels[order]
     features /= np.linalg.norm(features, axis=1, keepdims=True)
     compare_picks(features, labels, known=50)
-    logits = LogisticRegression(C=10).fit(features[:60], labels[:60]).decision_function(features[60:])
+    logits = LogisticRegression(alpha=0.1).fit(features[:60], labels[:60]).decision_function(features[60:])
     compare_sets(torch.tensor(logits), torch.tensor(labels[60:]), held=500)
 
 

@@ -30,7 +30,7 @@ def picks(name: str, trial: Trial, seed: int) -> np.ndarray:
         "dropquery": DropQuery(random_state=seed),
         "typiclust": TypiClust(random_state=seed),
     }[name]
-    head = SklearnClassifier(LogisticRegression(C=STEERING_C, max_iter=1000), classes=np.arange(trial.classes))
+    head = SklearnClassifier(LogisticRegression(alpha=1 / STEERING_C, max_iter=1000), classes=np.arange(trial.classes))
     asked: list[int] = []
     while len(asked) < trial.late_budget:
         model = {} if name == "typiclust" else {"clf": head.set_params(random_state=seed)}
@@ -42,7 +42,9 @@ def picks(name: str, trial: Trial, seed: int) -> np.ndarray:
 def accuracies(name: str, trial: Trial, rows: np.ndarray) -> dict[str, float]:
     """Test accuracy of each model on those labels. The peer later gets the best of them."""
     models = {
-        f"{name}, logistic C={c}": LogisticRegression(C=c, max_iter=1000).fit(trial.pool[rows], trial.labels[rows])
+        f"{name}, logistic C={c}": LogisticRegression(alpha=1 / c, max_iter=1000).fit(
+            trial.pool[rows], trial.labels[rows]
+        )
         for c in (1, 10, 100)
     }
     if name == "maxherding":

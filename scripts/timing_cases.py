@@ -42,7 +42,7 @@ def head(points: np.ndarray, labels: np.ndarray, seed: int | None = None) -> Any
     from sklearn.linear_model import LogisticRegression
 
     weights = None if seed is None else np.random.default_rng(seed).exponential(size=LABELLED)
-    return LogisticRegression(C=100).fit(points[:LABELLED], labels[:LABELLED], weights)
+    return LogisticRegression(alpha=0.01).fit(points[:LABELLED], labels[:LABELLED], weights)
 
 
 def select(folder: Path, count: int, name: str, size: int, device: str) -> Call:

@@ -65,7 +65,7 @@ def test_the_logistic_head_agrees_with_scikit_learn():
     learner = ActiveLearner(X[:200], 11, learner="logistic")  # one class has no label
     learner.teach(range(60), Y[:60])
     points = learner.model().feature_map(learner.features).double()
-    expected = LogisticRegression(C=100, tol=1e-10, max_iter=5000).fit(points[:60], Y[:60]).predict_proba(points)
+    expected = LogisticRegression(alpha=0.01, tol=1e-10, max_iter=5000).fit(points[:60], Y[:60]).predict_proba(points)
     np.testing.assert_allclose(learner.predict_proba(), np.pad(expected, ((0, 0), (0, 1))), atol=3e-3)
 
 
