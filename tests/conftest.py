@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import shutil
 import signal
@@ -14,9 +15,12 @@ from PIL import Image
 
 from cpal.experiment.job import run_job
 from cpal.experiment.plan import make_plan
+from cpal.experiment.resources import WORKER_MODULES
 from cpal.experiment.settings import parse_settings
 from cpal.train import CONFIGS
 from tests import pretend
+
+multiprocessing.set_forkserver_preload(WORKER_MODULES)  # as in a job
 
 ROOT = Path(__file__).parent.parent
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -359,6 +359,7 @@ def test_the_callers_tf32_reaches_training_and_not_scoring():
         assert seen == {True: "high", False: "highest"} and torch.get_float32_matmul_precision() == "high"
     finally:
         torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
 
 
 def test_a_network_that_the_factory_closes_over_stays_untrained():
