@@ -47,7 +47,7 @@ def run_with_hydra(app: Callable[[], None]) -> None:
     # This is Hydra's only switch for raising its errors. Without it, Hydra prints many lines and exits.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     if sys.version_info[:2] == (3, 14):  # whose argparse alone refuses the lazy help text of Hydra 1.3
-        argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined, method-assign]
+        argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     try:
         app()
     except (HydraException, OmegaConfBaseException) as error:
