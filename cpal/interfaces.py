@@ -1,12 +1,18 @@
 """Let a user's class stand in for a strategy, a learner or a model without inheriting from cpal's."""
 
-from inspect import getattr_static
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Mapping
+from inspect import Parameter, getattr_static, signature
+from typing import Any, cast
 
-T = TypeVar("T")
+from annotationlib import Format
 
 
-def with_defaults(part: object, interface: type[T]) -> T:
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
+    """Those of a function or a class. Its annotations may name what only a type checker imports."""
+    return signature(function, annotation_format=Format.STRING).parameters
+
+
+def with_defaults[T](part: object, interface: type[T]) -> T:
     """The part as one of `interface`, whose defaults serve for every member that the part leaves out.
 
     >>> class Strategy:

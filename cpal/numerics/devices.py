@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cpal.errors import require
 from cpal.progress import log_once
-
-T = TypeVar("T")
 
 Device = str | torch.device
 """ "auto", "cpu", "cuda", "cuda:N" or "mps"."""
@@ -66,7 +64,7 @@ def device_setting(part: object) -> Device:
     return setting if DEVICE_NAME.fullmatch(setting) else CPU
 
 
-def on_device(part: T, setting: Device) -> T:
+def on_device[T](part: T, setting: Device) -> T:
     """A copy of a learner or a feature extractor with this `device`, if its own is "auto"; else the same object."""
     is_auto = is_dataclass(part) and getattr(part, "device", None) == "auto"
     if not is_auto or setting == "auto":
@@ -115,8 +113,7 @@ def fast_dtype(device: torch.device) -> torch.dtype:
         if generation >= 8:
             return torch.bfloat16
         return torch.float16 if generation == 7 else torch.float32
-    # torch 2.9 has no public test for this: `get_cpu_capability` says "AVX512" with or without bfloat16.
-    if device == CPU and torch.cpu._is_avx512_bf16_supported():
+    if device == CPU and torch.cpu.get_capabilities().get("avx512_bf16"):
         return torch.bfloat16
     return torch.float32
 
