@@ -29,8 +29,6 @@ FEW_LABELS_PER_CLASS = 4
 FLATTENING = 0.15
 """Classes that need more labels overlap more, so the usual slope falls as this power of the labels per class."""
 LOG_SLOPE_DEVIATION = 0.3
-SETTLED_LABELS_PER_CLASS = 12
-"""With fewer, a model errs less than the one before it, whose guesses are all that is known."""
 FLOORS = {0.001: 0.6, 0.005: 0.25, 0.02: 0.1, 0.06: 0.04, 0.2: 0.01}
 SLIP_RATES = {0.001: 0.75, 0.03: 0.2, 0.08: 0.05}
 """How often the person names another class by mistake."""
@@ -78,11 +76,6 @@ class ErrorRates:
         # The mean of the curves themselves would follow the flattest few, and overrate the errors among sure items.
         shift, slope, floor, _ = grid.parameters @ posterior
         return ErrorRates(_chances(shift, slope, floor)[:, 0])
-
-
-def improvement(labels_per_class: float) -> float:
-    """The factor from the error rates of a model's predecessors to its own."""
-    return min(1, labels_per_class / SETTLED_LABELS_PER_CLASS) ** 0.5
 
 
 def _chances(shift: Floats, slope: Floats, floor: Floats) -> Floats:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpal.conformal.error_rates import ErrorRates, Outcome, improvement
+from cpal.conformal.error_rates import ErrorRates, Outcome
 from cpal.labelling.checks import NO_LABEL, Check
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
@@ -83,7 +83,4 @@ def error_rates(project: Project, check: Check | None = None) -> ErrorRates:
         weights = np.where(is_earlier, labels / labels[is_earlier].max(initial=1), 1) ** FORGETTING
     sureness = np.array([ballot.question.sureness for ballot in ballots])
     outcomes = np.array([ballot.outcome for ballot in ballots], np.int64)
-    state = State.of(project)
-    classes = len(state.classes.names)
-    rates = ErrorRates.fit(sureness, outcomes, weights, labels.max(initial=0) / classes)
-    return rates if check else ErrorRates(rates.by_level * improvement(len(state.training) / classes))
+    return ErrorRates.fit(sureness, outcomes, weights, labels.max(initial=0) / len(State.of(project).classes.names))
