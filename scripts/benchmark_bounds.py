@@ -87,7 +87,7 @@ def is_broken(export: Export, folder: Folder) -> bool:
     for bound in export.guarantee.bounds:
         in_first = [int(path.split("/")[0]) <= folder.first_delivery for path in export.wrong]
         wrong = in_first.count(bound.number == 1)
-        if wrong > bound.errors or wrong > 0.05 * bound.certified:
+        if wrong > bound.errors or wrong > 0.05 * bound.denominator:
             return True
     return False
 

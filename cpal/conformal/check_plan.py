@@ -17,6 +17,8 @@ LOSSES = np.geomspace(0.8, 0.01, 20)
 """The shares of the wealth that an error may cost."""
 CERTAIN = 8.0
 """The weight of an item that is all but certain to be drawn."""
+CAUTION = 1.3
+"""On the cost of errors to the gambler. Bets that are too high lose wealth for good, and low ones only time."""
 STAKES = 36
 """How many sizes of bet are tried."""
 LOG_PRICES = (-3.0, 10.0)
@@ -91,7 +93,7 @@ def _plan_kinds(
     drawn = -np.expm1(-size * weights)
     losses = stakes / weights
     slopes = past_slope + stakes  # the log wealth that a guess earns for each error that it has too many
-    variance_cost = chance * drawn * (-np.log1p(-losses) - losses)
+    variance_cost = CAUTION * chance * drawn * (-np.log1p(-losses) - losses)
     answers = drawn * (1 + chance)  # an error is asked about twice
     excess = (chance - allowance.share) * size * (1 - drawn) + variance_cost / slopes
     room = allowance.fixed + 0.5 + (wealth + np.log(risk)) / slopes[:, 0, 0]  # the next whole count is to be ruled out

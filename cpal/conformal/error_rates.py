@@ -20,16 +20,16 @@ MOST_PER_LEVEL = 150
 """The curve is only roughly right, so one level with very many answers must not tilt it."""
 
 # The chance of an error is `floor + (1 - floor) * sigmoid(shift - slope * sureness)`. These are the priors.
-SHIFTS = np.linspace(-3, 3.5, 40)
+SHIFTS = np.linspace(-3, 3.5, 33)
 USUAL_SHIFT = 0.3
 SHIFT_DEVIATION = 1.0
-SLOPES = np.geomspace(0.7, 18, 28)
+SLOPES = np.geomspace(0.9, 18, 24)
 USUAL_SLOPE = 8.0
 FEW_LABELS_PER_CLASS = 4
 FLATTENING = 0.15
 """Classes that need more labels overlap more, so the usual slope falls as this power of the labels per class."""
 LOG_SLOPE_DEVIATION = 0.3
-FLOORS = {0.001: 0.6, 0.005: 0.25, 0.02: 0.1, 0.06: 0.04, 0.2: 0.01}
+FLOORS = {0.001: 0.58, 0.005: 0.2, 0.012: 0.1, 0.022: 0.05, 0.034: 0.03, 0.05: 0.02, 0.08: 0.013, 0.2: 0.007}
 SLIP_RATES = {0.001: 0.75, 0.03: 0.2, 0.08: 0.05}
 """How often the person names another class by mistake."""
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpal.conformal.error_rates import ErrorRates, Outcome
-from cpal.labelling.checks import NO_LABEL, Check
+from cpal.labelling.checks import NO_LABEL
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
 from cpal.labelling.store import GuessRow
@@ -73,14 +73,21 @@ def to_ask_again(project: Project) -> list[Ballot]:
     return [ballot for item, ballot in ballots_of(project).items() if ballot.settled is None and item in paths]
 
 
-def error_rates(project: Project, check: Check | None = None) -> ErrorRates:
-    """Of the present model's labels, or of a check's, by how the latest guesses fared."""
+def split_ballots(project: Project) -> list[int]:
+    """The items that have had different answers, and none twice."""
+    return [ballot.question.item for ballot in to_ask_again(project) if len(ballot.votes) > 1]
+
+
+def latest_model(project: Project) -> int:
+    """How many labels the latest model had whose guesses have met answers."""
+    return max((ballot.question.labels for ballot in ballots_of(project).values()), default=0)
+
+
+def error_rates(project: Project, model: int | None = None) -> ErrorRates:
+    """Of a model with so many labels, by default the `latest_model`, from how its and earlier guesses fared."""
     ballots = list(ballots_of(project).values())
-    labels = np.array([ballot.question.labels for ballot in ballots], float)
-    weights = (labels / labels.max(initial=1)) ** FORGETTING
-    if check:  # its labels do not improve
-        is_earlier = np.array([ballot.question.batch < check.batch for ballot in ballots], bool)
-        weights = np.where(is_earlier, labels / labels[is_earlier].max(initial=1), 1) ** FORGETTING
+    model = model or latest_model(project)
+    weights = (np.array([ballot.question.labels for ballot in ballots]) / max(model, 1)) ** FORGETTING
     sureness = np.array([ballot.question.sureness for ballot in ballots])
     outcomes = np.array([ballot.outcome for ballot in ballots], np.int64)
-    return ErrorRates.fit(sureness, outcomes, weights, labels.max(initial=0) / len(State.of(project).classes.names))
+    return ErrorRates.fit(sureness, outcomes, weights, model / len(State.of(project).classes.names))

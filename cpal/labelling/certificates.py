@@ -5,7 +5,6 @@ so that later answers take nothing away.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from math import floor
 
@@ -62,12 +61,12 @@ class Certificate:
     check: Check
     files: Ints
     """(m,) how many files of each of the check's items it gives a label today."""
+    certified: int
+    """How many it gave one at first."""
     denominator: int
     """How many files the bound is a share of."""
     errors: int | None
     """The most files that may be wrong; None for a bound on average."""
-    moment: CertificateRow | None = None
-    """Of a running check."""
     withheld: int | None = None
     """The class, if any, that is too common for an audit's bound to say much."""
 
@@ -90,20 +89,42 @@ def best_certificate(state: State, delivery: Delivery, target: Target, current: 
     candidates: list[Certificate] = []
     for check in checks:
         if not check.is_audit:
-            candidates += _of_running_check(delivery, check, target)
-        elif not delivery.open_draws(check):
+            candidates += [
+                _at_moment(delivery, check, target, each) for each in _holding_moments(delivery, check, target)
+            ]
+        elif delivery.is_finished(check):
             candidates.append(_of_audit(state, delivery, check, target))
     return max(candidates, key=lambda each: (each.labelled, not each.check.new_classes), default=None)
 
 
-def keep_certificates(project: Project, target: Target) -> None:
-    """Store each moment at which a bound has just come to hold, since its denominator would shrink from here on."""
+def certified_classes(project: Project, target: Target) -> Ints:
+    """For each item, the class that is certified for it, or `NO_LABEL`. A new check keeps those."""
+    deliveries = deliveries_of(project)
+    labels = np.full(len(deliveries[0].files), NO_LABEL)
+    for delivery in deliveries:
+        if certificate := best_certificate(State.of(project), delivery, target, current=True):
+            is_labelled = certificate.files > 0
+            labels[certificate.check.items[is_labelled]] = certificate.check.labels[is_labelled]
+    return labels
+
+
+def keep_certificates(project: Project, target: Target | None = None) -> None:
+    """Store each moment at which an audit has just been finished, or a running check has just met the target.
+
+    The target is by default the project's own. Such a moment's denominator would shrink from here on.
+    """
     with project.transaction():
+        target = target or Target.stored(project)
         for delivery in deliveries_of(project):
             for check in delivery.checks:
-                holding = [] if check.is_audit else list(_of_running_check(delivery, check, target))
-                if holding and holding[0].moment and holding[0].moment not in check.certificates:
-                    project.store.add_certificate(check.number, holding[0].moment)
+                if check.is_audit:
+                    moments = [_present_moment(delivery, check)] if delivery.is_finished(check) else []
+                    is_new = not check.certificates
+                else:
+                    moments = _holding_moments(delivery, check, target) if target else []
+                    is_new = not set(moments) & set(check.certificates)
+                if moments and is_new:
+                    project.store.add_certificate(check.number, moments[0])
 
 
 def bound_so_far(delivery: Delivery, check: Check, target: Target) -> Certificate:
@@ -111,13 +132,21 @@ def bound_so_far(delivery: Delivery, check: Check, target: Target) -> Certificat
     return _at_moment(delivery, check, target, _present_moment(delivery, check))
 
 
-def _of_running_check(delivery: Delivery, check: Check, target: Target) -> Iterator[Certificate]:
-    """One for each moment whose bound meets the target, the present last."""
+def _holding_moments(delivery: Delivery, check: Check, target: Target) -> list[CertificateRow]:
+    """Those of a running check whose bound meets the target, the present last."""
+    holding = []
     for moment in [*check.certificates, _present_moment(delivery, check)]:
         allowed = target.allowed_errors(target.denominator(moment))
         # Under --overall, a few files are within the bound even if all of them are wrong.
-        if allowed >= moment.model_files or check.evidence(moment.draws).rules_out(allowed + 1, check.risk):
-            yield _at_moment(delivery, check, target, moment)
+        are_few = _files_at_stake(delivery, check, moment) <= allowed
+        if moment.model_files and (are_few or check.evidence(moment.draws).rules_out(allowed + 1, check.risk)):
+            holding.append(moment)
+    return holding
+
+
+def _files_at_stake(delivery: Delivery, check: Check, moment: CertificateRow) -> int:
+    """How many files a moment's bound may come to cover, since those that are away can return."""
+    return int(check.files @ (check.left_after(moment.draws) & delivery.is_unanswered[check.items]))
 
 
 def _present_moment(delivery: Delivery, check: Check) -> CertificateRow:
@@ -127,12 +156,12 @@ def _present_moment(delivery: Delivery, check: Check) -> CertificateRow:
 
 def _at_moment(delivery: Delivery, check: Check, target: Target, moment: CertificateRow) -> Certificate:
     files = delivery.unanswered_files(check) * check.left_after(moment.draws)
-    errors = check.evidence(moment.draws).error_bound(moment.model_files, check.risk)
-    return Certificate(check, files, target.denominator(moment), errors, moment)
+    errors = check.evidence(moment.draws).error_bound(_files_at_stake(delivery, check, moment), check.risk)
+    return Certificate(check, files, moment.model_files, target.denominator(moment), errors)
 
 
 def _of_audit(state: State, delivery: Delivery, check: Check, target: Target) -> Certificate:
-    """It rests on the audit's own answers alone, so no moment needs storing."""
+    """It rests on the audit's own answers alone, which are latched once it is finished."""
     from cpal.conformal.auto_labels import Sample, conformal_selection, learn_then_test  # SciPy is slow to load
 
     def spread(values: Mask | list[int]) -> Ints:
@@ -145,9 +174,13 @@ def _of_audit(state: State, delivery: Delivery, check: Check, target: Target) ->
     sample = Sample(
         sizes, spread([draw.hits for draw in check.draws]), spread(check.wrong) > 0, spread(check.found) > 0
     )
-    withheld = None if target.with_commonest else dominant_class(checked_truth(state, check), target.max_error)
-    allowed = check.labels != withheld
-    other_files = delivery.labelled_files if target.overall else 0
+    # By the classes as they were, so that a later merge withholds nothing.
+    truth = np.where(check.wrong, checked_truth(state, check), check.frozen_labels[check.drawn])
+    withheld = None if target.with_commonest else dominant_class(truth, target.max_error)
+    allowed = check.frozen_labels != withheld
+    undrawn = check.items[sample.hits == 0]
+    labelled_since = int(delivery.files[undrawn[np.isin(undrawn, list(state.labels))]].sum())
+    other_files = delivery.labelled_files - labelled_since if target.overall else 0
     errors = None
     if target.on_average:
         chosen = conformal_selection(sample, allowed, target.max_error * attempt_share(check.attempt))
@@ -156,8 +189,9 @@ def _of_audit(state: State, delivery: Delivery, check: Check, target: Target) ->
         errors = max(0, int(sample.unseen_errors(check.risk)[chosen][-1])) if chosen.any() else 0
         if not counts_files:  # at worst, the wrong pictures are those with the most copies
             errors = int(np.sort(check.files[chosen])[::-1][:errors].sum())
-    denominator = int(check.files @ chosen) + other_files
-    return Certificate(check, delivery.unanswered_files(check) * chosen, denominator, errors, withheld=withheld)
+    certified = int(check.files @ chosen)
+    files = delivery.unanswered_files(check) * chosen
+    return Certificate(check, files, certified, certified + other_files, errors, state.classes.current(withheld))
 
 
 def checked_truth(state: State, check: Check) -> Ints:

@@ -38,12 +38,15 @@ class Check:
     """(m,) how many each had at the freeze."""
     labels: Ints
     """(m,) as today's classes."""
+    frozen_labels: Ints
+    """(m,) as they were before any later merge of classes."""
     sureness: NDArray[np.float64]
     new_classes: list[int]
     """Those that the project has gained since the freeze."""
     draws: list[DrawRow]
     dropped: dict[int, int]
     certificates: list[CertificateRow]
+    """An audit has one from the moment when it was first finished."""
 
     @property
     def is_audit(self) -> bool:
@@ -53,11 +56,18 @@ class Check:
     def risk(self) -> float:
         return RISK * attempt_share(self.attempt)
 
+    def positions(self, items: Ints | list[int]) -> Ints:
+        """Those of some of its items among all."""
+        order = self.items.argsort()
+        return order[np.searchsorted(self.items, items, sorter=order)]
+
+    def labels_of(self, items: Ints) -> Ints:
+        return self.labels[self.positions(items)]
+
     @cached_property
     def drawn(self) -> Ints:
-        """The position of each draw among the `items`."""
-        order = self.items.argsort()
-        return order[np.searchsorted(self.items, [draw.item for draw in self.draws], sorter=order)]
+        """The position of each draw."""
+        return self.positions([draw.item for draw in self.draws])
 
     @cached_property
     def wrong(self) -> Mask:
@@ -102,12 +112,16 @@ class Delivery:
     number: int
     files: Ints
     """How many of the item's present files belong to it."""
-    open_files: Ints
-    """The same for unanswered items, and 0 for others."""
+    is_unanswered: Mask
     labelled_files: int
     """How many of its files have a person's label."""
     checks: list[Check]
     """The oldest first. Without any, the delivery is not stored yet, and new files still join it."""
+
+    @cached_property
+    def open_files(self) -> Ints:
+        """`files` for unanswered items, and 0 for others."""
+        return self.files * self.is_unanswered
 
     @property
     def open_items(self) -> Ints:
@@ -126,12 +140,16 @@ class Delivery:
     @property
     def last_audit(self) -> Check | None:
         """The latest that is finished."""
-        audits = [check for check in self.checks if check.is_audit and not self.open_draws(check)]
+        audits = [check for check in self.checks if check.is_audit and self.is_finished(check)]
         return audits[-1] if audits else None
 
     def unanswered_files(self, check: Check) -> Ints:
         """(m,) how many of the files that a check froze are still there, and without an answer."""
         return np.minimum(check.files, self.open_files[check.items])
+
+    def is_finished(self, audit: Check) -> bool:
+        """Once it is, it stays so, also if a drawn file that was away comes back."""
+        return bool(audit.certificates) or not self.open_draws(audit)
 
     def open_draws(self, check: Check) -> int:
         """How many of a check's draws have a file and no answer."""
@@ -155,7 +173,7 @@ def _read_deliveries(project: Project) -> list[Delivery]:
     def delivery(number: int, files: Ints) -> Delivery:
         own = [each for each, row in rows.items() if row.delivery == number]
         checks = [_read_check(project, state, each, rows[each], attempt) for attempt, each in enumerate(own, 1)]
-        return Delivery(number, files, files * is_open, int(files[labelled].sum()), checks)
+        return Delivery(number, files, is_open, int(files[labelled].sum()), checks)
 
     deliveries = []
     for number, delivered in enumerate(project.store.deliveries(), 1):
@@ -177,6 +195,7 @@ def _read_check(project: Project, state: State, number: int, row: CheckRow, atte
         items=row.frozen["item"].astype(np.int64),
         files=row.frozen["files"].astype(np.int64),
         labels=current_id[row.frozen["label"]],
+        frozen_labels=row.frozen["label"].astype(np.int64),
         sureness=row.frozen["sureness"].astype(np.float64),
         new_classes=[class_id for class_id in state.classes.names if class_id > row.newest_class],
         draws=project.store.draws(number),

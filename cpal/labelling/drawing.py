@@ -6,7 +6,7 @@ from math import floor
 import numpy as np
 
 from cpal.conformal.betting import NO_DRAWS, Draws, Evidence, Floats, draw
-from cpal.labelling.certificates import Target
+from cpal.labelling.certificates import ROUNDING, Target
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.project import Project
 from cpal.labelling.routes import LARGEST_BATCH, Route, allowance, hoped_evidence
@@ -60,7 +60,9 @@ def next_draws(
     is_open = delivery.open_files[route.items] > 0
     files = (route.files if check else delivery.open_files[route.items])[is_open]
     order = draw(route.items[is_open], files, route.plan.weights[is_open], route.plan.stake, rng)
-    so_far = hoped_evidence(check) if check else Evidence.of(NO_DRAWS, np.empty(0, bool), np.empty(0, np.int64))
+    so_far = (
+        hoped_evidence(delivery, check) if check else Evidence.of(NO_DRAWS, np.empty(0, bool), np.empty(0, np.int64))
+    )
     worth_a_batch = int(np.clip(FEWEST_SHARE * delivery.labelled_files, FEWEST_DRAWS, FIRST_DRAWS))
     fewest = max(worth_a_batch, DRAWS_PER_REPEAT * repeats)
     planned = min(route.plan.answers, max(FIRST_DRAWS, PLAN_SHARE * route.plan.answers))
@@ -75,16 +77,16 @@ def next_draws(
     files_left = files.sum() - delivery.open_files[order.items].cumsum()
     # One by one, since whether a draw is kept must not depend on that draw or on later ones.
     for count in range(fewest, len(order)):
-        too_many = floor(allowed.share * files_left[count - 1] + allowed.fixed) + 1
+        too_many = floor(allowed.share * files_left[count - 1] + allowed.fixed + ROUNDING) + 1
         if log_wealth(too_many)[count - 1] >= -np.log(risk):
             return order[:count]
     return order
 
 
-def save_draws(project: Project, check: Check, route: Route, draws: Draws) -> None:
+def save_draws(project: Project, delivery: Delivery, check: Check, route: Route, draws: Draws) -> None:
     """Also note the unanswered items that could not be drawn, which the bound from here on does not cover."""
-    is_answered = np.isin(check.items, list(State.of(project).answers))
-    is_lost = check.left_after(len(check.draws)) & ~is_answered & ~np.isin(check.items, route.items)
+    was_drawable = np.isin(check.items, route.items) & (delivery.open_files[check.items] > 0)
+    is_lost = check.left_after(len(check.draws)) & delivery.is_unanswered[check.items] & ~was_drawable
     project.store.drop(check.number, set(check.items[is_lost].tolist()) - check.dropped.keys(), len(check.draws))
     bets = zip(draws.items.tolist(), draws.losses.tolist(), draws.rates.tolist(), strict=True)
     project.store.add_draws(check.number, [DrawRow(item, loss=loss, rate=rate) for item, loss, rate in bets])

@@ -2,20 +2,21 @@
 
 A delivery's model learns from its most doubtful images while that pays. Then its labels are frozen, and a running check
 asks blind questions until the bound holds. Each batch chooses afresh between going on with that check and learning
-towards a new one. Every batch asks about an unanswered image, so at worst a person labels them all.
+towards a new one. No image is asked about more than a few times, so at worst a person labels them all.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cpal.labelling import routes
-from cpal.labelling.ballots import ballots_of, error_rates, to_ask_again
+from cpal.labelling.ballots import ballots_of, error_rates, latest_model, to_ask_again
 from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save_batch, settling, suggesting
-from cpal.labelling.certificates import Target, best_certificate, keep_certificates
+from cpal.labelling.certificates import Target, certified_classes, keep_certificates
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import freeze, next_draws, save_draws
 from cpal.labelling.progress import Standing, loose_ends, save_forecast, standings
@@ -57,8 +58,14 @@ def finishing_batch(project: Project, models: Models, target: Target, size: int 
         return save_batch(project, state, *first)
     if unfinished:
         return _Round(project, state, models, target, size, unfinished[0]).batch()
-    disputed = loose_ends(project)[: size or LARGEST_BATCH]
-    return save_batch(project, state, "query", map(settling, disputed))
+    last = [*map(settling, sorted(state.conflicts & state.paths.keys())), *_repeats(project, state)]
+    return save_batch(project, state, "query", last[: size or LARGEST_BATCH])
+
+
+def _repeats(project: Project, state: State) -> list[Question]:
+    """A conflict is settled by a question of its own."""
+    ballots = [ballot for ballot in to_ask_again(project) if ballot.question.item not in state.conflicts]
+    return [Question(each.question.item, Guess(each.guess, 0, 0, 0), "repeat") for each in ballots]
 
 
 def has_settled(project: Project, state: State, classifier: Classifier) -> bool:
@@ -90,39 +97,38 @@ class _Round:
         return self.models.classifier(self.state)
 
     def batch(self) -> Drawn:
-        open_items = self.delivery.open_items
         if not self.state.has_two_classes:
             picks = self.classifier.query(self.size or SMALLEST_BATCH, self.standing.unfinished.tolist())
             return save_batch(self.project, self.state, "query", map(Question, picks))
+        if self.size == 1 and self.repeats:
+            return save_batch(self.project, self.state, "query", self.repeats)
+        open_items = self.delivery.open_items
         items = open_items[routes.never_shown(self.project, open_items)]
         by_hand = len(self.standing.unfinished)
         if not len(items) or by_hand <= SMALLEST_BATCH:
             return self._hand_over()
-        labels, sureness = self.classifier.sureness(items, self._certified_labels(items))
-        fresh = routes.new_route(self.delivery, self.target, items, error_rates(self.project).at(sureness))
-        if self.standing.certificate and by_hand < len(open_items) and by_hand <= fresh.answers:
-            return self._hand_over()
         check = self.delivery.running_check
         continued = self._continued(check) if check and not self._has_certified(check) else None
+        model = self._present_model(check, continued) if check and continued else latest_model(self.project)
+        labels, sureness = self.classifier.sureness(items, certified_classes(self.project, self.target)[items])
+        fresh = routes.new_route(self.delivery, self.target, items, error_rates(self.project, model).at(sureness))
+        if by_hand < len(open_items) and by_hand <= fresh.answers:
+            return self._hand_over()
         if check and continued and fresh.answers >= SWITCHING_GAIN * continued.answers:
-            return self._draw(continued, check, check.labels[np.searchsorted(check.items, continued.items)])
+            return self._draw(continued, check, check.labels_of(continued.items), latest_model(self.project))
         if _should_learn(self.project, self.state, fresh, self.target):
             return self._learn(fresh)
         if not fresh.plan.price:
             return self._hand_over()
-        return self._draw(fresh, None, labels)
+        return self._draw(fresh, None, labels, model)
+
+    @cached_property
+    def repeats(self) -> list[Question]:
+        """Up to half of the batch."""
+        return _repeats(self.project, self.state)[: max(1, (self.size or LARGEST_BATCH) // 2)]
 
     def _has_certified(self, check: Check) -> bool:
-        return self.standing.certificate is not None and self.standing.certificate.check is check
-
-    def _certified_labels(self, items: Ints) -> Ints:
-        """So that a new check changes no label that has been certified, unless a class has been added; else 0."""
-        labels = np.zeros(len(self.delivery.files), np.int64)
-        for delivery in deliveries_of(self.project):
-            if certificate := best_certificate(self.state, delivery, self.target, current=True):
-                is_labelled = certificate.files > 0
-                labels[certificate.check.items[is_labelled]] = certificate.check.labels[is_labelled]
-        return labels[items]
+        return self.standing.certificate is not None and self.standing.certificate.check.number == check.number
 
     def _continued(self, check: Check) -> Route | None:
         """The present model knows better than the frozen one which of the frozen labels are doubtful."""
@@ -130,8 +136,15 @@ class _Round:
         if not among.any():
             return None
         _, sureness = self.classifier.sureness(check.items[among], check.labels[among])
-        chances = error_rates(self.project, check).at(sureness)
+        chances = error_rates(self.project).at(sureness)
         return routes.continued_route(self.delivery, self.target, check, among, chances)
+
+    def _present_model(self, check: Check, continued: Route) -> int:
+        """Its labels, for `error_rates`. Those since the freeze count as far as they may have mended its errors."""
+        labels, _ = self.classifier.sureness(continued.items)
+        changed = (labels != check.labels_of(continued.items)).sum()
+        frozen = latest_model(self.project)
+        return round(frozen + min(1, changed / continued.chances.sum()) * max(0, len(self.state.training) - frozen))
 
     def _hand_over(self) -> Drawn:
         items = self.standing.unfinished
@@ -142,8 +155,7 @@ class _Round:
     def _learn(self, route: Route) -> Drawn:
         labels = len(self.state.training)
         size = self.size or routes.learning_size(route, labels)
-        repeats = self._repeats()
-        size = max(1, size - len(repeats)) if self.size else size
+        size = size - len(self.repeats) if self.size else size
         candidates = self.delivery.open_items
         probe_count = 0
         if not _is_exploring(self.state):
@@ -154,33 +166,40 @@ class _Round:
         probes = self._rng().permutation(np.setdiff1d(route.items, picks))[:probe_count]
         blind = [Question(item, guess, "blind") for item, guess in self.classifier.guesses(probes).items()]
         answers_left = routes.answers_with_learning(self.delivery, self.target, route, labels)
-        return self._save("query", suggesting(self.classifier.guesses(picks)), blind + repeats, answers_left)
+        return self._save("query", suggesting(self.classifier.guesses(picks)), blind + self.repeats, answers_left)
 
-    def _draw(self, route: Route, check: Check | None, labels: Ints) -> Drawn:
-        """Go on with a check, or freeze a new one. `labels` are its labels of the route's items."""
+    def _draw(self, route: Route, check: Check | None, labels: Ints, model: int) -> Drawn:
+        """Go on with a check, or freeze a new one.
+
+        Args:
+            route: its plan.
+            check: None for a new one.
+            labels: its labels of the route's items.
+            model: how many labels they count as learnt from.
+        """
         project = self.project
         classifier = self.classifier
-        repeats = self._repeats()
+        most = self.size - len(self.repeats) if self.size else None
+
+        def save(items: Ints, frozen_labels: Ints) -> Drawn:
+            guesses = classifier.guesses(items, frozen_labels).items()
+            blind = [Question(item, guess._replace(labels=model), "blind") for item, guess in guesses]
+            return self._save("check", blind, self.repeats, answers_left=None)
+
         with project.transaction():
             # Answers may have come while the model trained, and only unanswered items may be drawn.
             delivery = deliveries_of(project)[self.delivery.number - 1]
-            given_up = check.drawn[delivery.open_files[check.bets.items] > 0] if check else np.empty(0, np.int64)
-            most = max(1, self.size - len(repeats) - len(given_up)) if self.size else None
-            draws = next_draws(delivery, self.target, check, route, len(repeats), most, self._rng())
-            guesses = classifier.guesses(check.items[given_up], check.labels[given_up]) if check else {}
-            guesses |= classifier.guesses(draws.items, labels[np.searchsorted(route.items, draws.items)])
-            blind = [Question(item, guess, "blind") for item, guess in guesses.items()]
-            drawn = self._save("check", blind, repeats, answers_left=None)
+            if check and delivery.open_draws(check):  # they count as errors until they are answered
+                given_up = check.bets.items[delivery.open_files[check.bets.items] > 0][:most]
+                return save(given_up, check.labels_of(given_up))
+            draws = next_draws(delivery, self.target, check, route, len(self.repeats), most, self._rng())
+            drawn = save(draws.items, labels[np.searchsorted(route.items, draws.items)])
             if drawn.is_new:
                 if check is None:
                     _, sureness = classifier.sureness(route.items, labels)
                     check = freeze(project, delivery, "running", drawn.batch, route.items, labels, sureness)
-                save_draws(project, check, route, draws)
+                save_draws(project, delivery, check, route, draws)
         return drawn
-
-    def _repeats(self) -> list[Question]:
-        ballots = to_ask_again(self.project)[: self.size // 2 if self.size else LARGEST_BATCH // 2]
-        return [Question(each.question.item, Guess(each.guess, 0, 0, 0), "repeat") for each in ballots]
 
     def _save(self, kind: str, questions: list[Question], hidden: list[Question], answers_left: float | None) -> Drawn:
         """The `hidden` ones go to random places among the others, which keep their order."""

@@ -1,6 +1,6 @@
 """The model labels that an export may hold, and what is known of them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from cpal.labelling.certificates import (
     dominant_class,
     keep_certificates,
 )
-from cpal.labelling.checks import NO_LABEL, Delivery, deliveries_of
+from cpal.labelling.checks import NO_LABEL, Check, Delivery, Mask, deliveries_of
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
 
@@ -46,6 +46,8 @@ class DeliveryBound:
     labelled: int
     """How many files the model labels today."""
     certified: int
+    """How many it labelled at first."""
+    denominator: int
     """How many files the bound is a share of."""
     errors: int | None
     """The most files that may be wrong; None for a bound on average."""
@@ -96,20 +98,13 @@ def certified_labels(project: Project, target: Target) -> tuple[dict[str, int], 
 
 def _by_path(state: State, paths: list[str], certificates: list[Certificate]) -> dict[str, int]:
     """A certificate covers so many files of an item, which are its oldest. Later copies belong to a later delivery."""
-    labels: dict[int, int] = {}
-    covered: Counter[int] = Counter()
+    labels: dict[int, list[int]] = defaultdict(list)
     for certificate in certificates:
         check = certificate.check
         for item, label, files in np.column_stack([check.items, check.labels, certificate.files]).tolist():
-            if files and labels.setdefault(item, label) == label:
-                covered[item] += files
-    by_path = {}
-    for path in paths:
-        item = state.files[path]
-        if covered[item]:
-            covered[item] -= 1
-            by_path[path] = labels[item]
-    return by_path
+            labels[item] += [label] * files
+    unused = {item: iter(of_files) for item, of_files in labels.items()}
+    return {path: label for path in paths if (label := next(unused.get(state.files[path], iter(())), None))}
 
 
 def _bound(state: State, delivery: int, certificate: Certificate, target: Target) -> DeliveryBound:
@@ -120,10 +115,11 @@ def _bound(state: State, delivery: int, certificate: Certificate, target: Target
         number=delivery,
         is_audit=check.is_audit,
         attempt=check.attempt,
-        checked=int(check.is_settled.sum()),
+        checked=int(_is_answered(state, check).sum()),
         right=int((~check.wrong).sum()),
         labelled=certificate.labelled,
-        certified=certificate.denominator,
+        certified=certificate.certified,
+        denominator=certificate.denominator,
         errors=None if certificate.errors is None else min(certificate.errors, certificate.labelled),
         on_average=certificate.errors is None,
         counts_copies=check.kind != "audit of pictures" or int(check.files.max()) <= 1,
@@ -133,6 +129,11 @@ def _bound(state: State, delivery: int, certificate: Certificate, target: Target
     )
 
 
+def _is_answered(state: State, check: Check) -> Mask:
+    """For each draw, settled or not."""
+    return np.array([draw.item in state.answers for draw in check.draws], bool)
+
+
 def _class_counts(state: State, certificates: list[Certificate], model_labels: Counter[int]) -> list[ClassCounts]:
     given: Counter[int] = Counter()
     wrongly_given: Counter[int] = Counter()
@@ -140,8 +141,9 @@ def _class_counts(state: State, certificates: list[Certificate], model_labels: C
     missed: Counter[int] = Counter()
     for certificate in certificates:
         check = certificate.check
-        guesses = check.labels[check.drawn][check.is_settled]
-        truth = checked_truth(state, check)[check.is_settled]
+        is_answered = _is_answered(state, check)
+        guesses = check.labels[check.drawn][is_answered]
+        truth = checked_truth(state, check)[is_answered]
         given.update(guesses.tolist())
         wrongly_given.update(guesses[guesses != truth].tolist())
         seen.update(truth.tolist())

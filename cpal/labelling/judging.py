@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cpal.labelling.answer import Answer
 from cpal.labelling.ballots import Ballot, ballots_of
-from cpal.labelling.certificates import Target, keep_certificates
+from cpal.labelling.certificates import keep_certificates
 from cpal.labelling.checks import NO_LABEL, Check, Delivery, deliveries_of
 from cpal.labelling.project import Project
 from cpal.labelling.recording import Recorded, record_answers
@@ -51,8 +51,7 @@ def judging(project: Project, not_blind: Set[int], voted_on: Set[int] = frozense
         seen = {*not_blind, *project.store.suggested_items()}
         _cast_first_votes(project, seen)
         _judge(project, deliveries, {item for item in after if after[item] != before.get(item)} | voted_on, seen)
-        if target := Target.stored(project):
-            keep_certificates(project, target)
+        keep_certificates(project)
 
 
 def _split_off_votes(
@@ -111,10 +110,10 @@ def _judge(project: Project, deliveries_before: list[Delivery], touched: set[int
     for delivery in deliveries_before:
         for check in delivery.checks:
             # An audit shows no bound before its last answer, so until then its answers may change freely.
-            is_shown = not check.is_audit or not delivery.open_draws(check)
+            is_shown = not check.is_audit or delivery.is_finished(check)
             verdicts = {}
             for draw, guess in zip(check.draws, check.labels[check.drawn].tolist(), strict=True):
-                if draw.item in touched:
+                if draw.item in touched or (draw.wrong is None and draw.item in state.answers):
                     verdict = _verdict(state, check, draw, guess, ballots.get(draw.item), draw.item in seen, is_shown)
                     if verdict:
                         verdicts[draw.item] = verdict
@@ -128,8 +127,8 @@ def _verdict(
     """None while the answer is not settled."""
     differs = state.labels.get(draw.item) != guess
     is_error = differs and draw.item not in state.conflicts
-    if is_shown and draw.wrong is not None:  # it can only get worse
-        return draw.wrong or differs, bool(draw.found) and is_error
+    if is_shown and draw.wrong is not None:  # an error stays one, and a change makes one
+        return draw.wrong or differs, bool(draw.found)
     if check.is_audit:
         return differs or was_seen, is_error
     if ballot is None or ballot.settled is None:

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from cpal.labelling.standing import agreed_labels, standing_answers
-from cpal.labelling.store import FROZEN, CheckRow, DrawRow, Store
+from cpal.labelling.store import FROZEN, CertificateRow, CheckRow, DrawRow, Store
 
 
 def convert_audits(store: Store) -> None:
@@ -34,6 +34,8 @@ def convert_audits(store: Store) -> None:
             is_wrong = labels.get(item) != current_id[top_classes[item][0]] if item in answers else None
             draws.append(DrawRow(item, wrong=is_wrong, found=is_wrong))
         store.add_draws(check, draws)
+        if not any(draw.wrong is None and copies[draw.item] for draw in draws):
+            store.add_certificate(check, CertificateRow(len(draws), 0, 0))
         if average_error is not None:
             store.first_average_error(check, average_error)
 

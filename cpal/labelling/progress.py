@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpal.labelling.ballots import error_rates, to_ask_again
+from cpal.labelling.ballots import error_rates, split_ballots, to_ask_again
 from cpal.labelling.batches import changed_items
 from cpal.labelling.certificates import Certificate, Target, best_certificate, bound_so_far
 from cpal.labelling.checks import Delivery, Ints, deliveries_of
@@ -69,7 +69,7 @@ def loose_ends(project: Project) -> list[int]:
     """The items that need a person whatever the checks say."""
     state = State.of(project)
     disputed = sorted(state.conflicts & state.paths.keys())
-    return [*state.unanswered(state.calibration), *changed_items(project, state), *disputed]
+    return [*state.unanswered(state.calibration), *changed_items(project, state), *disputed, *split_ballots(project)]
 
 
 def read_progress(project: Project, target: Target) -> Progress:
@@ -101,7 +101,9 @@ def _of_delivery(state: State, standing: Standing, target: Target) -> DeliveryPr
         files=int(delivery.files.sum()),
         certified=standing.certificate.labelled if standing.certificate else 0,
         unfinished=len(standing.unfinished),
-        bound=Bound(shown.errors, shown.denominator) if shown and shown.labelled and shown.errors is not None else None,
+        bound=Bound(shown.errors, shown.denominator)
+        if shown and shown.labelled and shown.denominator and shown.errors is not None
+        else None,
         new_classes=[state.classes.names[class_id] for class_id in new_classes],
     )
 
@@ -129,6 +131,6 @@ def _answers_left(project: Project, standing: Standing, target: Target) -> float
         return by_hand
     check = delivery.running_check
     if check and (among := drawable(project, delivery, check)).any():
-        chances = error_rates(project, check).at(check.sureness[among])
+        chances = error_rates(project).at(check.sureness[among])
         return continued_route(delivery, target, check, among, chances).answers + len(to_ask_again(project))
     return None

@@ -6,8 +6,8 @@ import numpy as np
 
 from cpal.errors import require
 from cpal.labelling.batches import Drawn, Question, first_questions, save_batch, suggesting
-from cpal.labelling.certificates import Target
-from cpal.labelling.checks import Check, Delivery, deliveries_of
+from cpal.labelling.certificates import Target, certified_classes
+from cpal.labelling.checks import NO_LABEL, Check, Delivery, deliveries_of
 from cpal.labelling.drawing import freeze
 from cpal.labelling.finishing import has_settled
 from cpal.labelling.modelling import Models
@@ -62,7 +62,8 @@ def audit_batch(project: Project, models: Models, size: int) -> Drawn:
     state = State.of(project)
     if unfinished := _unfinished_audit(deliveries_of(project)):
         return Drawn(Batch.read(project, unfinished.batch), is_new=False)
-    found = standings(project, Target.stored(project) or Target())
+    target = Target.stored(project) or Target()
+    found = standings(project, target)
     delivery = max(found, key=lambda each: (len(each.unfinished), len(each.delivery.open_items))).delivery
     items = np.setdiff1d(delivery.open_items, state.calibration)
     items = items[never_shown(project, items)]
@@ -71,14 +72,18 @@ def audit_batch(project: Project, models: Models, size: int) -> Drawn:
         state.has_two_classes, f"An audit needs a model, and so labels of two classes. Run: {project.command('next')}"
     )
     classifier = models.classifier(state)
+    certified = certified_classes(project, target)
     ranked = items[classifier.rank_by_confidence(items.tolist())]
-    labels, sureness = classifier.sureness(ranked)
+    # With what is certified first, and as it is, an audit that labels more takes nothing away.
+    ranked = ranked[np.argsort(certified[ranked] == NO_LABEL, kind="stable")]
+    labels, sureness = classifier.sureness(ranked, certified[ranked])
     with project.transaction():
         # Answers may have come while the model trained, and only unanswered items may be drawn.
         delivery = deliveries_of(project)[delivery.number - 1]
         rng = np.random.default_rng([project.setting("seed"), len(project.store.checks()) + 1])
         hits = Counter(rng.permutation(items.repeat(delivery.open_files[items]))[:size].tolist())
-        guesses = classifier.guesses(np.array(list(hits), np.int64))
+        sample = np.array(list(hits), np.int64)
+        guesses = classifier.guesses(sample, certified[sample])
         drawn = save_batch(project, state, "audit", [Question(item, guess) for item, guess in guesses.items()])
         if drawn.is_new:
             check = freeze(project, delivery, "audit", drawn.batch, ranked, labels, sureness)
@@ -90,6 +95,6 @@ def _unfinished_audit(deliveries: list[Delivery]) -> Check | None:
     """Only a delivery's latest check, and with today's classes: any other is no longer worth answering."""
     for delivery in deliveries[:-1]:
         check = delivery.checks[-1]
-        if check.is_audit and delivery.open_draws(check) and not check.new_classes:
+        if check.is_audit and not delivery.is_finished(check) and not check.new_classes:
             return check
     return None

@@ -62,14 +62,17 @@ def new_route(delivery: Delivery, target: Target, items: Ints, chances: Floats) 
 def continued_route(delivery: Delivery, target: Target, check: Check, among: Mask, chances: Floats) -> Route:
     """Go on with a running check, `among` its drawable items."""
     items = check.items[among]
-    plan = plan_check(chances, check.files[among], allowance(delivery, target), check.risk, hoped_evidence(check))
+    plan = plan_check(
+        chances, check.files[among], allowance(delivery, target), check.risk, hoped_evidence(delivery, check)
+    )
     return Route(items, check.files[among], chances, plan, others=len(delivery.open_items) - len(items))
 
 
-def hoped_evidence(check: Check) -> Evidence:
-    """As it will be if every open draw turns out to be right."""
+def hoped_evidence(delivery: Delivery, check: Check) -> Evidence:
+    """As it will be if every open draw that still has a file turns out to be right."""
     evidence = check.evidence(len(check.draws))
-    return Evidence(evidence.draws, check.wrong & check.is_settled, evidence.found)
+    is_open = ~check.is_settled & (delivery.files[check.bets.items] > 0)
+    return Evidence(evidence.draws, check.wrong & ~is_open, evidence.found)
 
 
 def learning_size(route: Route, labels: int) -> int:

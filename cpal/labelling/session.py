@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from cpal.errors import require
 from cpal.labelling.batches import Drawn
-from cpal.labelling.certificates import Target
+from cpal.labelling.certificates import Target, keep_certificates
 from cpal.labelling.classes import Names, Renamed, add_classes, canonical, rename_class
 from cpal.labelling.judging import record_and_judge
 from cpal.labelling.project import Project
@@ -84,8 +84,12 @@ class Session:
 
     def status(self, target: Target | None = None) -> Status:
         """Its progress is towards the target, which is by default the last one of `finishing_batch`."""
-        with self._turn() as project, project.transaction(write=False):
-            return read_status(project, target) if target else project.cached(read_status)
+        with self._turn() as project:
+            if not target:
+                return project.cached(read_status)
+            with project.transaction():
+                keep_certificates(project, target)  # what is called certified must stay so
+                return read_status(project, target)
 
     # Images and classes
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from cpal.data.backbone import DEFAULT_BACKBONE, Backbone
 from cpal.errors import InputError, require
 from cpal.labelling.calibration_sample import draw_calibration_sample, is_late
+from cpal.labelling.certificates import keep_certificates
 from cpal.labelling.classes import Classes, add_classes, canonical, checked_name
 from cpal.labelling.folder_labels import FolderLabels, add_folder_classes, class_names, record_folder_labels
 from cpal.labelling.migration import apply_reread, reread
@@ -109,6 +110,7 @@ def update(project: Project, prepared: Prepared) -> Scanned:
         if backbone:
             _set_backbone(project, backbone)
     changes, problems, warnings = scan(project, root, files, backbone)
+    keep_certificates(project)  # a check may have ended with a file that has left
     if options.calibrate:
         draw_calibration_sample(project, options.calibrate)
     folder_labels = record_folder_labels(project, folders) if folders else None

@@ -69,7 +69,7 @@ CREATE TABLE draws (
 CREATE TABLE dropped (
     of_check INTEGER NOT NULL REFERENCES checks, item INTEGER NOT NULL REFERENCES items, draws INTEGER NOT NULL,
     PRIMARY KEY (of_check, item));
--- A moment at which a running check's bound held, and the files that it was then a share of.
+-- A moment at which an audit was finished or a running check's bound held, and the files that it was then a share of.
 CREATE TABLE certificates (
     of_check INTEGER NOT NULL REFERENCES checks, draws INTEGER NOT NULL, model_files INTEGER NOT NULL,
     all_files INTEGER NOT NULL);

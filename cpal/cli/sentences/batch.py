@@ -20,7 +20,7 @@ def describe_batch(drawn: Drawn, parts: list[Path], project: Path) -> str:
     if batch.kind == "audit":
         lines.append("Answer all of them.")
     elif batch.kind == "check":
-        lines.append("These measure the model, so they come without its suggestions.")
+        lines.append("These measure the model, so they come without its suggestions, and all need an answer.")
     elif batch.kind == "suspects":
         lines.append("The labels that are likeliest wrong come first. Your answers replace them, whoever gave them.")
     elif not drawn.is_new:

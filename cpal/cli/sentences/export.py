@@ -59,7 +59,8 @@ def _classes(classes: list[ClassCounts]) -> list[str]:
 
 def _bound(bound: DeliveryBound, target: Target) -> list[str]:
     name = "Audit" if bound.is_audit else "Check"
-    lines = [f"{name} {bound.attempt}: the model was right on {bound.right} of {bound.checked} images."]
+    lean = "" if bound.is_audit else ", of which doubtful ones were drawn more often"
+    lines = [f"{name} {bound.attempt}: the model was right on {bound.right} of {bound.checked} images{lean}."]
     if common := bound.withheld or bound.commonest:
         withheld = " Its model labels are withheld; --with-commonest includes them." if bound.withheld else ""
         lines.append(
@@ -76,17 +77,17 @@ def _bound(bound: DeliveryBound, target: Target) -> list[str]:
 
 def _promise(bound: DeliveryBound, target: Target) -> str:
     error = percent(target.max_error)
-    if not bound.labelled and not bound.certified:
+    if not bound.certified:
         return f"It supports no model labels at {error} error."
     if not bound.labelled:
         return "A person has since labelled all that it certified."
-    labels = f"all {bound.certified} labels" if target.overall else f"the model's {bound.certified} labels"
+    labels = f"all {bound.denominator} labels" if target.overall else f"the model's {bound.certified} labels"
     if not bound.counts_copies:
         labels = "the pictures that the model labels, each counted once,"
     if bound.on_average:
         return f"On average over audits at most {error} of {labels} are wrong; this one export may be above that."
     promise = f"With {CONFIDENCE} confidence, at most {error} of {labels} are wrong, over all classes together"
     count = f"at most {bound.errors} files"
-    if bound.labelled != bound.certified:
+    if bound.labelled != bound.denominator:
         count += f", among the {bound.labelled} that have a model label here"
     return f"{promise}: {count}."
