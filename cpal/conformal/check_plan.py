@@ -23,7 +23,7 @@ STAKES = 36
 """How many sizes of bet are tried."""
 LOG_PRICES = (-3.0, 10.0)
 BISECTION_STEPS = 14
-HOPES = 0.6 ** np.arange(8)
+HOPES = (1, 0.87, 0.75, 0.62, 0.5, 0.35, 0.2, 0.1, 0.03)
 """Where no bound is in sight, bets only matter if the errors are fewer than feared, by the first of these factors."""
 EXACT_COPIES = 8
 """Larger numbers of files are rounded for the plan."""
@@ -46,6 +46,8 @@ class Plan:
     """How many it is expected to take, repeated questions included. It is m if no bound is in sight."""
     price: float
     """How many answers one wrong file fewer would save."""
+    hope: float = 1.0
+    """The one of the `HOPES` that it counts on; 0 if there are too few items for any bound."""
 
     @property
     def handed_over(self) -> int:
@@ -71,8 +73,8 @@ def plan_check(
     for hope in HOPES:
         if plan := _plan_kinds(hope * kinds.real, kinds.imag, counts, allowance, risk, so_far):
             answers = min(plan.answers, len(chances)) if hope == 1 else len(chances)
-            return replace(plan, weights=plan.weights[kind_of], answers=answers)
-    return Plan(np.ones(len(chances)), LOSSES[0], len(chances), price=0.0)  # too few items for any bound
+            return replace(plan, weights=plan.weights[kind_of], answers=answers, hope=hope)
+    return Plan(np.ones(len(chances)), LOSSES[0], len(chances), price=0.0, hope=0.0)
 
 
 def _plan_kinds(

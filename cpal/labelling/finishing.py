@@ -36,8 +36,6 @@ EXPLORING_FOR_UNSEEN = 5
 """Until there are so many labels for each class, batches are spread over all items, and nothing is frozen."""
 MIN_GUESSES = 10
 """No model is frozen on its own word: so many guesses must have met an answer."""
-SWITCHING_GAIN = 0.85
-"""A running check is left only for a new one that is expected to take at most this share of its answers."""
 
 
 def finishing_batch(project: Project, models: Models, target: Target, size: int | None, new: bool) -> Drawn | None:
@@ -114,11 +112,11 @@ class _Round:
         fresh = routes.new_route(self.delivery, self.target, items, error_rates(self.project, model).at(sureness))
         if by_hand < len(open_items) and by_hand <= fresh.answers:
             return self._hand_over()
-        if check and continued and fresh.answers >= SWITCHING_GAIN * continued.answers:
+        if check and continued and not routes.is_clearly_better(fresh, continued):
             return self._draw(continued, check, check.labels_of(continued.items), latest_model(self.project))
         if _should_learn(self.project, self.state, fresh, self.target):
             return self._learn(fresh)
-        if not fresh.plan.price:
+        if not fresh.plan.hope:
             return self._hand_over()
         return self._draw(fresh, None, labels, model)
 

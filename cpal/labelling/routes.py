@@ -15,6 +15,8 @@ LARGEST_BATCH = 500
 LEAST_GROWTH = 0.06
 MOST_GROWTH = 0.2
 """A learning batch adds a share between these to the labels."""
+SWITCHING_GAIN = 0.85
+"""A running check is left only for a new one that is expected to take at most this share of its answers."""
 LEARNING_EXPONENT = 0.6
 """Errors fall about as this power of the number of labels."""
 
@@ -66,6 +68,11 @@ def continued_route(delivery: Delivery, target: Target, check: Check, among: Mas
         chances, check.files[among], allowance(delivery, target), check.risk, hoped_evidence(delivery, check)
     )
     return Route(items, check.files[among], chances, plan, others=len(delivery.open_items) - len(items))
+
+
+def is_clearly_better(fresh: Route, continued: Route) -> bool:
+    """Where neither has a bound in sight, the one that needs less luck is."""
+    return fresh.answers < SWITCHING_GAIN * continued.answers or SWITCHING_GAIN * fresh.plan.hope > continued.plan.hope
 
 
 def hoped_evidence(delivery: Delivery, check: Check) -> Evidence:
