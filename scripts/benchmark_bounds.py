@@ -74,6 +74,7 @@ def overall(rng: np.random.Generator) -> Folder:
 
 CASES: dict[str, Callable[[np.random.Generator], Folder]] = {
     "5.1% wrong, at random": partial(folder_with, errors=51),
+    "2% wrong, at random": partial(folder_with, errors=20),
     "12% wrong, mostly among the least sure": partial(folder_with, errors=120, pull=-2.5),
     "5.5% wrong, mostly among the surest": partial(folder_with, errors=55, pull=5),
     "a class of 5.5% that the model has not seen": unseen_class,

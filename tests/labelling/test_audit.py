@@ -71,6 +71,13 @@ def test_later_work_takes_no_label_away(audited, change):
     assert not any(row["label"] for row in rows if row["path"] == "red_new.png")
 
 
+def test_a_merge_that_makes_a_class_dominant_withholds_nothing(audited):
+    audited("init", "--classes", "pink")
+    for name in ("green", "blue"):
+        audited("rename", name, "red", "--merge")
+    assert len(by_model(audited.export("--max-error", 0.05)[1])) == 182
+
+
 def test_an_audit_looks_at_the_folder_first(trained):
     trained.paint(trained.images / "red_new.png", "red", 999)
     with pytest.raises(InputError, match="folder has changed"):

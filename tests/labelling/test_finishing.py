@@ -222,6 +222,16 @@ def test_a_conflict_is_asked_about_before_the_end(done):
     assert finish(done) == 1 and done.labels()[taught["id"]] == done.truth(taught)
 
 
+def test_what_a_status_calls_certified_stays_so(checking):
+    checking.answer(checking.rows()[:45])
+    level = ("--max-error", 0.08)
+    assert "Certified" in checking("status", *level)
+    state = checking.state()
+    undrawn = [item for item in state.pool if item not in state.latest_batch.suggestions]
+    checking.say([(state.id(item), "red") for item in undrawn[:150]])
+    assert "Certified" in checking("status", *level)
+
+
 def test_on_average_needs_an_audit(done):
     with pytest.raises(InputError, match="needs a finished audit"):
         done.export(*TARGET, "--on-average")

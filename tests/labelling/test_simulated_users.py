@@ -3,9 +3,15 @@
 import numpy as np
 import pytest
 
-from cpal.labelling.certificates import Target
+from cpal.errors import InputError
+from cpal.labelling.answer import Answer
+from cpal.labelling.ballots import split_ballots
+from cpal.labelling.certificates import Target, keep_certificates
 from cpal.labelling.checks import deliveries_of
 from cpal.labelling.finishing import finishing_batch
+from cpal.labelling.judging import record_and_judge
+from cpal.labelling.querying import audit_batch
+from cpal.labelling.state import State
 from scripts.simulated_projects import FrozenModel, Person, new_project, set_files
 
 ITEMS = 1200
@@ -56,8 +62,7 @@ def test_a_model_that_has_much_improved_is_frozen_anew_with_less_risk():
     person = Person(truth)
     with new_project(4, seed=0) as project:
         set_files(project, [1] * ITEMS)
-        while not deliveries_of(project)[0].checks:
-            person.answer(project, finishing_batch(project, poor, Target(), None, False).batch)
+        until_a_check(project, poor, person)
         export = person.finish(project, FrozenModel(truth, poor.margins), Target())
         risks = [check.risk for check in deliveries_of(project)[0].checks]
     assert risks == pytest.approx([0.08, 0.01]) and len(export.labels) > 600 and not export.wrong
@@ -75,3 +80,105 @@ def test_an_item_that_was_away_during_a_draw_gets_no_model_label():
         set_files(project, [1] * ITEMS)
         export = person.finish(project, model, Target())
     assert len(export.labels) > 1000 and not {f"{item}/0" for item in range(1, 11)} & export.labels.keys()
+
+
+def until_a_check(project, model, person):
+    while not deliveries_of(project)[0].checks:
+        person.answer(project, finishing_batch(project, model, Target(), None, False).batch)
+
+
+def audit(project, model, person, size=199):
+    """After two batches."""
+    while person.batches < 2:
+        person.answer(project, finishing_batch(project, model, Target(), None, False).batch)
+    return audit_batch(project, model, size).batch
+
+
+@pytest.mark.parametrize("overall", [False, True])
+def test_files_that_leave_and_return_are_not_certified_for_it(overall):
+    model, truth = folder(lambda margins: 0.2 * (margins > 0.3))
+    person = Person(truth)
+    target = Target(overall=overall)
+    with new_project(4, seed=0) as project:
+        set_files(project, [1] * ITEMS)
+        until_a_check(project, model, person)
+        copies = [int(item in State.of(project).answers) for item in range(1, ITEMS + 1)]
+        set_files(project, np.maximum(copies, np.arange(ITEMS) < 3))
+        keep_certificates(project, target)
+        set_files(project, [1] * ITEMS)
+        with pytest.raises(InputError, match="So far"):
+            person.export(project, target)
+
+
+def test_an_audit_under_overall_counts_no_file_twice():
+    model, truth = folder(lambda margins: 0)
+    person = Person(truth)
+    with new_project(4, seed=0) as project:
+        set_files(project, [1] * ITEMS)
+        person.answer(project, audit(project, model, person))
+        record_and_judge(project, [Answer(item, truth[item - 1]) for item in State.of(project).pool[:400]], False, "")
+        [bound] = person.export(project, Target(overall=True)).guarantee.bounds
+    assert bound.denominator == ITEMS
+
+
+def test_an_audit_stays_finished_when_a_drawn_file_returns():
+    model, truth = folder(lambda margins: 0.15)
+    person = Person(truth)
+    with new_project(4, seed=0) as project:
+        set_files(project, [1] * ITEMS)
+        *answered, away = audit(project, model, person).suggestions
+        set_files(project, np.arange(1, ITEMS + 1) != away)
+        record_and_judge(project, [Answer(item, truth[item - 1]) for item in answered], False, "")
+        set_files(project, [1] * ITEMS)
+        record_and_judge(project, [Answer(item, model.labels[item - 1]) for item in [*answered, away]], False, "")
+        assert not person.export(project, Target()).labels
+
+
+def test_a_second_audit_keeps_what_the_first_certified():
+    model, truth = folder(lambda margins: 0.3 * (margins < 0.5))
+    person = Person(truth)
+    with new_project(4, seed=0) as project:
+        set_files(project, [1] * ITEMS)
+        person.answer(project, audit(project, model, person, size=120))
+        before = person.export(project, Target()).labels
+        person.answer(project, audit(project, FrozenModel(truth, model.margins[::-1]), person, size=400))
+        after = person.export(project, Target()).labels
+        answered = {f"{item}/0" for item in State.of(project).labels}
+    assert len(before) > 300 and {each for each in before.items() if each[0] not in answered} < after.items()
+
+
+def test_naming_an_image_that_one_could_not_tell_keeps_the_bound():
+    model, truth = folder(lambda margins: 0)
+    person = Person(truth)
+    with new_project(4, seed=0) as project:
+        set_files(project, [1] * ITEMS)
+        while (batch := finishing_batch(project, model, Target(), None, False).batch).kind != "check":
+            person.answer(project, batch)
+        item = next(iter(batch.suggestions))
+        record_and_judge(project, [Answer(item, None)], False, "")
+        record_and_judge(project, [Answer(each, truth[each - 1]) for each in list(batch.suggestions)[1:]], False, "")
+        before = person.finish(project, model, Target())
+        record_and_judge(project, [Answer(item, truth[item - 1])], False, "")
+        assert person.export(project, Target()).guarantee.bounds == before.guarantee.bounds
+
+
+def test_one_question_at_a_time_settles_slips_too():
+    model, truth = folder(lambda margins: 0)
+    person = Person(truth, slip_rate=0.05)
+    with new_project(4, seed=0) as project:
+        set_files(project, [1] * 400)
+        while drawn := finishing_batch(project, model, Target(0.1), 1, False):
+            assert len(drawn.batch.suggestions) == 1
+            person.answer(project, drawn.batch)
+        assert person.answers < 150 and not split_ballots(project)
+
+
+def test_a_check_that_is_given_up_comes_again_within_the_size():
+    model, truth = folder(lambda margins: 0)
+    person = Person(truth)
+    with new_project(4, seed=0) as project:
+        set_files(project, [1] * ITEMS)
+        while (batch := finishing_batch(project, model, Target(), None, False).batch).kind != "check":
+            person.answer(project, batch)
+        again = finishing_batch(project, model, Target(), 10, True).batch
+    assert list(again.suggestions) == list(batch.suggestions)[:10]
