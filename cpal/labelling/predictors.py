@@ -43,12 +43,16 @@ def require_two_classes(project: Project, state: State) -> None:
 def feature_predictor(project: Project, state: State, models: Models) -> tuple[Predictor, SetsBasis]:
     """It takes the backbone's features. It has sets once every image of the calibration sample is answered."""
     seen, basis = _without_calibration_scenes(project, state)
-    classifier = models.classifier(seen)
+    predictor = calibrated_predictor(project, state, models.classifier(seen))
+    return replace(predictor, caveat=basis.caveat if predictor.calibration else NO_SAMPLE), basis
+
+
+def calibrated_predictor(project: Project, state: State, classifier: Classifier) -> Predictor:
+    """A classifier with the names of the classes, and with sets if the calibration sample is answered."""
     predictor = classifier.learner.predictor()
-    calibration = _calibration(project, state, classifier, predictor) if basis.calibration.gives_sets else None
-    names = list(state.classes.names.values())
-    caveat = basis.caveat if calibration else NO_SAMPLE
-    return replace(predictor, classes=names, calibration=calibration, caveat=caveat), basis
+    has_sets = state.calibration_progress.gives_sets
+    calibration = _calibration(project, state, classifier, predictor) if has_sets else None
+    return replace(predictor, classes=list(state.classes.names.values()), calibration=calibration)
 
 
 def image_predictor(project: Project, state: State, models: Models) -> tuple[Predictor, SetsBasis]:
