@@ -12,7 +12,7 @@ from cpal.labelling.changed_files import ChangedRows, changed_rows
 from cpal.labelling.classes import CANT_TELL, Classes, Names, add_classes, canonical
 from cpal.labelling.judging import record_and_judge
 from cpal.labelling.label_files import parse_rows, read_content
-from cpal.labelling.origins import LabelFile, register_file
+from cpal.labelling.origins import LabelFile, register_file, remember_said
 from cpal.labelling.project import ID, Project
 from cpal.labelling.recording import Recorded
 from cpal.labelling.row_classes import NameReader, class_of, other_meaning
@@ -77,6 +77,7 @@ def import_file(
             answers = _gather(entries, canonical(by), resolve)
             changed = changed_rows(project, [(entry.row, entry.item) for entry in entries])
             recorded = record_and_judge(project, answers, resolve, source=str(path.resolve()))
+            remember_said(project, answers)
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
     blank = sum(1 for row in rows if (row.id or row.path) and not row.label)
@@ -90,7 +91,8 @@ def _entries(project: Project, rows: list[Row], file: LabelFile, reader: NameRea
     finder = ItemFinder(project, state)
     found = [(row, item) for row in rows if (item := finder.find(row))]
     batches = _named_batches(project, found)
-    implied_batch = None if any(batches) else _implied_batch(project, {item for _, item in found})
+    may_imply = not any(batches) and _may_be_a_reply(file, rows)
+    implied_batch = _implied_batch(project, {item for _, item in found}) if may_imply else None
     entries = []
     for (row, item), batch in zip(found, batches, strict=True):
         if row.is_answer:
@@ -112,6 +114,11 @@ def _named_batches(project: Project, found: list[tuple[Row, int]]) -> list[int |
 def _batch_number(row: Row) -> int | None:
     number = re.fullmatch(r"'?(\d{1,9})([.,]0+)?", row.batch)
     return int(number[1]) if number else None
+
+
+def _may_be_a_reply(file: LabelFile, rows: list[Row]) -> bool:
+    """To a batch that it does not name. A sheet names any that asks again, and an export shows the earlier answers."""
+    return not file.was_added and not any(row.sheet or row.is_exported for row in rows)
 
 
 def _implied_batch(project: Project, items: set[int]) -> int | None:

@@ -8,7 +8,7 @@ from typing import Literal
 from cpal.errors import require
 from cpal.labelling.answer import Answer
 from cpal.labelling.history import UNNAMED, History
-from cpal.labelling.origins import escaped, remember_said, unescaped
+from cpal.labelling.origins import escaped, unescaped
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
 
@@ -64,7 +64,6 @@ def record_answers(project: Project, answers: Iterable[Answer], resolve: bool, s
         news = [answer for answer, outcome in outcomes.items() if outcome in NEWS]
         rows = [(each.item, each.label, each.person, each.origin.name if each.origin else None) for each in news]
         project.store.add_answers(rows, final=resolve, source=escaped(source))
-        remember_said(project, checked)
         conflicts = State.of(project).conflicts & {answer.item for answer in checked}
     counts: Counter[str] = Counter(outcomes.values())
     kept_apart = sum(answer.person.startswith(UNNAMED) for answer in news)
