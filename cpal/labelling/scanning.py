@@ -121,10 +121,18 @@ def _embedded_chunks(
 def read_file(root: Path, file: ImageFile, image_format: ImageFormat) -> tuple[ImageFile, Tensor | None]:
     """The file with its identity and extremes, and its image; or with its problem, and None."""
     try:
-        image, identity = decode_and_identify((root / file.path).read_bytes(), file.path, image_format)
+        image, identity = decode_and_identify(_listed_content(root, file), file.path, image_format)
     except (InputError, OSError) as error:
         return replace(file, problem=str(error)), None
     return replace(file, identity=identity, resized_hash=digest(image), extremes=extremes_of(image)), image
+
+
+def _listed_content(root: Path, file: ImageFile) -> bytes:
+    """Embedding takes long, and a checksum that was stored with another picture would carry its label for good."""
+    content = (root / file.path).read_bytes()
+    is_as_listed = not file.sha256 or hashlib.sha256(content).hexdigest() == file.sha256
+    require(is_as_listed, f"{file.path} changed while the folder was read. Run this command again.")
+    return content
 
 
 def project_format(project: Project) -> ImageFormat:

@@ -11,6 +11,7 @@ from PIL import Image
 from cpal.data.backbone import Backbone
 from cpal.data.images import ImageFormat
 from cpal.errors import InputError
+from cpal.labelling import setup
 from cpal.labelling.identity import decode_and_identify
 from cpal.labelling.modelling import stored_features
 from cpal.labelling.project import open_project
@@ -100,6 +101,22 @@ def test_another_picture_is_a_new_item_and_old_rows_say_so(album):
     assert replaced(album)[6] == 2
     assert "2 rows are about pictures whose files have changed" in album.say(rows) and album.state().pool == [4, 6]
     assert "1 labels went by their paths" in album("add", album.write([("path", "label"), ("b.jpg", "green")]))
+
+
+def test_a_file_that_changes_during_a_scan_takes_no_other_pictures_label(album, monkeypatch):
+    scan = setup.scan
+
+    def scan_after_a_change(*arguments):
+        photo(0).save(album.images / "new.png")
+        return scan(*arguments)
+
+    photo(7).save(album.images / "new.png")
+    with monkeypatch.context() as patch:
+        patch.setattr(setup, "scan", scan_after_a_change)
+        assert "new.png changed while" in album("init")
+    photo(7).save(album.images / "new.png")
+    album("init")
+    assert album.state().files["new.png"] == 4
 
 
 def test_small_changes_do_not_add_up(album):
