@@ -37,9 +37,10 @@ class Departures:
 
     def __init__(self, project: Project, checksums: Mapping[str, str]) -> None:
         self._store = project.store
-        left = {row.path: row.item for row in self._store.files() if row.item and checksums.get(row.path) != row.sha256}
-        self._items = sorted(set(left.values()))
-        self._by_path = self._store.vacated_paths() | left
+        left = [row for row in self._store.files() if checksums.get(row.path) != row.sha256]
+        present = set(checksums.values())  # a file that has only moved was not saved anew
+        self._items = sorted({row.item for row in left if row.item and row.sha256 not in present})
+        self._by_path = self._store.vacated_paths() | {row.path: row.item for row in left if row.item}
         self._by_stem = {_stem(path): item for path, item in self._by_path.items() if path not in checksums}
 
     def predecessor(self, path: str) -> int | None:

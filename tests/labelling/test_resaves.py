@@ -74,6 +74,13 @@ def test_resaved_files_keep_their_items(album):
     assert "0 new, 3 already known" in album("add", album.root / "old.csv")
 
 
+def test_a_new_frame_is_not_taken_for_a_file_that_has_only_moved(album):
+    (album.images / "a.png").rename(album.images / "moved.png")
+    Image.fromarray(np.array(photo(0)) + 1).save(album.images / "next frame.png")
+    assert "(1 new, 1 moved)" in album("init")
+    assert album.state().pool == [4] and not replaced(album)
+
+
 def test_a_path_is_remembered_while_its_file_is_away(album):
     (album.images / "b.jpg").unlink()
     album("init")
