@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cpal.labelling.project import ID, Project
+from cpal.labelling.project import Project
 from cpal.labelling.rows import Row
 from cpal.labelling.state import State
 
@@ -19,7 +19,7 @@ class ChangedRows:
 
 def changed_rows(project: Project, answered: list[tuple[Row, int]]) -> ChangedRows:
     """`answered` has the rows with their items, before they are recorded."""
-    by_id = {item for row, item in answered if ID.search(row.id.casefold())}
+    by_id = {item for row, item in answered if row.cpal_id}
     by_path = {item for _, item in answered} - by_id
     replaced = project.store.replaced_items()
     waiting = set(State.of(project).unanswered(replaced)) - by_id

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from unicodedata import normalize
 from urllib.parse import unquote
 
-UPLOAD = re.compile(r"(?:.*/data/|/?)upload/(?:\d+/)?(?P<whole>(?:[0-9a-f]{8}-)?(?P<name>[^/]+))")
-"""An uploaded file loses its folder, and gets a random prefix."""
+UPLOAD = re.compile(r"(?:.*/data/upload/(?:\d+/)?|/?upload/\d+/)(?P<whole>(?:[0-9a-f]{8}-)?(?P<name>[^/]+))")
+"""An uploaded file loses its folder, and gets a random prefix. The number is that of Label Studio's project."""
 LOCAL_FILE = re.compile(r".*/data/local-files/?\?d=(?P<path>[^&]*).*")
 REMOTE_FILE = re.compile(r"\w+://[^/]*/(?P<path>[^?]*).*")
 

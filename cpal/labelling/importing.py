@@ -13,7 +13,7 @@ from cpal.labelling.classes import CANT_TELL, Classes, Names, add_classes, canon
 from cpal.labelling.judging import record_and_judge
 from cpal.labelling.label_files import parse_rows, read_content
 from cpal.labelling.origins import LabelFile, register_file, remember_said
-from cpal.labelling.project import ID, Project
+from cpal.labelling.project import Project
 from cpal.labelling.recording import Recorded
 from cpal.labelling.row_classes import NameReader, class_of, other_meaning
 from cpal.labelling.row_items import ItemFinder
@@ -152,9 +152,7 @@ def _labeller(row: Row) -> str:
     """Who a row speaks for within its file: its annotator, or else its path if it has no id, or else nobody."""
     if row.annotator:
         return f"annotator {row.annotator}"
-    if ID.search(canonical(row.id)):
-        return ""
-    return row.path
+    return "" if row.cpal_id else row.path
 
 
 def _gather(entries: list[Entry], person: str, resolve: bool) -> list[Answer]:

@@ -6,9 +6,8 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from cpal.errors import InputError, require, suggest
-from cpal.labelling.classes import canonical
 from cpal.labelling.image_urls import UrlMatcher
-from cpal.labelling.project import ID, Project
+from cpal.labelling.project import Project
 from cpal.labelling.rows import Row
 from cpal.labelling.state import State
 from cpal.writing import unescape
@@ -27,18 +26,21 @@ class ItemFinder:
         self.last_item = project.store.last_item()
         image_folders = [project.find_images(), *project.setting("images")]
         self.roots = [canonical_path(str(folder)) + "/" for folder in image_folders]
-        self.item_of_path = {canonical_path(path): item for path, item in state.files.items()}
+        self.files = state.files
         self.former_paths = {canonical_path(path): item for path, item in project.store.vacated_paths().items()}
         self.items_with_files = state.paths
+        # On Linux, two files can have paths that differ only in letter case, or in how an accent is encoded.
+        self.items_of_path: dict[str, set[int]] = defaultdict(set)
         self.items_of_caseless_path: dict[str, set[int]] = defaultdict(set)
-        for path, item in self.item_of_path.items():
+        for spelt, item in state.files.items():
+            path = canonical_path(spelt)
+            self.items_of_path[path].add(item)
             self.items_of_caseless_path[path.casefold()].add(item)
 
     def find(self, row: Row) -> int | None:
         """None for a row that is no answer, and names no image of the project."""
-        match = ID.fullmatch(canonical(row.id).lstrip("'"))
-        if match:
-            return self._by_id(row, code=match[1], item=int(match[2]))
+        if cpal_id := row.cpal_id:
+            return self._by_id(row, *cpal_id)
         if row.is_answer:
             return self._by_path(row)
         return min(self._items_at(row.path), default=None)
@@ -48,9 +50,9 @@ class ItemFinder:
         require(0 < item <= self.last_item, f"{row.place} has the id {row.id}, which no image has. Restore it.")
         # A path may have passed to another picture since, so only a picture that still has a file is compared.
         if row.is_answer and item in self.items_with_files:
-            item_at_path = self.item_of_path.get(canonical_path(unescape(row.path)))
+            items_at_path = self.items_of_path.get(canonical_path(unescape(row.path)))
             require(
-                item_at_path in (None, item),
+                not items_at_path or item in items_at_path,
                 f"{row.place} has the id of one image and the path of another. Was one column sorted alone? "
                 "If the files were renamed instead, delete the path column.",
             )
@@ -70,20 +72,22 @@ class ItemFinder:
 
     def _items_at(self, text: str) -> set[int]:
         """Those that a path or a URL can mean."""
+        if item := self.files.get(unescape(text)):
+            return {item}
         path = canonical_path(unescape(text))
         spellings = [path, canonical_path(text), *(path.removeprefix(root) for root in self.roots)]
         items = self._matching_items(spellings) or self._matching_items([canonical_path(unquote(path))])
-        return items or {self.item_of_path[known] for known in self._urls.paths(text)}
+        return items or {item for known in self._urls.paths(text) for item in self.items_of_path[known]}
 
     @cached_property
     def _urls(self) -> UrlMatcher:
-        return UrlMatcher(self.item_of_path, self.roots)
+        return UrlMatcher(self.items_of_path, self.roots)
 
     def _matching_items(self, spellings: list[str]) -> set[int]:
         """Those of the first spelling that matches exactly, or else of the first that matches in any letter case."""
         for path in spellings:
-            if path in self.item_of_path:
-                return {self.item_of_path[path]}
+            if path in self.items_of_path:
+                return self.items_of_path[path]
         for path in spellings:
             if path.casefold() in self.items_of_caseless_path:
                 return self.items_of_caseless_path[path.casefold()]
@@ -92,7 +96,7 @@ class ItemFinder:
 
     def _hint(self, path: str) -> str:
         ending = path[-6:]  # the suffix, and the end of the name
-        candidates = [known for known in self.item_of_path if known.endswith(ending)]
+        candidates = [known for known in self.items_of_path if known.endswith(ending)]
         hint = suggest(path, candidates[:MAX_HINT_CANDIDATES]) if candidates else ""
         if hint.startswith("Did you mean"):
             return hint

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cpal.labelling.classes import canonical
+from cpal.labelling.project import ID
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Row:
         """From the other cells of a table's row, by the fields of `columns.COLUMNS`."""
         kept = {field: cell for field, cell in cells.items() if field != "suggestions"}
         return Row(place, label=label, is_exported="source" in cells or "suggestions" in cells, **kept)
+
+    @property
+    def cpal_id(self) -> tuple[str, int] | None:
+        """The project's code and the item, unless the id is missing or another program's."""
+        match = ID.fullmatch(canonical(self.id).lstrip("'"))
+        return (match[1], int(match[2])) if match else None
 
     @property
     def is_answer(self) -> bool:

@@ -122,6 +122,19 @@ def test_labels_by_path(desk):
     }
 
 
+def test_paths_that_differ_only_in_the_encoding_of_an_accent(desk):
+    given = {"caf\u00e9.png": "red", "cafe\u0301.png": "blue"}
+    for path, colour in given.items():
+        desk.paint(desk.images / path, colour, 1000)
+    desk("init")
+    state = desk.state()
+    if not given.keys() <= state.files.keys():
+        pytest.skip("This file system takes them for one name.")
+    desk("add", desk.write([("path", "label"), *given.items()]))
+    rows = [(state.id(state.files[path]), path, label) for path, label in given.items()]
+    assert "2 already known" in desk("add", desk.write([("id", "path", "label"), *rows]))
+
+
 @pytest.mark.parametrize("name", ["export.json", "export-min.json", "export.csv"])
 def test_label_studios_exports(desk, name):
     code = desk.state().code

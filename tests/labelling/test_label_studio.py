@@ -45,6 +45,8 @@ def test_an_earlier_projects_export(desk, kind, key, control):
         ("s3://bucket/train/2.png?signature=x", ["2.png"]),
         ("/data/local-files/?d=test/2.png", []),
         ("/data/upload/1/0a1b2c3d-caf%C3%A9_1.png", ["café (1)+.png"]),
+        ("upload/1/0a1b2c3d-2.png", ["2.png"]),
+        ("upload/2.png", []),
         ("/data/upload/1/0a1b2c3d-1.png", ["a/1.png", "b/1.png"]),
     ],
 )
