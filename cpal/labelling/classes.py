@@ -4,8 +4,10 @@ import os
 import re
 import tempfile
 import unicodedata
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from cpal.errors import InputError, require, suggest
@@ -94,11 +96,16 @@ class Classes:
         for spelling in (canonical(unescape(text)), canonical(text)):
             if spelling in self.spellings:
                 return spelling
-        number = _number(text)
-        if number is None:
-            return ""
-        found = {class_id: name for name, class_id in self.spellings.items() if _number(name) == number}
-        return found.popitem()[1] if len(found) == 1 else ""
+        return self._spelling_of_number.get(_number(text), "")
+
+    @cached_property
+    def _spelling_of_number(self) -> dict[float | None, str]:
+        """For each number that names exactly one class."""
+        by_class: dict[float, dict[int, str]] = defaultdict(dict)
+        for name, class_id in self.spellings.items():
+            if (number := _number(name)) is not None:
+                by_class[number][class_id] = name
+        return {number: found.popitem()[1] for number, found in by_class.items() if len(found) == 1}
 
     def nearest(self, text: str) -> str:
         """A sentence that offers the class nearest to a misspelt one."""
