@@ -21,7 +21,7 @@ def draw_calibration_sample(project: Project, size: int) -> None:
         rng = random.Random(f"{project.setting('seed')}/calibration")
         project.store.reserve(rng.sample(sorted(state.paths), size))
         # Labels that people brought along steer nothing, until cpal picks images to ask about.
-        project.set(sample_is_late=bool(state.answers and project.store.times_asked()))
+        project.set(sample_is_late=bool(project.store.times_asked()))
 
 
 def is_late(project: Project) -> bool:

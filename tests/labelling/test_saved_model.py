@@ -93,6 +93,21 @@ def test_a_sample_after_the_first_batches_gives_measured_sets(desk, ids):
     assert not model.guaranteed and model.caveat == caveats.LATE_SAMPLE
 
 
+def test_a_sample_is_late_once_a_batch_is_drawn(desk, ids):
+    assert "measured, not guaranteed" in desk("init", "--calibrate", 20)
+
+
+def test_a_sample_that_nobody_could_label_gives_full_sets(desk):
+    desk("init", "--calibrate", 10)
+    state = desk.state()
+    label_by_path(desk, list(state.files)[:30])
+    desk.say([(state.id(item), "?") for item in state.calibration], "--resolve")
+    desk.paint(desk.root / "new" / "red.png", "red", 999)
+    desk("predict", desk.root / "new", desk.root / "new.csv")
+    [row] = desk.read(desk.root / "new.csv")
+    assert set(row["set"].split("|")) == set(COLOURS)
+
+
 def test_a_model_that_cannot_be_written_stops_the_export_at_once(desk, ids):
     with pytest.raises(InputError, match="labels of two classes"):
         desk.export("--model", desk.root / "model.pt")
