@@ -32,6 +32,7 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
     root = project.images()
     require_outside(project.folder, root)
     items = [item for item in batch.suggestions if item in state.paths]
+    require(items, f"The images of batch {batch.number} are gone. Run: {project.command('next')}")
     parts = min(parts or batch.parts, len(items))
     pixels_per_picture = SHEET_PIXELS * parts / len(items)
     side = min(PICTURE_SIDE, int(pixels_per_picture**0.5))
@@ -98,6 +99,7 @@ def _sheet(state: State, name: str, kind: str, questions: list[Question], batch:
         "lastRenamed": state.classes.last_renamed,
         "markColumn": SHEET_COLUMN,
         "lastColumns": {BATCH_COLUMN: str(batch)} if batch else {},
+        "hidesFolders": kind == "suspects",  # in a sorted folder they give the old label away
         "formulaStart": FORMULA_START,
         "questions": [asdict(question) for question in questions],
     }
