@@ -100,7 +100,7 @@ def test_a_sample_is_late_once_a_batch_is_drawn(desk, ids):
 def test_a_sample_that_nobody_could_label_gives_full_sets(desk):
     desk("init", "--calibrate", 10)
     state = desk.state()
-    label_by_path(desk, list(state.files)[:30])
+    label_by_path(desk, list(state.files)[::10])
     desk.say([(state.id(item), "?") for item in state.calibration], "--resolve")
     desk.paint(desk.root / "new" / "red.png", "red", 999)
     desk("predict", desk.root / "new", desk.root / "new.csv")
