@@ -70,7 +70,8 @@ def import_file(
             file = register_file(project, path, content)
             if names:  # the same rows may then say something else
                 file = replace(file, was_added=False)
-            entries = _entries(project, rows, file, NameReader(project, path, names))
+            found = _with_items(project, rows)
+            entries = _entries(project, found, file, NameReader(project, path, names))
             added = _add_classes(project, entries) if new_classes else []
             classes = Classes.of(project)
             entries = [replace(entry, label=entry.label or class_of(entry.row, classes)) for entry in entries]
@@ -80,18 +81,21 @@ def import_file(
             remember_said(project, answers)
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
-    blank = sum(1 for row in rows if (row.id or row.path) and not row.label)
+    blank = sum(1 for row, _ in found if not row.label)
     from_model = sum(1 for row in rows if row.label and not row.is_answer)
     return Imported(path, recorded, added, blank, from_model, _readings(entries, classes), changed)
 
 
-def _entries(project: Project, rows: list[Row], file: LabelFile, reader: NameReader) -> list[Entry]:
-    """Only those that use a name in a settled sense have their label yet. The ids of all rows are checked."""
-    state = State.of(project)
-    finder = ItemFinder(project, state)
-    found = [(row, item) for row in rows if (item := finder.find(row))]
+def _with_items(project: Project, rows: list[Row]) -> list[tuple[Row, int]]:
+    """The rows that name an image, blank ones too, each with its item."""
+    finder = ItemFinder(project, State.of(project))
+    return [(row, item) for row in rows if (item := finder.find(row))]
+
+
+def _entries(project: Project, found: list[tuple[Row, int]], file: LabelFile, reader: NameReader) -> list[Entry]:
+    """Only those that use a name in a settled sense have their label yet."""
     batches = _named_batches(project, found)
-    may_imply = not any(batches) and _may_be_a_reply(file, rows)
+    may_imply = not any(batches) and _may_be_a_reply(file, [row for row, _ in found])
     implied_batch = _implied_batch(project, {item for _, item in found}) if may_imply else None
     entries = []
     for (row, item), batch in zip(found, batches, strict=True):

@@ -29,6 +29,10 @@ def test_any_spreadsheets_csv(desk, ids, text, encoding):
     assert "1 new, 1 can't tell" in desk("add", desk.root / "a.csv") and desk.labels() == {ids[0]: "café"}
 
 
+def test_a_note_below_the_table_is_no_blank_answer(desk, ids):
+    assert "1 new, 1 blank." in desk.say([(ids[0], "red"), (ids[1], ""), ("Total", "")])
+
+
 def test_a_workbook_with_numbers(desk, ids):
     desk("init", "--classes", "1,02")
     book = openpyxl.Workbook()
