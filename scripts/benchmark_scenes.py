@@ -32,11 +32,9 @@ EPSILON = 0.1
 CALIBRATION_SIZE = 199
 CLASSES = 10
 FRAMES = 10
-BURSTS = 300
-STILLS = 1000
-"""Scenes of a single frame."""
-FOLDERS = {"250 bursts": (250, 0), "100 bursts, 500 stills": (100, 500), "800 stills": (0, 800)}
-"""How many scenes of each kind a project holds. All others are its new scenes."""
+SCENES = 900
+FOLDERS = {"250 bursts": (250, 0), "100 bursts, 400 stills": (100, 400), "600 stills": (0, 600)}
+"""Of how many scenes a project holds all frames, and of how many only one."""
 FIRST_IMAGE = 10_000
 """Of Fashion-MNIST's training images. The feature sets hold earlier ones."""
 STRENGTH = 1.5
@@ -48,29 +46,26 @@ class Frames:
     features: np.ndarray
     sketches: list[Sketch]
     labels: np.ndarray
-    scenes: np.ndarray
 
     def __getitem__(self, rows: np.ndarray) -> "Frames":
-        return Frames(self.features[rows], [self.sketches[row] for row in rows], self.labels[rows], self.scenes[rows])
+        return Frames(self.features[rows], [self.sketches[row] for row in rows], self.labels[rows])
 
 
 def fashion_frames(folder: Path) -> Frames:
-    """The bursts are the first scenes, and the stills follow."""
-    images, labels = fashion(folder, "train", FIRST_IMAGE + BURSTS + STILLS)
-    scenes = np.repeat(np.arange(BURSTS + STILLS), [FRAMES] * BURSTS + [1] * STILLS)
+    images, labels = fashion(folder, "train", FIRST_IMAGE + SCENES)
+    scenes = np.arange(SCENES).repeat(FRAMES)
     rng = np.random.default_rng(0)
     frames = torch.stack([frame(torch.from_numpy(images[FIRST_IMAGE + scene]), STRENGTH, rng) for scene in scenes])
     features, _ = Backbone(size=SIZE).fit(frames)
     sketches = [Sketch(SIZE, 0, "", sketch_levels(Image.fromarray(each.permute(1, 2, 0).numpy()))) for each in frames]
-    return Frames(features.numpy(), sketches, labels[FIRST_IMAGE + scenes], scenes)
+    return Frames(features.numpy(), sketches, labels[FIRST_IMAGE + scenes])
 
 
 def divide(frames: Frames, bursts: int, stills: int, seed: int) -> tuple[Frames, Frames]:
-    """A project's folder, and one frame of each other scene."""
-    rng = np.random.default_rng(seed)
-    scenes = np.concatenate([rng.permutation(BURSTS)[:bursts], BURSTS + rng.permutation(STILLS)[:stills]])
-    others = np.setdiff1d(frames.scenes, scenes)
-    return frames[np.flatnonzero(np.isin(frames.scenes, scenes))], frames[np.searchsorted(frames.scenes, others)]
+    """A project's folder, and all other scenes. Each seed divides them anew, so that neither side is the harder."""
+    rows = np.random.default_rng(seed).permutation(np.arange(SCENES * FRAMES).reshape(SCENES, FRAMES))
+    of_bursts, of_stills, of_others = np.split(rows, [bursts, bursts + stills])
+    return frames[np.concatenate([of_bursts.ravel(), of_stills[:, 0]])], frames[of_others.ravel()]
 
 
 def add_frames(project: Project, folder: Frames) -> None:
