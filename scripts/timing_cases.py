@@ -167,7 +167,7 @@ def embed_folder(folder: Path, name: str) -> Call:
     """As `cpal init` does, checksums included."""
     from cpal.data.backbone import Backbone
     from cpal.data.images import ImageFormat
-    from cpal.labelling.scanning import embed_files, list_files
+    from cpal.labelling.image_files import embed_files, list_files
 
     backbone = Backbone(name, device="cpu")
     _ = backbone.network  # loads the weights before the timing starts

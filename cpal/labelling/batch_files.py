@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader
 from cpal.data.images import thumbnail
 from cpal.errors import InputError, require
 from cpal.labelling.columns import BATCH_COLUMN, SHEET_COLUMN
+from cpal.labelling.embedding import project_format
 from cpal.labelling.label_studio import Question, config_xml, tasks_json
 from cpal.labelling.project import Project, require_outside
-from cpal.labelling.scanning import project_format
 from cpal.labelling.state import Batch, State
 from cpal.numerics.cores import parallel_map
 from cpal.progress import progress

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from cpal.labelling.embedding import project_format
+from cpal.labelling.image_files import ImageFile, read_file
 from cpal.labelling.modelling import stored_features
 from cpal.labelling.project import Project
-from cpal.labelling.scanning import ImageFile, project_format, read_file
 from cpal.labelling.sketches import LEAST_CONTRAST, OUTLINE_GRID, Sketch, outline
 from cpal.labelling.state import State
 from cpal.numerics.devices import float64_device

@@ -14,11 +14,13 @@ from typing import NamedTuple
 from cpal.data.images import ImageFormat
 from cpal.errors import InputError
 from cpal.labelling.deep_ranges import save_extremes
+from cpal.labelling.embedding import project_format
 from cpal.labelling.identity import PREFIX
+from cpal.labelling.image_files import ImageFile, read_file
 from cpal.labelling.label_files import read_rows
 from cpal.labelling.project import Project, item_id
 from cpal.labelling.row_items import canonical_path
-from cpal.labelling.scanning import ImageFile, item_with_pixels, project_format, read_file
+from cpal.labelling.scanning import item_with_pixels
 from cpal.numerics.cores import parallel_map
 from cpal.progress import progress
 from cpal.writing import unescape

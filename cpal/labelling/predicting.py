@@ -10,19 +10,12 @@ from cpal.conformal.calibration import named_sets
 from cpal.data.images import ImageFormat, with_ranges
 from cpal.data.ranges import range_warnings
 from cpal.errors import require
+from cpal.labelling.embedding import embedding_settings, project_backbone, project_format, require_embedding_as
+from cpal.labelling.image_files import ImageFile, embed_files, list_files
 from cpal.labelling.modelling import Models
 from cpal.labelling.output_files import check_target, pipe_separated, write_csv
 from cpal.labelling.predictors import SetsBasis, feature_predictor, require_two_classes
 from cpal.labelling.project import Project, require_outside
-from cpal.labelling.scanning import (
-    ImageFile,
-    embed_files,
-    embedding_settings,
-    list_files,
-    project_backbone,
-    project_format,
-    require_embedding_as,
-)
 from cpal.labelling.state import State
 from cpal.saved.predictor import Predictor
 

@@ -11,9 +11,9 @@ from cpal.data.features import FEATURES
 from cpal.errors import require
 from cpal.labelling.bursts import frames_of_calibration_scenes
 from cpal.labelling.calibration_sample import is_late
+from cpal.labelling.embedding import backbone_settings, embedding_settings, project_format, require_embedding_as
 from cpal.labelling.modelling import Classifier, Models
 from cpal.labelling.project import Project
-from cpal.labelling.scanning import backbone_settings, embedding_settings, project_format, require_embedding_as
 from cpal.labelling.state import CalibrationProgress, State
 from cpal.learners.prediction import Prediction
 from cpal.saved.caveats import LATE_SAMPLE, NO_SAMPLE, SHARED_SCENES

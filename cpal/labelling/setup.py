@@ -10,9 +10,10 @@ from cpal.errors import InputError, require
 from cpal.labelling.calibration_sample import draw_calibration_sample, is_late
 from cpal.labelling.classes import Classes, add_classes, canonical, checked_name
 from cpal.labelling.folder_labels import FolderLabels, add_folder_classes, class_names, record_folder_labels
+from cpal.labelling.image_files import ImageFile, list_files
 from cpal.labelling.migration import apply_reread, reread
 from cpal.labelling.project import STORE, Project, require_outside
-from cpal.labelling.scanning import Changes, ImageFile, known_files, list_files, scan
+from cpal.labelling.scanning import Changes, known_files, scan
 from cpal.labelling.state import State
 
 

@@ -71,7 +71,7 @@ def test_an_interrupted_init_goes_on(desk, monkeypatch):
 
     monkeypatch.setattr(Backbone, "embed", failing_once)
     monkeypatch.setattr(Backbone, "batch_size", 10)
-    monkeypatch.setattr("cpal.labelling.scanning.IMAGES_PER_COMMIT", 10)
+    monkeypatch.setattr("cpal.labelling.image_files.IMAGES_PER_COMMIT", 10)
     with pytest.raises(MemoryError):
         desk("init")
     assert "340 distinct" in desk("init") and sum(calls) <= 60

@@ -11,9 +11,10 @@ from timm.models._hub import save_for_hf
 from cpal.data.backbone import Backbone
 from cpal.labelling.classes import add_classes
 from cpal.labelling.identity import decode_and_identify
+from cpal.labelling.image_files import list_files
 from cpal.labelling.modelling import stored_features
 from cpal.labelling.project import open_project
-from cpal.labelling.scanning import list_files, scan
+from cpal.labelling.scanning import scan
 from cpal.labelling.state import State
 from cpal.store import digest
 
@@ -46,7 +47,7 @@ def take_the_old_way(desk, backbone, size):
         return image, identity._replace(pixels=digest(image))
 
     with open_project(desk.project, create=True) as project, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cpal.labelling.scanning.decode_and_identify", identify_when_resized)
+        patch.setattr("cpal.labelling.image_files.decode_and_identify", identify_when_resized)
         add_classes(project, ["red", "green", "blue"])
         project.set(whole_pictures=None, seed=0, backbone=backbone, image_size=size, weights=network.fingerprint)
         scan(project, desk.images, list_files(desk.images, {}), None)
