@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -29,13 +30,15 @@ class ItemFinder:
         self.files = state.files
         self.former_paths = {canonical_path(path): item for path, item in project.store.vacated_paths().items()}
         self.items_with_files = state.paths
-        # On Linux, two files can have paths that differ only in letter case, or in how an accent is encoded.
-        self.items_of_path: dict[str, set[int]] = defaultdict(set)
-        self.items_of_caseless_path: dict[str, set[int]] = defaultdict(set)
-        for spelt, item in state.files.items():
-            path = canonical_path(spelt)
-            self.items_of_path[path].add(item)
-            self.items_of_caseless_path[path.casefold()].add(item)
+
+    @cached_property
+    def items_of_path(self) -> dict[str, set[int]]:
+        """On Linux, the paths of two files can differ only in how an accent is encoded."""
+        return _grouped((canonical_path(path), item) for path, item in self.files.items())
+
+    @cached_property
+    def items_of_caseless_path(self) -> dict[str, set[int]]:
+        return _grouped((canonical_path(path).casefold(), item) for path, item in self.files.items())
 
     def find(self, row: Row) -> int | None:
         """None for a row that is no answer, and names no image of the project."""
@@ -49,8 +52,9 @@ class ItemFinder:
         require(code == self.code, f"{row.place} has the id {row.id}, which belongs to another project.")
         require(0 < item <= self.last_item, f"{row.place} has the id {row.id}, which no image has. Restore it.")
         # A path may have passed to another picture since, so only a picture that still has a file is compared.
-        if row.is_answer and item in self.items_with_files:
-            items_at_path = self.items_of_path.get(canonical_path(unescape(row.path)))
+        path = unescape(row.path)
+        if row.is_answer and path and item in self.items_with_files and self.files.get(path) != item:
+            items_at_path = self.items_of_path.get(canonical_path(path))
             require(
                 not items_at_path or item in items_at_path,
                 f"{row.place} has the id of one image and the path of another. Was one column sorted alone? "
@@ -101,6 +105,13 @@ class ItemFinder:
         if hint.startswith("Did you mean"):
             return hint
         return "Give its path below the image folder, or run cpal init if it is new."
+
+
+def _grouped(pairs: Iterable[tuple[str, int]]) -> dict[str, set[int]]:
+    groups = defaultdict(set)
+    for path, item in pairs:
+        groups[path].add(item)
+    return dict(groups)
 
 
 def canonical_path(path: str) -> str:
