@@ -12,8 +12,8 @@ from cpal.labelling.changed_files import ChangedRows, changed_rows
 from cpal.labelling.classes import CANT_TELL, Classes, Names, add_classes, canonical
 from cpal.labelling.judging import record_and_judge
 from cpal.labelling.label_files import parse_rows, read_content
-from cpal.labelling.origins import LabelFile, register_file
-from cpal.labelling.project import ID, Project
+from cpal.labelling.origins import LabelFile, register_file, remember_said
+from cpal.labelling.project import Project
 from cpal.labelling.recording import Recorded
 from cpal.labelling.row_classes import NameReader, class_of, other_meaning
 from cpal.labelling.row_items import ItemFinder
@@ -70,27 +70,33 @@ def import_file(
             file = register_file(project, path, content)
             if names:  # the same rows may then say something else
                 file = replace(file, was_added=False)
-            entries = _entries(project, rows, file, NameReader(project, path, names))
+            found = _with_items(project, rows)
+            entries = _entries(project, found, file, NameReader(project, path, names))
             added = _add_classes(project, entries) if new_classes else []
             classes = Classes.of(project)
             entries = [replace(entry, label=entry.label or class_of(entry.row, classes)) for entry in entries]
             answers = _gather(entries, canonical(by), resolve)
             changed = changed_rows(project, [(entry.row, entry.item) for entry in entries])
             recorded = record_and_judge(project, answers, resolve, source=str(path.resolve()))
+            remember_said(project, answers)
     except InputError as error:
         raise InputError(f"{path}: {error} Nothing was added.") from None
-    blank = sum(1 for row in rows if (row.id or row.path) and not row.label)
+    blank = sum(1 for row, _ in found if not row.label)
     from_model = sum(1 for row in rows if row.label and not row.is_answer)
     return Imported(path, recorded, added, blank, from_model, _readings(entries, classes), changed)
 
 
-def _entries(project: Project, rows: list[Row], file: LabelFile, reader: NameReader) -> list[Entry]:
-    """Only those that use a name in a settled sense have their label yet. The ids of all rows are checked."""
-    state = State.of(project)
-    finder = ItemFinder(project, state)
-    found = [(row, item) for row in rows if (item := finder.find(row))]
+def _with_items(project: Project, rows: list[Row]) -> list[tuple[Row, int]]:
+    """The rows that name an image, blank ones too, each with its item."""
+    finder = ItemFinder(project, State.of(project))
+    return [(row, item) for row in rows if (item := finder.find(row))]
+
+
+def _entries(project: Project, found: list[tuple[Row, int]], file: LabelFile, reader: NameReader) -> list[Entry]:
+    """Only those that use a name in a settled sense have their label yet."""
     batches = _named_batches(project, found)
-    implied_batch = None if any(batches) else _implied_batch(project, {item for _, item in found})
+    may_imply = not any(batches) and _may_be_a_reply(file, [row for row, _ in found])
+    implied_batch = _implied_batch(project, {item for _, item in found}) if may_imply else None
     entries = []
     for (row, item), batch in zip(found, batches, strict=True):
         if row.is_answer:
@@ -112,6 +118,11 @@ def _named_batches(project: Project, found: list[tuple[Row, int]]) -> list[int |
 def _batch_number(row: Row) -> int | None:
     number = re.fullmatch(r"'?(\d{1,9})([.,]0+)?", row.batch)
     return int(number[1]) if number else None
+
+
+def _may_be_a_reply(file: LabelFile, rows: list[Row]) -> bool:
+    """To a batch that it does not name. A sheet names any that asks again, and an export shows the earlier answers."""
+    return not file.was_added and not any(row.sheet or row.is_exported for row in rows)
 
 
 def _implied_batch(project: Project, items: set[int]) -> int | None:
@@ -145,9 +156,7 @@ def _labeller(row: Row) -> str:
     """Who a row speaks for within its file: its annotator, or else its path if it has no id, or else nobody."""
     if row.annotator:
         return f"annotator {row.annotator}"
-    if ID.search(canonical(row.id)):
-        return ""
-    return row.path
+    return "" if row.cpal_id else row.path
 
 
 def _gather(entries: list[Entry], person: str, resolve: bool) -> list[Answer]:

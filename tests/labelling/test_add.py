@@ -29,6 +29,10 @@ def test_any_spreadsheets_csv(desk, ids, text, encoding):
     assert "1 new, 1 can't tell" in desk("add", desk.root / "a.csv") and desk.labels() == {ids[0]: "café"}
 
 
+def test_a_note_below_the_table_is_no_blank_answer(desk, ids):
+    assert "1 new, 1 blank." in desk.say([(ids[0], "red"), (ids[1], ""), ("Total", "")])
+
+
 def test_a_workbook_with_numbers(desk, ids):
     desk("init", "--classes", "1,02")
     book = openpyxl.Workbook()
@@ -120,6 +124,19 @@ def test_labels_by_path(desk):
         "green_001.png": "green",
         "blue_002.png": "navy",
     }
+
+
+def test_paths_that_differ_only_in_the_encoding_of_an_accent(desk):
+    given = {"caf\u00e9.png": "red", "cafe\u0301.png": "blue"}
+    for path, colour in given.items():
+        desk.paint(desk.images / path, colour, 1000)
+    desk("init")
+    state = desk.state()
+    if not given.keys() <= state.files.keys():
+        pytest.skip("This file system takes them for one name.")
+    desk("add", desk.write([("path", "label"), *given.items()]))
+    rows = [(state.id(state.files[path]), path, label) for path, label in given.items()]
+    assert "2 already known" in desk("add", desk.write([("id", "path", "label"), *rows]))
 
 
 @pytest.mark.parametrize("name", ["export.json", "export-min.json", "export.csv"])

@@ -11,6 +11,7 @@ from PIL import Image
 from cpal.data.backbone import Backbone
 from cpal.data.images import ImageFormat
 from cpal.errors import InputError
+from cpal.labelling import setup
 from cpal.labelling.identity import decode_and_identify
 from cpal.labelling.modelling import stored_features
 from cpal.labelling.project import open_project
@@ -73,6 +74,13 @@ def test_resaved_files_keep_their_items(album):
     assert "0 new, 3 already known" in album("add", album.root / "old.csv")
 
 
+def test_a_new_frame_is_not_taken_for_a_file_that_has_only_moved(album):
+    (album.images / "a.png").rename(album.images / "moved.png")
+    Image.fromarray(np.array(photo(0)) + 1).save(album.images / "next frame.png")
+    assert "(1 new, 1 moved)" in album("init")
+    assert album.state().pool == [4] and not replaced(album)
+
+
 def test_a_path_is_remembered_while_its_file_is_away(album):
     (album.images / "b.jpg").unlink()
     album("init")
@@ -100,6 +108,22 @@ def test_another_picture_is_a_new_item_and_old_rows_say_so(album):
     assert replaced(album)[6] == 2
     assert "2 rows are about pictures whose files have changed" in album.say(rows) and album.state().pool == [4, 6]
     assert "1 labels went by their paths" in album("add", album.write([("path", "label"), ("b.jpg", "green")]))
+
+
+def test_a_file_that_changes_during_a_scan_takes_no_other_pictures_label(album, monkeypatch):
+    scan = setup.scan
+
+    def scan_after_a_change(*arguments):
+        photo(0).save(album.images / "new.png")
+        return scan(*arguments)
+
+    photo(7).save(album.images / "new.png")
+    with monkeypatch.context() as patch:
+        patch.setattr(setup, "scan", scan_after_a_change)
+        assert "new.png changed while" in album("init")
+    photo(7).save(album.images / "new.png")
+    album("init")
+    assert album.state().files["new.png"] == 4
 
 
 def test_small_changes_do_not_add_up(album):
