@@ -12,8 +12,8 @@ from cpal.errors import InputError, require
 from cpal.labelling.columns import BATCH_COLUMN, SHEET_COLUMN
 from cpal.labelling.embedding import project_format
 from cpal.labelling.label_studio import Question, config_xml, tasks_json
-from cpal.labelling.project import Project, require_outside
-from cpal.labelling.state import Batch, State
+from cpal.labelling.project import OPEN_FILE, Project, require_outside
+from cpal.labelling.state import BLOCKING, Batch, State
 from cpal.numerics.cores import parallel_map
 from cpal.progress import progress
 from cpal.writing import FORMULA_START, atomic, csv_text
@@ -38,7 +38,9 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
     side = min(PICTURE_SIDE, int(pixels_per_picture**0.5))
     questions = _questions(project, state, batch, items, side)
     classes = list(state.classes.names.values())
-    written_number = batch.number if batch.has_repeats else None
+    # A loop may repeat questions later, and a table that grows needs the column from its first rows on.
+    written_number = batch.number if batch.has_repeats or project.setting("target") else None
+    waiting = set(map(state.id, state.waiting(batch)))
     folders = []
     for part in range(parts):
         name = f"{batch.number:03}"
@@ -51,6 +53,9 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
             "label-studio.json": tasks_json(part_questions, root.name, written_number),
             "label-studio.xml": config_xml(classes),
         }
+        still_open = [question for question in part_questions if question.id in waiting]
+        if batch.kind in BLOCKING and len(still_open) < len(part_questions):
+            contents[OPEN_FILE] = _blank_table(still_open, written_number)
         for file, text in contents.items():
             _write_unless_edited(project, f"batches/{name}/{file}", text.encode())
         folders.append(project.folder / "batches" / name)

@@ -71,8 +71,8 @@ class Check:
 
     @cached_property
     def wrong(self) -> Mask:
-        """Whether each draw counts as an error. One without a settled answer does."""
-        return np.array([draw.wrong is None or draw.wrong for draw in self.draws], bool)
+        """Whether each draw counts as an error. One without a settled answer does, as does a disputed one."""
+        return np.array([draw.wrong is None or draw.wrong or draw.disputed for draw in self.draws], bool)
 
     @cached_property
     def found(self) -> Mask:

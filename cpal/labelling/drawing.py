@@ -37,6 +37,12 @@ def freeze(
     return deliveries_of(project)[delivery.number - 1].checks[-1]
 
 
+def least_draws(delivery: Delivery, repeats: int) -> int:
+    """Those of a batch with so many repeated questions."""
+    worth_a_batch = int(np.clip(FEWEST_SHARE * delivery.labelled_files, FEWEST_DRAWS, FIRST_DRAWS))
+    return max(worth_a_batch, DRAWS_PER_REPEAT * repeats)
+
+
 def next_draws(
     delivery: Delivery,
     target: Target,
@@ -63,8 +69,7 @@ def next_draws(
     so_far = (
         hoped_evidence(delivery, check) if check else Evidence.of(NO_DRAWS, np.empty(0, bool), np.empty(0, np.int64))
     )
-    worth_a_batch = int(np.clip(FEWEST_SHARE * delivery.labelled_files, FEWEST_DRAWS, FIRST_DRAWS))
-    fewest = max(worth_a_batch, DRAWS_PER_REPEAT * repeats)
+    fewest = least_draws(delivery, repeats)
     planned = min(route.plan.answers, max(FIRST_DRAWS, PLAN_SHARE * route.plan.answers))
     trusted = max(FIRST_DRAWS, GROWTH * len(so_far.draws), len(files) / 100)
     order = order[: most or int(min(max(fewest, min(planned, trusted)), LARGEST_BATCH - repeats))]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cpal.errors import require
-from cpal.labelling.certificates import Target
+from cpal.labelling.certificates import Target, certified_classes
 from cpal.labelling.class_folders import check_class_folders, copy_into_class_folders
 from cpal.labelling.guarantee import Guarantee, certified_labels
 from cpal.labelling.modelling import Models
@@ -41,6 +41,9 @@ class Exported:
     guarantee: Guarantee | None
     kept_target: bool
     """Whether the target is that of the export which this one replaced."""
+    folders: Path | None
+    left_out: Target | None
+    """The project's target, if there are model labels at it that this export was not asked for."""
     model_file: Path | None
     sets: SetsBasis | None
     """Of that model."""
@@ -85,6 +88,8 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
         unlabelled=sources["none"],
         guarantee=guarantee,
         kept_target=target is not options.target,
+        folders=options.folders,
+        left_out=None if target else _target_with_labels(project),
         model_file=options.model_file,
         sets=sets,
     )
@@ -100,6 +105,11 @@ def _check_targets(project: Project, state: State, root: Path | None, options: E
         require_two_classes(project, state)
     if options.folders:
         check_class_folders(options.folders, root, other_outputs=[options.out, options.model_file])
+
+
+def _target_with_labels(project: Project) -> Target | None:
+    target = Target.stored(project) or Target()
+    return target if certified_classes(project, target).any() else None
 
 
 def _target_of_earlier_export(project: Project, out: Path) -> Target | None:

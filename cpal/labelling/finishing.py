@@ -54,16 +54,15 @@ def finishing_batch(project: Project, models: Models, target: Target, size: int 
         return Drawn(batch, is_new=False)
     if first := first_questions(project, state, size or LARGEST_BATCH):
         return save_batch(project, state, *first)
+    if disputed := sorted(state.conflicts & state.paths.keys()):  # they may be all that holds the bound up
+        return save_batch(project, state, "query", map(settling, disputed[: size or LARGEST_BATCH]))
     if unfinished:
         return _Round(project, state, models, target, size, unfinished[0]).batch()
-    last = [*map(settling, sorted(state.conflicts & state.paths.keys())), *_repeats(project, state)]
-    return save_batch(project, state, "query", last[: size or LARGEST_BATCH])
+    return save_batch(project, state, "query", _repeats(project)[: size or LARGEST_BATCH])
 
 
-def _repeats(project: Project, state: State) -> list[Question]:
-    """A conflict is settled by a question of its own."""
-    ballots = [ballot for ballot in to_ask_again(project) if ballot.question.item not in state.conflicts]
-    return [Question(each.question.item, Guess(each.guess, 0, 0, 0), "repeat") for each in ballots]
+def _repeats(project: Project) -> list[Question]:
+    return [Question(each.question.item, Guess(each.guess, 0, 0, 0), "repeat") for each in to_ask_again(project)]
 
 
 def has_settled(project: Project, state: State, classifier: Classifier) -> bool:
@@ -123,7 +122,7 @@ class _Round:
     @cached_property
     def repeats(self) -> list[Question]:
         """Up to half of the batch."""
-        return _repeats(self.project, self.state)[: max(1, (self.size or LARGEST_BATCH) // 2)]
+        return _repeats(self.project)[: max(1, (self.size or LARGEST_BATCH) // 2)]
 
     def _has_certified(self, check: Check) -> bool:
         return self.standing.certificate is not None and self.standing.certificate.check.number == check.number
@@ -163,7 +162,9 @@ class _Round:
         picks = np.array(self.classifier.query(size - probe_count, candidates.tolist()))
         probes = self._rng().permutation(np.setdiff1d(route.items, picks))[:probe_count]
         blind = [Question(item, guess, "blind") for item, guess in self.classifier.guesses(probes).items()]
-        answers_left = routes.answers_with_learning(self.delivery, self.target, route, labels)
+        answers_left = routes.answers_with_learning(
+            self.delivery, self.target, route, labels, len(self.state.classes.names)
+        )
         return self._save("query", suggesting(self.classifier.guesses(picks)), blind + self.repeats, answers_left)
 
     def _draw(self, route: Route, check: Check | None, labels: Ints, model: int) -> Drawn:

@@ -10,6 +10,7 @@ from cpal.errors import InputError, require
 from cpal.labelling.answer import Answer, Origin
 from cpal.labelling.changed_files import ChangedRows, changed_rows
 from cpal.labelling.classes import CANT_TELL, Classes, Names, add_classes, canonical
+from cpal.labelling.exports_added import edited_model_rows, require_not_a_stripped_export
 from cpal.labelling.judging import record_and_judge
 from cpal.labelling.label_files import parse_rows, read_content
 from cpal.labelling.origins import LabelFile, register_file, remember_said
@@ -18,7 +19,7 @@ from cpal.labelling.recording import Recorded
 from cpal.labelling.row_classes import NameReader, class_of, other_meaning
 from cpal.labelling.row_items import ItemFinder
 from cpal.labelling.rows import Row
-from cpal.labelling.state import BLOCKING, State
+from cpal.labelling.state import ASKED_AGAIN, BLOCKING, State
 from cpal.writing import unescape
 
 
@@ -43,6 +44,8 @@ class Imported:
     """How many rows name an image, and give no label."""
     from_model: int
     """How many rows were ignored, since their source is the model."""
+    edited: list[str]
+    """The paths of those of them whose label is no longer the model's."""
     readings: list[Reading]
     changed: ChangedRows
 
@@ -56,6 +59,11 @@ class Entry:
     batch: int | None
     origin: Origin
     label: int | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Nothing in its row says who gave the label."""
+        return not (self.row.is_exported or self.row.cpal_id or self.row.annotator)
 
 
 def import_file(
@@ -75,7 +83,12 @@ def import_file(
             added = _add_classes(project, entries) if new_classes else []
             classes = Classes.of(project)
             entries = [replace(entry, label=entry.label or class_of(entry.row, classes)) for entry in entries]
+            if not by:
+                require_not_a_stripped_export(
+                    project, [(entry.item, entry.label) for entry in entries if entry.is_plain]
+                )
             answers = _gather(entries, canonical(by), resolve)
+            edited = edited_model_rows(project, found)
             changed = changed_rows(project, [(entry.row, entry.item) for entry in entries])
             recorded = record_and_judge(project, answers, resolve, source=str(path.resolve()))
             remember_said(project, answers)
@@ -83,7 +96,9 @@ def import_file(
         raise InputError(f"{path}: {error} Nothing was added.") from None
     blank = sum(1 for row, _ in found if not row.label)
     from_model = sum(1 for row in rows if row.label and not row.is_answer)
-    return Imported(path, recorded, added, blank, from_model, _readings(entries, classes), changed)
+    return Imported(
+        path, recorded, added, blank, from_model, edited, [] if names else _readings(entries, classes), changed
+    )
 
 
 def _with_items(project: Project, rows: list[Row]) -> list[tuple[Row, int]]:
@@ -97,6 +112,8 @@ def _entries(project: Project, found: list[tuple[Row, int]], file: LabelFile, re
     batches = _named_batches(project, found)
     may_imply = not any(batches) and _may_be_a_reply(file, [row for row, _ in found])
     implied_batch = _implied_batch(project, {item for _, item in found}) if may_imply else None
+    if not any(batches):
+        batches = _batches_of_later_rows(project, found)
     entries = []
     for (row, item), batch in zip(found, batches, strict=True):
         if row.is_answer:
@@ -115,6 +132,23 @@ def _named_batches(project: Project, found: list[tuple[Row, int]]) -> list[int |
     ]
 
 
+def _batches_of_later_rows(project: Project, found: list[tuple[Row, int]]) -> list[int | None]:
+    """In a table that has grown batch by batch, an image's second row answers its second question, and so on."""
+    asked_again: dict[int, list[int]] = defaultdict(list)
+    for guess in project.store.guesses().values():
+        if guess.role in ASKED_AGAIN:
+            asked_again[guess.item].append(guess.batch)
+    places: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for place, (row, item) in enumerate(found):
+        if not row.annotator:
+            places[item, _labeller(row)].append(place)
+    batches: list[int | None] = [None] * len(found)
+    for (item, _), (_first, *later) in places.items():
+        for place, batch in zip(later, asked_again.get(item, []), strict=False):
+            batches[place] = batch
+    return batches
+
+
 def _batch_number(row: Row) -> int | None:
     number = re.fullmatch(r"'?(\d{1,9})([.,]0+)?", row.batch)
     return int(number[1]) if number else None
@@ -126,8 +160,8 @@ def _may_be_a_reply(file: LabelFile, rows: list[Row]) -> bool:
 
 
 def _implied_batch(project: Project, items: set[int]) -> int | None:
-    """The latest batch of suspects or the latest to finish, if the file holds nothing else."""
-    numbers = filter(None, [project.store.last_batch(["suspects"]), project.store.last_batch(BLOCKING)])
+    """The latest review or the latest to finish, if the file holds nothing else."""
+    numbers = filter(None, [project.store.last_batch(["suspects", "conflicts"]), project.store.last_batch(BLOCKING)])
     return max((number for number in numbers if items <= project.store.questions(number).keys()), default=None)
 
 

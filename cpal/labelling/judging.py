@@ -1,8 +1,10 @@
 """Record answers, and carry what they say into the ballots and the checks."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from cpal.labelling.answer import Answer
 from cpal.labelling.ballots import Ballot, ballots_of
@@ -13,8 +15,14 @@ from cpal.labelling.recording import Recorded, record_answers
 from cpal.labelling.state import ASKED_AGAIN, State
 from cpal.labelling.store import DrawRow, GuessRow
 
-Verdict = tuple[bool, bool]
-"""Whether a draw counts as an error, and whether that error is certain enough to be taken off the bound."""
+
+class Verdict(NamedTuple):
+    wrong: bool
+    """Whether a draw's settled answer counts as an error."""
+    found: bool
+    """Whether that error is certain enough to be taken off the bound."""
+    disputed: bool = False
+    """Whether an answer that agreed now differs."""
 
 
 def record_and_judge(project: Project, answers: Iterable[Answer], resolve: bool, source: str) -> Recorded:
@@ -59,6 +67,7 @@ def _split_off_votes(
 ) -> tuple[list[Answer], dict[int, int], int]:
     """The ordinary answers, the new vote on each repeated question, and how many votes were known already."""
     repeats = {(guess.batch, guess.item): number for number, guess in guesses.items() if guess.role in ASKED_AGAIN}
+    times_answered = Counter((answer.batch, answer.item) for answer in answers)
     others = []
     votes = {}
     known = 0
@@ -66,7 +75,8 @@ def _split_off_votes(
         number = repeats.get((answer.batch or 0, answer.item))
         label = state.classes.current(answer.label)
         is_class = label or answer.label is None  # `record_answers` refuses others
-        if number is None or not is_class:
+        is_unanimous = times_answered[answer.batch, answer.item] == 1
+        if number is None or not is_class or not is_unanimous:
             others.append(answer)
         elif guesses[number].vote is None:
             votes[number] = label or NO_LABEL
@@ -127,12 +137,12 @@ def _verdict(
     """None while the answer is not settled."""
     differs = state.labels.get(draw.item) != guess
     is_error = differs and draw.item not in state.conflicts
-    if is_shown and draw.wrong is not None:  # an error stays one, and a change makes one
-        return draw.wrong or differs, bool(draw.found)
+    if is_shown and draw.wrong is not None:  # no change can make it better than it first was
+        return Verdict(draw.wrong, bool(draw.found), disputed=differs and not draw.wrong)
     if check.is_audit:
-        return differs or was_seen, is_error
+        return Verdict(differs or was_seen, is_error)
     if ballot is None or ballot.settled is None:
         return None
     settled_differs = ballot.settled != guess
     was_blind = ballot.question.role == "blind"
-    return differs or settled_differs or not was_blind, is_error and settled_differs and ballot.is_confirmed
+    return Verdict(settled_differs or not was_blind, is_error and settled_differs and ballot.is_confirmed, differs)

@@ -8,8 +8,9 @@ from cpal.labelling.ballots import error_rates, split_ballots, to_ask_again
 from cpal.labelling.batches import changed_items
 from cpal.labelling.certificates import Certificate, Target, best_certificate, bound_so_far
 from cpal.labelling.checks import Delivery, Ints, deliveries_of
+from cpal.labelling.drawing import least_draws
 from cpal.labelling.project import Project
-from cpal.labelling.routes import continued_route, drawable
+from cpal.labelling.routes import continued_route, drawable, fewest_draws
 from cpal.labelling.state import State
 
 
@@ -44,6 +45,11 @@ class DeliveryProgress:
     """That of the certified files, or else what the running check has shown so far."""
     new_classes: list[str]
     """Those because of which it needs a new check."""
+    unconfirmed: int
+    """How many answers count against that bound only until they have been asked for again."""
+    disputed: int
+    """How many do so because they were changed."""
+    has_audit: bool
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,12 @@ class Progress:
     target: Target
     deliveries: list[DeliveryProgress]
     is_done: bool
-    answers_left: int | None
-    """A rough estimate; None if there is no recent one."""
+    answers_left: int
+    """A rough estimate."""
+    is_least: bool
+    """Whether nothing recent is known of the model, so that the estimate is that for a faultless one."""
+    is_all_by_hand: bool
+    """Whether it expects no bound to be reached."""
 
 
 def standings(project: Project, target: Target) -> list[Standing]:
@@ -75,16 +85,22 @@ def loose_ends(project: Project) -> list[int]:
 def read_progress(project: Project, target: Target) -> Progress:
     state = State.of(project)
     found = standings(project, target)
-    estimates = [_answers_left(project, standing, target) for standing in found if len(standing.unfinished)]
-    known = [estimate for estimate in estimates if estimate is not None]
+    unfinished = [standing for standing in found if len(standing.unfinished)]
+    estimates = [_answers_left(project, standing, target) for standing in unfinished]
+    expected = sum(
+        min(len(standing.unfinished), fewest_draws(standing.delivery, target)) if estimate is None else estimate
+        for standing, estimate in zip(unfinished, estimates, strict=True)
+    )
+    by_hand = sum(len(standing.unfinished) for standing in unfinished)
+    others = len(loose_ends(project))
     open_questions = len(state.waiting(state.open_batch)) if state.open_batch else 0
-    is_done = not estimates and not loose_ends(project)
-    answers_left = max(round(sum(known)) + len(loose_ends(project)), open_questions, 1)
     return Progress(
         target=target,
         deliveries=[_of_delivery(state, standing, target) for standing in found if standing.delivery.files.any()],
-        is_done=is_done,
-        answers_left=answers_left if len(known) == len(estimates) and not is_done else None,
+        is_done=not unfinished and not others,
+        answers_left=max(round(expected) + others, open_questions),
+        is_least=None in estimates,
+        is_all_by_hand=expected >= by_hand > fewest_draws(unfinished[0].delivery, target) if unfinished else False,
     )
 
 
@@ -94,6 +110,10 @@ def _of_delivery(state: State, standing: Standing, target: Target) -> DeliveryPr
     check = delivery.running_check
     if not (shown and shown.labelled) and check and check.draws_in_use:
         shown = bound_so_far(delivery, check, target)
+    bound = None
+    if shown and shown.labelled and shown.denominator and shown.errors is not None:
+        bound = Bound(shown.errors, shown.denominator)
+    draws = shown.check.draws if shown else []
     needs_new_check = delivery.checks and len(standing.unfinished)
     new_classes = delivery.checks[-1].new_classes if needs_new_check else []
     return DeliveryProgress(
@@ -101,17 +121,24 @@ def _of_delivery(state: State, standing: Standing, target: Target) -> DeliveryPr
         files=int(delivery.files.sum()),
         certified=standing.certificate.labelled if standing.certificate else 0,
         unfinished=len(standing.unfinished),
-        bound=Bound(shown.errors, shown.denominator)
-        if shown and shown.labelled and shown.denominator and shown.errors is not None
-        else None,
+        bound=bound,
         new_classes=[state.classes.names[class_id] for class_id in new_classes],
+        unconfirmed=sum(draw.wrong is None and draw.item in state.answers for draw in draws),
+        disputed=sum(draw.disputed and not draw.wrong for draw in draws),
+        has_audit=delivery.last_audit is not None,
     )
+
+
+def _situation(project: Project, delivery: Delivery, target: Target) -> list[float]:
+    """What a forecast is for."""
+    newest_class = max(State.of(project).classes.names)
+    return [delivery.number, int(delivery.files.sum()), newest_class, target.max_error, target.overall]
 
 
 def save_forecast(project: Project, delivery: Delivery, target: Target, answers: float | None, batch_size: int) -> None:
     """Keep what only a model can tell, for a status, which trains none. A running check needs no forecast."""
     forecast = {
-        "for": [delivery.number, target.max_error, target.overall],
+        "for": _situation(project, delivery, target),
         "answered": len(State.of(project).answers),
         "answers": answers,
         "lasts": 2 * batch_size,
@@ -123,14 +150,17 @@ def _answers_left(project: Project, standing: Standing, target: Target) -> float
     delivery = standing.delivery
     by_hand = len(standing.unfinished)
     forecast = project.setting("forecast")
-    if forecast and forecast["for"] == [delivery.number, target.max_error, target.overall]:
+    if forecast and forecast["for"] == _situation(project, delivery, target):
         since = len(State.of(project).answers) - forecast["answered"]
         if since <= forecast["lasts"]:
-            return min(by_hand, max(forecast["answers"] - since, 1))
+            return min(by_hand, max(forecast["answers"] - since, fewest_draws(delivery, target)))
     if standing.certificate and standing.certificate.labelled:
         return by_hand
     check = delivery.running_check
     if check and (among := drawable(project, delivery, check)).any():
         chances = error_rates(project).at(check.sureness[among])
-        return continued_route(delivery, target, check, among, chances).answers + len(to_ask_again(project))
+        answers = continued_route(delivery, target, check, among, chances).answers
+        repeats = len(to_ask_again(project))
+        draws = max(answers, delivery.open_draws(check) or least_draws(delivery, repeats))
+        return min(by_hand, draws) + repeats
     return None

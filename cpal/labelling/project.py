@@ -19,6 +19,8 @@ from cpal.labelling.store import FORMAT, Store
 T = TypeVar("T")
 
 STORE = "project.sqlite"
+OPEN_FILE = "open.csv"
+"""In the folder of a batch that is partly answered."""
 CODE_LETTERS = "bcdfghjklmnpqrstvwxz"
 CODE_LENGTH = 6
 ID = re.compile(rf"([{CODE_LETTERS}]{{{CODE_LENGTH}}})-(\d{{1,9}})")

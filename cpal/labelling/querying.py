@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from cpal.errors import require
-from cpal.labelling.batches import Drawn, Question, first_questions, save_batch, suggesting
+from cpal.labelling.batches import Drawn, Question, first_questions, save_batch, settling, suggesting
 from cpal.labelling.certificates import Target, certified_classes
 from cpal.labelling.checks import NO_LABEL, Check, Delivery, deliveries_of
 from cpal.labelling.drawing import freeze
@@ -51,7 +51,7 @@ def review_batch(project: Project, kind: str, size: int) -> Drawn:
         require(items, "There are no conflicts.")
     times_shown = project.store.times_asked()
     least_shown = sorted(items, key=lambda item: (times_shown.get(item, 0), item))
-    return save_batch(project, state, kind, map(Question, least_shown[:size]))
+    return save_batch(project, state, kind, map(Question if kind == "skipped" else settling, least_shown[:size]))
 
 
 def audit_batch(project: Project, models: Models, size: int) -> Drawn:

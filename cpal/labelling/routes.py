@@ -1,11 +1,12 @@
 """The ways to finish a delivery, and what each is expected to cost. They decide the work, never the guarantee."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from cpal.conformal.betting import Evidence, Floats
-from cpal.conformal.check_plan import Allowance, Plan, plan_check
+from cpal.conformal.check_plan import LOSSES, Allowance, Plan, plan_check
 from cpal.labelling.certificates import Target
 from cpal.labelling.checks import Check, Delivery, Ints, Mask
 from cpal.labelling.project import Project
@@ -19,6 +20,9 @@ SWITCHING_GAIN = 0.85
 """A running check is left only for a new one that is expected to take at most this share of its answers."""
 LEARNING_EXPONENT = 0.6
 """Errors fall about as this power of the number of labels."""
+EARLY_EXPONENT = 1.5
+EARLY_LABELS_PER_CLASS = 6
+"""They fall faster while classes are still being met. Only the forecast counts on that."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,13 @@ def allowance(delivery: Delivery, target: Target) -> Allowance:
     if target.overall:
         return Allowance(0, target.max_error * (delivery.labelled_files + delivery.open_files.sum()))
     return Allowance(target.max_error)
+
+
+def fewest_draws(delivery: Delivery, target: Target) -> float:
+    """About how many a new check takes if the model is faultless."""
+    allowed = allowance(delivery, target)
+    share = allowed.share + allowed.fixed / delivery.open_files.sum()
+    return -math.log(delivery.next_risk) / (LOSSES[0] * share)
 
 
 def never_shown(project: Project, items: Ints) -> Mask:
@@ -99,16 +110,15 @@ def learning_pays(route: Route, target: Target, labels: int) -> bool:
     return bool(route.plan.price * route.files.mean() * (own + elsewhere) > 1)
 
 
-def answers_with_learning(delivery: Delivery, target: Target, route: Route, labels: int) -> float:
+def answers_with_learning(delivery: Delivery, target: Target, route: Route, labels: int, classes: int) -> float:
     """A rough forecast: the least over some amounts of further learning, with errors falling as the labels grow."""
+    exponent = EARLY_EXPONENT if labels < EARLY_LABELS_PER_CLASS * classes else LEARNING_EXPONENT
     costs = [route.answers]
     least_sure_last = route.chances.argsort()
     for growth in (0.5, 1, 2, 4, 8):
         more = int(growth * labels)
         if 0 < more < min(*costs, len(route.items)):
             left = least_sure_last[:-more]
-            later = new_route(
-                delivery, target, route.items[left], route.chances[left] / (1 + growth) ** LEARNING_EXPONENT
-            )
+            later = new_route(delivery, target, route.items[left], route.chances[left] / (1 + growth) ** exponent)
             costs.append(later.answers)  # the further labels are among its others
     return min(costs)

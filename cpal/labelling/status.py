@@ -6,7 +6,7 @@ from typing import Literal
 
 from cpal.labelling.certificates import Target
 from cpal.labelling.checks import deliveries_of
-from cpal.labelling.progress import Progress, read_progress
+from cpal.labelling.progress import Progress, read_progress, standings
 from cpal.labelling.project import Project
 from cpal.labelling.state import CalibrationProgress, State
 
@@ -16,8 +16,8 @@ class NextStep:
     kind: Literal["init", "finish", "answer", "audit", "export", "export_certified"]
     batch: int = 0
     """For "answer": the number of the open batch."""
-    waiting: int = 0
-    """For "answer": how many of its images have no answer."""
+    waiting: tuple[str, ...] = ()
+    """For "answer": the paths of its questions that have no answer."""
     target: Target | None = None
     """For "finish" and "export_certified"."""
 
@@ -31,6 +31,8 @@ class Status:
     skipped: int
     conflicts: int
     unanswered: int
+    with_model_label: int
+    """How many of those are certified, once the project has a target."""
     labels_without_file: int
     calibration: CalibrationProgress
     progress: Progress | None
@@ -55,11 +57,16 @@ def read_status(project: Project, target: Target | None = None) -> Status:
         skipped=len(state.skipped & state.paths.keys()),
         conflicts=len(state.conflicts & state.paths.keys()),
         unanswered=len(state.unanswered(state.paths)),
+        with_model_label=len(state.unanswered(state.paths)) - _unfinished(project, target) if target else 0,
         labels_without_file=len(state.labels) - counts.total(),
         calibration=state.calibration_progress,
         progress=progress,
         next_step=_next_step(project, state, target, progress),
     )
+
+
+def _unfinished(project: Project, target: Target) -> int:
+    return len({item for standing in standings(project, target) for item in standing.unfinished.tolist()})
 
 
 def _next_step(project: Project, state: State, target: Target | None, progress: Progress | None) -> NextStep:
@@ -69,7 +76,7 @@ def _next_step(project: Project, state: State, target: Target | None, progress: 
     if progress and progress.is_done:
         return export
     if batch := state.open_batch:
-        return NextStep("answer", batch.number, waiting=len(state.waiting(batch)))
+        return NextStep("answer", batch.number, waiting=tuple(state.paths[item] for item in state.waiting(batch)))
     if not target and is_certified and state.latest_batch and state.latest_batch.kind == "audit":
         return export
     if not project.setting("whole_pictures"):  # from format 1, whose features may be wrong

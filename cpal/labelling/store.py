@@ -62,9 +62,11 @@ CREATE TABLE checks (
     number INTEGER PRIMARY KEY, delivery INTEGER NOT NULL REFERENCES deliveries, kind TEXT NOT NULL,
     batch INTEGER NOT NULL REFERENCES batches, newest_class INTEGER NOT NULL, average_error REAL, frozen BLOB NOT NULL);
 -- In the order of the draws. The verdict, which is wrong and found, is NULL until the answer is settled.
+-- It is disputed while the item's answer has since been changed to another than the model's.
 CREATE TABLE draws (
     id INTEGER PRIMARY KEY, of_check INTEGER NOT NULL REFERENCES checks, item INTEGER NOT NULL REFERENCES items,
-    hits INTEGER NOT NULL, loss REAL NOT NULL, rate REAL NOT NULL, wrong INTEGER, found INTEGER);
+    hits INTEGER NOT NULL, loss REAL NOT NULL, rate REAL NOT NULL, wrong INTEGER, found INTEGER,
+    disputed INTEGER NOT NULL);
 -- An unanswered item that a check could no longer draw after so many draws.
 CREATE TABLE dropped (
     of_check INTEGER NOT NULL REFERENCES checks, item INTEGER NOT NULL REFERENCES items, draws INTEGER NOT NULL,
@@ -157,6 +159,7 @@ class DrawRow(NamedTuple):
     rate: float = 0.0
     wrong: bool | None = None
     found: bool | None = None
+    disputed: bool = False
 
 
 class CertificateRow(NamedTuple):
@@ -598,6 +601,9 @@ class Store:
         text = self._value("SELECT options FROM export_levels WHERE sha256 = ?", sha256)
         return None if text is None else json.loads(text)
 
+    def has_exported_model_labels(self) -> bool:
+        return bool(self._value("SELECT 1 FROM export_levels LIMIT 1"))
+
     def set_export_level(self, sha256: str, options: Mapping[str, Any]) -> None:
         self._write("INSERT OR REPLACE INTO export_levels VALUES (?, ?)", sha256, json.dumps(options))
 
@@ -637,19 +643,20 @@ class Store:
     # draws, dropped and certificates
 
     def draws(self, check: int) -> list[DrawRow]:
-        query = "SELECT item, hits, loss, rate, wrong, found FROM draws WHERE of_check = ? ORDER BY id"
+        query = "SELECT item, hits, loss, rate, wrong, found, disputed FROM draws WHERE of_check = ? ORDER BY id"
         return [DrawRow(*row) for row in self._rows(query, check)]
 
     def add_draws(self, check: int, draws: Iterable[DrawRow]) -> None:
-        query = "INSERT INTO draws (of_check, item, hits, loss, rate, wrong, found) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        columns = "of_check, item, hits, loss, rate, wrong, found, disputed"
+        query = f"INSERT INTO draws ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
         self._write_many(query, [(check, *draw) for draw in draws])
 
-    def set_verdicts(self, check: int, verdicts: Mapping[int, tuple[bool, bool]]) -> None:
-        """(wrong, found) by item."""
+    def set_verdicts(self, check: int, verdicts: Mapping[int, tuple[bool, bool, bool]]) -> None:
+        """(wrong, found, disputed) by item."""
         with self.transaction():
             ids = dict(self._rows("SELECT item, id FROM draws WHERE of_check = ?", check))
             rows = [(*verdict, ids[item]) for item, verdict in verdicts.items()]
-            self._write_many("UPDATE draws SET wrong = ?, found = ? WHERE id = ?", rows)
+            self._write_many("UPDATE draws SET wrong = ?, found = ?, disputed = ? WHERE id = ?", rows)
 
     def dropped(self, check: int) -> dict[int, int]:
         """After how many draws each item was dropped."""

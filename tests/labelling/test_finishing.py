@@ -127,7 +127,7 @@ def test_an_earlier_file_does_not_answer_a_repeated_question(checking):
     first = checking.root / f"{checking.batch().name}.csv"
     checking("next", *TARGET)
     checking.answer([each for each in checking.rows() if each["id"] != row["id"]])
-    assert "answer the 1 open images" in checking("add", first)
+    assert "answer the 1 open image of" in checking("add", first)
     assert "1 asked again" in checking.answer([row])
 
 
@@ -145,7 +145,7 @@ def test_an_answer_beside_the_models_suggestions_is_no_agreement(checking):
     rows = [(row["path"], checking.truth(row), "person", row["suggestions"]) for row in checking.export()[1]]
     header = ("path", "label", "source", "suggestions")
     words = checking("add", checking.write([header, *(row for row in rows if row[0] in drawn)]))
-    assert "(100.0%)" in words
+    assert "No bound yet" in words
 
 
 def test_an_image_that_was_shown_with_a_suggestion_leaves_the_check(checking):
@@ -158,16 +158,75 @@ def test_an_image_that_was_shown_with_a_suggestion_leaves_the_check(checking):
     assert not shown & by_model(checking).keys()
 
 
-def test_a_changed_answer_can_only_worsen_the_bound(done):
+def test_a_changed_answer_worsens_the_bound_until_it_is_undone_or_made_up_for(done):
     row = done.rows()[0]
     before = by_model(done)
+    for _ in range(2):
+        assert "1 answer of the check changed" in done.say([(row["id"], other_than(done.truth(row)))])
+        with pytest.raises(InputError, match="So far"):
+            done.export(*TARGET)
+        assert by_model(done, "--max-error", 0.2) == before
+        assert "is done" in done.answer([row])
     done.say([(row["id"], other_than(done.truth(row)))])
-    assert "is done" not in done.answer([row])  # though it is as it was
-    with pytest.raises(InputError, match="So far"):
-        done.export(*TARGET)
-    assert by_model(done, "--max-error", 0.2) == before
     finish(done)
     assert by_model(done).items() <= before.items()
+
+
+def test_an_error_that_is_changed_to_agree_stays_one(checking):
+    row = checking.rows()[0]
+    answer_but(checking, {row["id"]: "?"})
+    bound = re.search("Bound so far.*", checking("status"))[0]
+    assert bound in checking.say([(row["id"], checking.truth(row))], "--resolve")
+
+
+def test_a_second_persons_slips_cost_only_their_own_questions(done):
+    before = by_model(done)
+    slips = {row["id"]: other_than(done.truth(row)) for row in done.rows()[:4]}
+    done.say([(row["id"], slips.get(row["id"], done.truth(row))) for row in done.rows()], "--by", "second")
+    assert finish(done) == 4 and by_model(done) == before
+
+
+@pytest.mark.parametrize("columns", [("id", "label"), ("path", "label"), ("id", "label", "batch")])
+def test_one_growing_table_finishes_the_folder(checking, columns):
+    slip = checking.rows()[0]
+    table = []
+    for _ in range(3):
+        rows = [row | {"label": checking.truth(row)} for row in checking.rows()]
+        if not table:
+            rows[0]["label"] = other_than(rows[0]["label"])
+        table += [[row[column] for column in columns] for row in rows]
+        checking("add", checking.write([columns, *table], "all.csv"))
+        words = checking("next", *TARGET)
+    assert "is done" in words and checking.labels()[slip["id"]] == checking.truth(slip)
+
+
+def test_a_partly_answered_batch_lists_the_rest(checking):
+    rows = checking.rows()
+    assert rows[0]["path"] in checking.answer(rows[2:])
+    assert "open.csv" in checking("next", *TARGET) and checking.read(checking.batch() / "open.csv") == rows[:2]
+
+
+def test_an_export_that_comes_back_passes_no_model_label_for_a_persons(done):
+    rows = done.export(*TARGET)[1]
+    before = done.labels()
+    edited = next(row for row in rows if row["source"] == "model")
+    edited["label"] = other_than(edited["label"])
+    assert f"not added yet: {edited['path']}." in done("add", done.write([rows[0], *map(dict.values, rows)]))
+    stripped = done.write([("path", "label"), *((row["path"], row["label"]) for row in rows)])
+    with pytest.raises(InputError, match="without its column source"):
+        done("add", stripped)
+    assert done.labels() == before
+    done("add", stripped, "--by", "checker")
+    assert len(done.labels()) == 300
+
+
+def test_a_forecast_is_not_kept_for_other_images(done):
+    for count in (1, 150):
+        for i in range(count):
+            done.paint(done.images / f"red_{count}_{i}.png", "red", 1000 + count + i)
+        words = done("init")
+        done("next", *TARGET)
+    assert re.search(r"At least 6\d more answers", words)
 
 
 def test_later_work_takes_nothing_away(done):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cpal.cli.sentences.bounds import listed
 from cpal.cli.sentences.changed_files import describe_changed_rows
 from cpal.labelling.classes import CANT_TELL, canonical
 from cpal.labelling.project import command_line
@@ -43,6 +44,8 @@ def describe_import(imported: Imported, state: State, project: Path) -> str:
         lines.append(
             f"{imported.from_model} rows with the source model were ignored. To add one, set its source to person."
         )
+    if imported.edited:
+        lines.append(f"Some of them were edited, and those corrections are not added yet: {listed(imported.edited)}.")
     if recorded.kept_apart:
         resolve = command_line(project, "add", imported.file, "--resolve")
         lines.append(
@@ -85,10 +88,9 @@ def _replaced(replaced: tuple[Replacement, ...], state: State) -> list[str]:
 
 
 def _how_to_keep_both(imported: Imported, project: Path) -> list[str]:
-    unnamed = [each for each in imported.recorded.replaced if not each.person]
-    if not unnamed:
+    sources = (Path(each.old_source) for each in imported.recorded.replaced if not each.person)
+    earlier = next((path for path in sources if path.is_file() and path != imported.file.resolve()), None)
+    if earlier is None:
         return []
-    sources = (Path(each.old_source) for each in unnamed)
-    earlier = next((path for path in sources if path.is_file() and path != imported.file.resolve()), "THEIR_FILE")
     command = command_line(project, "add", earlier, "--by", "NAME")
     return [f"If another person gave the earlier labels, keep both: {command}"]

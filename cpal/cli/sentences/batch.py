@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cpal.labelling.project import command_line
+from cpal.cli.sentences.bounds import counted
+from cpal.labelling.project import OPEN_FILE, command_line
 
 if TYPE_CHECKING:
     from cpal.labelling.batches import Drawn
@@ -16,18 +17,19 @@ def describe_batch(drawn: Drawn, parts: list[Path], project: Path) -> str:
     batch = drawn.batch
     kind = "" if batch.kind == "query" else f" ({batch.kind})"
     ending = "." if drawn.is_new else ", still open."
-    lines = [f"Batch {batch.number:03}{kind}: {len(batch.suggestions)} images{ending}"]
+    lines = [f"Batch {batch.number:03}{kind}: {counted(len(batch.suggestions), 'image')}{ending}"]
     if batch.kind == "audit":
         lines.append("Answer all of them.")
     elif batch.kind == "check":
         lines.append("These measure the model, so they come without its suggestions, and all need an answer.")
     elif batch.kind == "suspects":
         lines.append("The labels that are likeliest wrong come first. Your answers replace them, whoever gave them.")
+    elif batch.kind == "conflicts":
+        lines.append("Your answers replace everyone's.")
     elif not drawn.is_new:
         lines.append("--new gives up its unanswered images.")
     lines += [f"Label {part / 'sheet.html'}, or fill in labels.csv beside it." for part in parts]
-    options = ["--resolve"] if batch.kind == "conflicts" else []
-    if len(parts) > 1:
-        options += ["--by", "NAME"]
+    lines += [f"{file} lists those that have no answer yet." for part in parts if (file := part / OPEN_FILE).exists()]
+    options = ["--by", "NAME"] if len(parts) > 1 else []
     lines.append(f"Then: {command_line(project, 'add', 'FILE', *options)}")
     return "\n".join(lines)

@@ -1,5 +1,6 @@
-"""Words that a status and an export share."""
+"""Words for shares, counts and lists, which several commands use."""
 
+from collections.abc import Sequence
 from math import ceil
 
 from cpal.conformal.risk import RISK
@@ -25,6 +26,10 @@ def of_delivery(sentence: str, number: int, deliveries: int) -> str:
     return f"Delivery {number}. {sentence}" if deliveries > 1 else sentence
 
 
-def listed(names: list[str]) -> str:
-    more = len(names) - MOST_LISTED
-    return ", ".join(names[:MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], most: int = MOST_LISTED) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

@@ -24,6 +24,10 @@ def describe_export(exported: Exported, project: Path) -> str:
         f"Wrote {exported.out}: {exported.by_person} files labelled by a person, {exported.by_model} by the model, "
         f"{exported.unlabelled} by neither."
     )
+    if exported.left_out:
+        lines.append(f"To add the model's certified labels, give {' '.join(map(str, exported.left_out.options))}.")
+    if exported.folders:
+        lines.append(f"Copied the labelled files into a folder for each class in {exported.folders}.")
     if exported.sets:
         sets = describe_sets(exported.sets, if_guaranteed="It has prediction sets.")
         lines.append(f"Wrote {exported.model_file}, for cpal.load_model. {sets}")

@@ -21,7 +21,7 @@ def describe_scan(scanned: Scanned, project: Path) -> str:
     if scanned.folder_labels:
         lines += _folder_labels(scanned.folder_labels, project)
     if scanned.is_sample_late:
-        lines.append("The calibration sample comes after the first batches: its coverage is measured, not guaranteed.")
+        lines.append("The calibration sample comes after the first batches: its coverage is not guaranteed.")
     return "\n".join(lines)
 
 

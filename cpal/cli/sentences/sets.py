@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def describe_sets(sets: SetsBasis, if_guaranteed: str) -> str:
     if reason := why_no_sets(sets.calibration):
         return reason
-    lines = [f"The sets' coverage is measured, not guaranteed. {sets.caveat}" if sets.caveat else if_guaranteed]
+    lines = [f"The sets' coverage is not guaranteed. {sets.caveat}" if sets.caveat else if_guaranteed]
     if sets.frames:
         lines.append(
             f"So that the sets hold on new scenes, the model leaves out {sets.frames} images, {sets.labelled_frames} "

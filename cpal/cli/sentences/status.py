@@ -2,18 +2,22 @@
 
 from pathlib import Path
 
-from cpal.cli.sentences.bounds import CONFIDENCE, listed, of_delivery, percent, percent_above
+from cpal.cli.sentences.bounds import CONFIDENCE, counted, listed, of_delivery, percent, percent_above
 from cpal.cli.sentences.tables import table
 from cpal.labelling.certificates import Target
 from cpal.labelling.progress import DeliveryProgress, Progress
 from cpal.labelling.project import command_line
 from cpal.labelling.status import NextStep, Status
 
+NAMED = 4
+"""So few open images are named."""
+
 
 def describe_status(status: Status, project: Path) -> str:
+    by_model = f", of which the model labels {status.with_model_label}" if status.with_model_label else ""
     lines = [
         f"{status.items} images: {status.labelled} labelled, {status.skipped} can't tell, "
-        f"{status.conflicts} in conflict, {status.unanswered} left.",
+        f"{status.conflicts} in conflict, {status.unanswered} left{by_model}.",
         table([("class", "labels"), *status.labels_by_class.items()]),
     ]
     if status.labels_without_file:
@@ -37,20 +41,41 @@ def _progress(progress: Progress, cant_tell: int) -> list[str]:
     for delivery in progress.deliveries:
         if sentence := _delivery(delivery, progress.target):
             lines.append(of_delivery(sentence, delivery.number, len(progress.deliveries)))
+            lines += _what_holds_it_up(delivery)
     error = percent(progress.target.max_error)
     if progress.is_done:
         exception = f', but for {cant_tell} marked "can\'t tell"' if cant_tell else ""
         lines.append(f"The folder is done at {error} error: every image has a label{exception}.")
-    elif progress.answers_left:
-        lines.append(f"About {_rounded(progress.answers_left)} more answers should finish the folder at {error} error.")
+        return lines
+    answers = counted(_rounded(progress.answers_left), "more answer")
+    if progress.is_least:
+        lines.append(f"At least {answers} will be needed to finish the folder at {error} error.")
+    else:
+        lines.append(f"About {answers} should finish the folder at {error} error.")
+    if progress.is_all_by_hand:
+        lines.append("That is all that are left, unless the model improves. More error, or --overall, takes fewer.")
+    return lines
+
+
+def _what_holds_it_up(delivery: DeliveryProgress) -> list[str]:
+    lines = []
+    if delivery.unconfirmed and not delivery.certified:
+        lines.append(f"It counts {counted(delivery.unconfirmed, 'answer')} as the model's errors until asked again.")
+    if delivery.disputed:
+        answers = counted(delivery.disputed, "answer")
+        lines.append(f"{answers} of the check changed or got a conflict. The bound is worse unless that is undone.")
     return lines
 
 
 def _delivery(delivery: DeliveryProgress, target: Target) -> str:
     if delivery.new_classes:
         return f"A new check is needed, since the last one did not know {listed(delivery.new_classes)}."
-    if delivery.bound is None:
-        return f"No bound yet for the {delivery.unfinished} images that are left." if delivery.unfinished else ""
+    if delivery.bound is None or delivery.bound.errors >= delivery.bound.files:
+        if not delivery.unfinished:
+            return ""
+        if delivery.has_audit:
+            return f"The audit certifies no labels at {percent(target.max_error)} error. An export may allow more."
+        return f"No bound yet for {counted(delivery.unfinished, 'image')}."
     errors = delivery.bound.errors
     files = delivery.bound.files
     whose = "labels, yours included" if target.overall else "model labels"
@@ -59,7 +84,7 @@ def _delivery(delivery: DeliveryProgress, target: Target) -> str:
     )
     if not delivery.certified:
         return f"Bound so far: {bound}"
-    rest = f" {delivery.unfinished} more images have no label yet." if delivery.unfinished else ""
+    rest = f" Still without a label: {counted(delivery.unfinished, 'image')}." if delivery.unfinished else ""
     return f"Certified: {bound}{rest}"
 
 
@@ -73,7 +98,9 @@ def _advise(step: NextStep, project: Path) -> str:
     match step.kind:
         case "answer":
             add = command_line(project, "add", "FILE")
-            return f"Next: answer the {step.waiting} open images of batch {step.batch:03}, then {add}"
+            which = f" ({listed(step.waiting)})" if len(step.waiting) <= NAMED else ""
+            images = counted(len(step.waiting), "open image")
+            return f"Next: answer the {images} of batch {step.batch:03}{which}, then {add}"
         case "export" | "export_certified":
             command = command_line(project, "export", "labels.csv", *options)
         case "finish":
