@@ -34,7 +34,7 @@ LIBRARIES = ("torch", "torchvision", "numpy", "scipy", "scikit-learn", "pillow",
 """A new version of any of these may change a result."""
 PACKAGE = Path(__file__).parent
 PRESENTATION_CODE = (
-    "cli.py",
+    "cli",
     "labelling",
     "experiment/colours.py",
     "experiment/curves.py",

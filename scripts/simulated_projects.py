@@ -42,7 +42,7 @@ def set_files(project: Project, copies: Sequence[int] | np.ndarray, features: np
             store.item_with_pixels(str(item), is_deep=False)
             if features is not None:
                 store.add_vector(item, features[item - 1].tobytes())
-        counts = enumerate(copies, 1)
+        counts = enumerate(map(int, copies), 1)
         store.replace_files(FileRow(f"{item}/{copy}", "", "", item) for item, count in counts for copy in range(count))
 
 

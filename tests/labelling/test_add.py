@@ -90,7 +90,7 @@ def test_people_who_disagree_make_a_conflict(desk, ids):
     assert "2 in conflict" in desk.say([(each, "blue") for each in (ids[0], ids[1], ids[3])], "--by", "second")
     assert desk.labels() == {ids[2]: "red", ids[3]: "blue"} and len(desk.state().training) == 2
     assert sum(row["source"] == "person" for row in desk.export()[1]) == 2
-    assert "--resolve" in desk("next", "--conflicts") and {row["id"] for row in desk.rows()} == set(ids[:2])
+    assert "replace everyone's" in desk("next", "--conflicts") and {row["id"] for row in desk.rows()} == set(ids[:2])
     desk.say([(ids[0], "blue")], "--by", "FIRST")
     desk.say([(ids[1], "green")], "--resolve")
     assert [desk.labels()[each] for each in ids[:2]] == ["blue", "green"]

@@ -81,7 +81,7 @@ def test_a_sample_after_the_first_batches_gives_measured_sets(desk, ids):
     desk.answer()
     label_by_path(desk, list(desk.state().files)[::2])
     before = desk.state()
-    assert "measured, not guaranteed" in desk("init", "--calibrate", 20)
+    assert "is not guaranteed" in desk("init", "--calibrate", 20)
     after = desk.state()
     assert after.labels == before.labels and after.training.keys() == before.labels.keys() - set(after.calibration)
     assert 0 < after.calibration_progress.waiting < 20
@@ -94,7 +94,7 @@ def test_a_sample_after_the_first_batches_gives_measured_sets(desk, ids):
 
 
 def test_a_sample_is_late_once_a_batch_is_drawn(desk, ids):
-    assert "measured, not guaranteed" in desk("init", "--calibrate", 20)
+    assert "is not guaranteed" in desk("init", "--calibrate", 20)
 
 
 def test_a_sample_that_nobody_could_label_gives_full_sets(desk):
