@@ -17,6 +17,8 @@ VISIONS = np.array(
 """What full colour vision, protanopia and deuteranopia make of linear RGB, after Machado et al. (2009)."""
 TO_CONES = np.array([[0.4122, 0.5363, 0.0514], [0.2119, 0.6807, 0.1074], [0.0883, 0.2817, 0.6300]])
 TO_OKLAB = np.array([[0.2105, 0.7936, -0.0041], [1.9780, -2.4286, 0.4506], [0.0259, 0.7828, -0.8087]])
+LEAST_DISTANCE = 0.08
+LEAST_COLOUR_BLIND_DISTANCE = 0.06
 
 
 def distances(first: str, second: str) -> NDArray:
@@ -26,6 +28,17 @@ def distances(first: str, second: str) -> NDArray:
     [1.0, 1.0, 1.0]
     """
     return np.linalg.norm(_as_seen(first) - _as_seen(second), axis=1)
+
+
+@cache
+def are_alike(first: str, second: str) -> bool:
+    """Whether some reader could mistake two thin lines of these colours.
+
+    >>> are_alike("#0072b2", "#2060c0"), are_alike("#0072b2", "#e69f00")
+    (True, False)
+    """
+    seen = distances(first, second)
+    return bool(seen[0] <= LEAST_DISTANCE or seen.min() <= LEAST_COLOUR_BLIND_DISTANCE)
 
 
 def farthest(candidates: Sequence[str], taken: Sequence[str]) -> str:

@@ -98,7 +98,7 @@ class Comparison:
 
 
 def compare(results: pd.DataFrame, standings: Standings) -> Comparison:
-    """Estimate the curves of the arms that are no cells of a grid: the best first, or a sweep's in their order."""
+    """Estimate the curves of the arms that are no cells of a grid, the best first."""
     fixed = results[~results["in_grid"]]
     # The jump from the initial model would dwarf the differences, so it is only told.
     rows = fixed[fixed["acquired"] > 0]
@@ -110,9 +110,7 @@ def compare(results: pd.DataFrame, standings: Standings) -> Comparison:
     others = [arm for arm in ranked if arm != reference][: MOST_CURVES - 1]
     if len(ranked) > MOST_CURVES:
         remarks.append(f"Of {len(ranked)} strategies, {reference} and the best {len(others)} others are drawn.")
-    is_sweep = rows["strategy"].nunique() < len(ranked)
-    order = rows["arm"].unique() if is_sweep else ranked
-    by_arm = {arm: rows[rows["arm"] == arm].set_index("seed") for arm in order if arm in (reference, *others)}
+    by_arm = {arm: rows[rows["arm"] == arm].set_index("seed") for arm in ranked if arm in (reference, *others)}
 
     estimators: dict[str, Estimator] = {"test accuracy (%)": lambda seeds: intervals.proportion(seeds["accuracy"])}
     if shows_balanced_accuracy(results):

@@ -1,11 +1,12 @@
 """How each arm is drawn, so that curves differ in grey and for colour-blind readers too."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import Any, Literal
 
-from cpal.experiment.colours import farthest
+from cpal.experiment.colours import are_alike, farthest
+from cpal.experiment.report.names import unmarked
 from cpal.experiment.report.words import numeric_order
 
 SOLID = ()
@@ -20,8 +21,11 @@ SIZES |= {"d": 4.6, "h": 4.4, "x": 4.6, "+": 6.0}
 SHAPES = "s^Dvo*<P>Xpd"
 """Those that can be told apart when they are half filled."""
 HALF_FILLED_SCALE = 1.2
-MOST_IN_COMMON = 12
-"""Of more arms in a report, the figures choose their free styles one by one, or the colours would crowd."""
+
+Fill = Literal["full", "none", "left", "bottom"]
+HALVES: tuple[Fill, ...] = ("left", "bottom")
+HALF_FILLED = [(shape, half) for half in HALVES for shape in SHAPES]
+"""No built-in strategy has one of these markers."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Style:
     colour: str
     dashes: tuple[float, ...]
     marker: str
-    fill: Literal["full", "none", "left", "bottom"] = "full"
+    fill: Fill = "full"
     line_width: float = 1.1
 
     @property
@@ -84,54 +88,72 @@ FREE_COLOURS = [style.colour for name, style in BUILT_IN.items() if name not in 
 FREE_COLOURS += ["#77ccbb", "#119922", "#774455"]
 
 
-def styles_of(arms: Iterable[str], elsewhere: Iterable[str] = ()) -> dict[str, Style]:
-    """A style of its own for each of a figure's arms, whatever their order.
+def styles_of(arms: Iterable[str]) -> dict[str, Style]:
+    """A style for each of a figure's arms, which are named without the settings that are at their defaults.
 
-    A built-in strategy always has the same. Its variants and users' strategies get half-filled markers, which no
-    built-in one has, and the colours that are farthest from the others.
-
-    Args:
-        arms: their names, without the settings that are at their defaults.
-        elsewhere: the arms of the report's other figures, in which these should look the same.
+    It follows from the arm's name. Only a colour or a marker that would clash with another arm's is changed.
     """
-    own = set(arms)
-    everywhere = own.union(elsewhere)
-    company = everywhere if len(everywhere) <= MOST_IN_COMMON else own
-    built_in = {arm: style for arm, style in _built_in_styles(everywhere).items() if arm in company}
-    styles = built_in | _free_styles(company - built_in.keys(), beside=built_in.values())
-    return {arm: styles[arm] for arm in sorted(own, key=numeric_order)}
+    names = _names_for_styles(set(arms))
+    in_turn = sorted(names, key=lambda arm: _precedence(names[arm]))
+    styles = {arm: own_style(names[arm]) for arm in in_turn}
+    return _with_markers_apart(_with_colours_apart(styles))
 
 
-def _built_in_styles(arms: set[str]) -> dict[str, Style]:
-    """A strategy's style goes to its arm at the defaults, or else to its only arm in the report."""
-    variants = defaultdict(list)
-    for arm in arms:
-        variants[arm.partition(" ")[0]].append(arm)
-    return {
-        arm: BUILT_IN[strategy]
-        for strategy in variants.keys() & BUILT_IN.keys()
-        for arm in variants[strategy]
-        if arm == strategy or len(variants[strategy]) == 1
-    }
+def own_style(name: str) -> Style:
+    """A built-in strategy's at its defaults. Any other arm has a half-filled marker, and a look drawn from its name."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    relatives = {*RESERVED, name.partition(" ")[0]} & BUILT_IN.keys()
+    colours = _unlike([BUILT_IN[relative].colour for relative in relatives])
+    draws = sha256(name.encode(errors="backslashreplace")).digest()
+    colour = colours[draws[0] % len(colours)]
+    marker, fill = HALF_FILLED[draws[1] % len(HALF_FILLED)]
+    return Style(colour, DASHES[draws[2] % len(DASHES)], marker, fill)
 
 
-def _free_styles(arms: set[str], beside: Iterable[Style]) -> dict[str, Style]:
-    """For the arms that get no built-in style. Up to 24 curves in all differ in their markers and colours."""
-    strategies = {arm.partition(" ")[0] for arm in arms}
-    at_defaults = [style.colour for name, style in BUILT_IN.items() if name in strategies]
-    in_use = [style.colour for style in beside]
-    styles = {}
-    for index, arm in enumerate(sorted(arms, key=numeric_order)):
-        lap, place = divmod(index, len(SHAPES))
-        in_use.append(_free_colour(in_use, rather_not=at_defaults))
-        is_left = (lap + place) % 2 == 0
-        styles[arm] = Style(in_use[-1], DASHES[index % len(DASHES)], SHAPES[place], "left" if is_left else "bottom")
-    return styles
+def _names_for_styles(arms: set[str]) -> dict[str, str]:
+    """Of several versions of an arm, the newest looks as it does in its own job."""
+    newest = {unmarked(arm): arm for arm in sorted(arms, key=numeric_order)}
+    heirs = {arm: name for name, arm in newest.items() if name not in arms}
+    return {arm: heirs.get(arm, arm) for arm in arms}
 
 
-def _free_colour(in_use: list[str], rather_not: list[str]) -> str:
-    """The farthest from both lists. One of the second is taken before any is used twice."""
-    unused = [colour for colour in FREE_COLOURS if colour not in in_use]
-    if preferred := [colour for colour in unused if colour not in rather_not]:
-        return farthest(preferred, in_use + rather_not)
-    return farthest(unused or FREE_COLOURS, in_use)
+def _precedence(name: str) -> tuple[bool, bool, bool, list[str | float]]:
+    """In a clash, an older version yields first, then a variant, and a built-in strategy never."""
+    return name not in BUILT_IN, name != unmarked(name), " " in name, numeric_order(name)
+
+
+def _unlike(taken: list[str]) -> list[str]:
+    return [colour for colour in FREE_COLOURS if not any(are_alike(colour, other) for other in taken)]
+
+
+def _with_colours_apart(styles: dict[str, Style]) -> dict[str, Style]:
+    """Those that must yield choose last, so that they displace no other."""
+    colours: dict[str, str] = {}
+    for arm, style in styles.items():
+        if style in BUILT_IN.values() or style.colour in _unlike(list(colours.values())):
+            colours[arm] = style.colour
+    for arm in styles:
+        if arm not in colours:
+            colours[arm] = _spare_colour(list(colours.values()))
+    return {arm: replace(style, colour=colours[arm]) for arm, style in styles.items()}
+
+
+def _spare_colour(taken: list[str]) -> str:
+    return farthest(_unlike(taken) or FREE_COLOURS, taken)
+
+
+def _with_markers_apart(styles: dict[str, Style]) -> dict[str, Style]:
+    """One that must yield takes a shape that no other has, if one is left."""
+    wanted = {arm: (style.marker, style.fill) for arm, style in styles.items()}
+    markers: dict[str, tuple[str, Fill]] = {}
+    for arm, marker in wanted.items():
+        if marker in markers.values():
+            marker = _spare_marker([*wanted.values(), *markers.values()])
+        markers[arm] = marker
+    return {arm: replace(styles[arm], marker=shape, fill=fill) for arm, (shape, fill) in markers.items()}
+
+
+def _spare_marker(taken: list[tuple[str, Fill]]) -> tuple[str, Fill]:
+    shapes = [shape for shape, _ in taken]
+    return min(HALF_FILLED, key=lambda marker: (marker in taken, shapes.count(marker[0])))

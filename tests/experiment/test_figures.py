@@ -8,12 +8,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection, PolyCollection, QuadMesh
 from matplotlib.text import Text
 
-from cpal.experiment.colours import distances
+from cpal.experiment.colours import are_alike, distances
 from cpal.experiment.curves import MOST_CURVES, compare
 from cpal.experiment.drawing import rendered
 from cpal.experiment.layout import NARROW, WIDE
 from cpal.experiment.report.figures import curves_of, figures_of
-from cpal.experiment.styles import BUILT_IN, styles_of
+from cpal.experiment.styles import BUILT_IN, HALVES, own_style, styles_of
 from cpal.strategies.registry import PAPER_STRATEGIES, STRATEGIES
 from tests.experiment import made_up
 
@@ -71,23 +71,26 @@ def test_the_colours_of_usual_figures_stay_apart_for_colour_blind_readers(arms):
 def test_a_built_in_strategy_looks_the_same_in_any_company():
     assert BUILT_IN.keys() == {*STRATEGIES.built_in, "random_all"}
     for name, style in BUILT_IN.items():
-        beside_variant = styles_of([name, f"{name} k=2", "Aaa", "badge"], elsewhere=["margin"])
-        assert beside_variant[name] == styles_of([f"{name} k=2"])[f"{name} k=2"] == style
-        assert {beside_variant[arm].fill for arm in (f"{name} k=2", "Aaa")} == {"left", "bottom"}
+        assert styles_of([name, f"{name} k=2", f"{name} job=a", "Aaa", "badge"])[name] == style
+        [variant] = styles_of([f"{name} k=2"]).values()
+        assert variant.fill in HALVES and not are_alike(variant.colour, style.colour)
 
 
-@pytest.mark.parametrize("others", [["mclu_abd lam=2"], ["mclu_abd"], ["mclu_abd", "mclu_abd lam=2", "mine"]])
-def test_a_variant_looks_the_same_in_each_section(others):
-    everywhere = ["mclu_abd lam=1", "random", *others]
-    together = styles_of(everywhere)
-    assert together["mclu_abd lam=1"].fill == "left"
-    for arm in everywhere:
-        assert styles_of([arm, "random"], everywhere)[arm] == together[arm]
+@pytest.mark.parametrize("arm", ["Mine", "Other", "cpal_lr lam=1"])
+def test_an_arm_keeps_its_look_unless_that_clashes(arm):
+    [alone] = styles_of([arm]).values()
+    assert styles_of([arm, "random", "cpal_lr", "random_all"])[arm] == alone
+    for other in [*BUILT_IN, *MANY, "Aaa"]:
+        found = styles_of([arm, other])[arm]
+        rival = own_style(other)
+        assert found.dashes == alone.dashes
+        assert found.colour == alone.colour or are_alike(alone.colour, rival.colour)
+        assert (found.marker, found.fill) == (alone.marker, alone.fill) or alone.marker == rival.marker
 
 
-def test_a_variant_never_takes_the_look_that_its_default_has_in_a_large_report():
-    [style] = styles_of(["mclu_abd lam=1"], elsewhere=["mclu_abd", *MANY]).values()
-    assert style.fill == "left" and style.colour != BUILT_IN["mclu_abd"].colour
+def test_the_newest_version_looks_as_in_its_own_job():
+    styles = styles_of(["Mine code=v9-ffffff", "Mine code=v10-aaaaaa", "random"])
+    assert styles["Mine code=v10-aaaaaa"] == own_style("Mine") != styles["Mine code=v9-ffffff"]
 
 
 def test_each_arm_has_its_own_panel_of_paired_differences():
@@ -138,8 +141,8 @@ def test_a_figure_says_when_it_leaves_arms_out():
 
 
 def test_an_arm_looks_the_same_in_every_section():
-    studies = [made_up.study(arms, seeds=1) for arms in (["badge", "alpha", "mine"], ["mine"])]
-    first, second = (lines(figures_of(study, studies)["curves"](WIDE).axes[0]) for study in studies)
+    studies = [made_up.study(arms, seeds=1) for arms in (["badge", "Other", "mine"], ["mine"])]
+    first, second = (lines(figures_of(study)["curves"](WIDE).axes[0]) for study in studies)
     assert look(first["mine"]) == look(second["mine"])
 
 
@@ -157,7 +160,8 @@ def test_a_sweep_leads_with_heat_maps_of_every_budget_on_one_scale():
     assert {mesh.get_clim() for mesh in meshes} == {bar.get_xlim()}
     assert meshes[0].get_array()[2, 0] == pytest.approx(100 * study.standings.means["cpal_lr eta_scale=0.5 lam=1"])
 
-    assert list(compare(study.results, study.standings).differences) == made_up.SWEEP[1:]
+    backwards = replace(study, results=study.results[::-1])
+    assert list(compare(backwards.results, backwards.standings).accuracy) == backwards.standings.arms
 
     # A grid's cells are not ranked, so the conclusion is about the curves. A random search fills no map.
     grid = replace(study, results=study.results.assign(in_grid=study.results["arm"].isin(made_up.SWEEP[2:])))

@@ -1,6 +1,6 @@
 """The report's figures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import chain, cycle
 
@@ -36,9 +36,9 @@ Drawing = Callable[[float], Figure]
 """Draws a figure at a width in inches."""
 
 
-def figures_of(study: Study, others: Sequence[Study] = ()) -> dict[str, Drawing]:
+def figures_of(study: Study) -> dict[str, Drawing]:
     """Each figure that the study has the results for, by the name of its file. The first shows its conclusion."""
-    figures = {"curves": curves_of(study, others)}
+    figures = {"curves": curves_of(study)}
     for number, setting in enumerate(study.grids, 1):
         name = "heat_map" if number == 1 else f"heat_map-{number}"
         figures[name] = partial(heat_maps, study, setting=setting)
@@ -57,14 +57,10 @@ def figures_of(study: Study, others: Sequence[Study] = ()) -> dict[str, Drawing]
     return figures
 
 
-def curves_of(study: Study, others: Sequence[Study] = ()) -> Drawing:
-    """Each arm's test accuracy against the labels used, and its paired difference from random.
-
-    An arm looks the same in the figures of `others`, unless they have too many arms.
-    """
+def curves_of(study: Study) -> Drawing:
+    """Each arm's test accuracy against the labels used, and its paired difference from random."""
     comparison = compare(study.results, study.standings)
-    elsewhere = [other.short_name(arm) for other in others for arm in other.fixed["arm"].unique()]
-    by_short_name = styles_of(map(study.short_name, comparison.accuracy), elsewhere)
+    by_short_name = styles_of(map(study.short_name, comparison.accuracy))
     styles = {arm: by_short_name[study.short_name(arm)] for arm in comparison.accuracy}
     return partial(draw_comparison, comparison, styles, study.title)
 

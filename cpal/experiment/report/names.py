@@ -46,6 +46,15 @@ def spelt_out(variants: Sequence[Variant]) -> dict[str, str]:
     return {variant.arm: _with_varied(variant, varied) for variant in variants}
 
 
+def unmarked(arm: str) -> str:
+    """Its name in its own job.
+
+    >>> unmarked("Mine k=2 code=v1-90be47 job=a b"), unmarked("Mine code=short")
+    ('Mine k=2', 'Mine code=short')
+    """
+    return re.sub(r"( code=(v[0-9]+-)?[0-9a-f]{6})?( job=.*)?$", "", arm)
+
+
 def with_settings(table: pd.DataFrame, settings: Mapping[str, str]) -> pd.DataFrame:
     """A job's table with each arm's new setting, and so its new name."""
     if "arm" not in table or table.empty:

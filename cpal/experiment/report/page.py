@@ -55,7 +55,7 @@ def write_report(root: Path, out: Path) -> Path:
     for line in problems:
         log.warning(f"warning: {line}")
     with replacing_earlier_files(out) as written:
-        sections = [_save_study(study, studies, out, written) for study in progress(studies, "Drawing", delay=2)]
+        sections = [_save_study(study, out, written) for study in progress(studies, "Drawing", delay=2)]
         summaries = across(studies)
         for table in summaries:
             _save_table(table, out / "tables", table.name, written)
@@ -75,11 +75,11 @@ def page_of(sections: list[Section], summaries: list[Table], problems: list[str]
     return templates.get_template("page.html").render(sections=sections, summaries=summaries, problems=problems)
 
 
-def _save_study(study: Study, studies: list[Study], out: Path, written: list[Path]) -> Section:
+def _save_study(study: Study, out: Path, written: list[Path]) -> Section:
     slug = re.sub(r"[^a-z0-9]+", "_", f"{study.manifest['data']} {study.manifest['learner']}".lower()).strip("_")
     stem = f"{slug[:60]}_{study.key}"
     pictures = []
-    for name, draw in figures_of(study, studies).items():
+    for name, draw in figures_of(study).items():
         wide = _save_figure(draw, out / "figures", f"{stem}_{name}", written)
         pictures.append(Picture(FIGURE_TITLES[name.partition("-")[0]], wide, narrow=rendered(draw(NARROW), "png")))
     tables = [ranking(study), *tables_of(study)]
