@@ -147,8 +147,48 @@ def test_versions_of_a_strategy_are_rows_that_are_numbered_by_their_first_start(
     table = ranking(study)
     assert table.values["strategy"].tolist() == ["mine code=v2-aaaaaa", "mine code=v1-bbbbbb", "random"]
     assert table.values["mean"].tolist() == pytest.approx([92.4, 86.5, 80]) and not problems
-    assert "code=v1-bbbbbb ran in run 1 and run 2, from 2026-03-01 08:00 UTC" in table.caption
-    assert table.caption.endswith("A higher v is newer.")
+    assert 'code=v1-bbbbbb ran in "run 1" and "run 2", from 2026-03-01 08:00:00 UTC' in table.caption
+    assert table.caption.endswith("The numbers are this report's own: a higher v started later.")
+
+
+@pytest.fixture
+def versions(job, collect):
+    def of(*runs):
+        """Each run is an accuracy, its seeds and the item that it picks, or None. Each has new code, "aaaaaa" first."""
+        jobs = []
+        for hour, (accuracy, seeds, item) in enumerate(runs):
+            name = "abc"[hour]
+            started = {"started": f"2026-03-01T0{hour}:00:00Z"}
+            made = job({"mine": accuracy, "random": 0.8}, seeds, code=name * 6, name=name, changes=started)
+            if item:
+                made.tables["picks.csv"] = made.results.query("acquired > 0").assign(rank=1, id=item)
+            jobs.append(made)
+        return collect(*reversed(jobs))[0]
+
+    return of
+
+
+@pytest.mark.parametrize(
+    "runs, marks",
+    [
+        ([(0.9, [0, 1], "x"), (0.9, [1, 2], "x")], [""]),
+        ([(0.9, [0], "x"), (0.9, [1], "x"), (0.9, [0, 1], "x")], [""]),
+        ([(0.9, [0], "x"), (0.7, [0], "x"), (0.9, [0], "x")], ["v1-aaaaaa", "v2-bbbbbb"]),
+        ([(0.9, [0], "x"), (0.9, [0], "y")], ["v1-aaaaaa", "v2-bbbbbb"]),
+        ([(0.9, [0], "x"), (0.9, [1], "x")], ["v1-aaaaaa", "v2-bbbbbb"]),
+        ([(0.9, [0], None), (0.9, [0], None)], ["v1-aaaaaa", "v2-bbbbbb"]),
+    ],
+)
+def test_versions_are_one_only_if_they_are_seen_to_pick_and_score_alike(versions, runs, marks):
+    studies = versions(*runs)
+    arms = {arm for study in studies for arm in study.standings.arms} - {"random"}
+    assert sorted(arm.partition("code=")[2] for arm in arms) == marks
+    assert ("counts as one version" in ranking(studies[0]).caption) == (len(marks) < len(runs))
+
+
+def test_the_sets_are_those_of_the_best_version_and_then_the_newest(versions):
+    [study] = versions((0.9, [0], "x"), (0.9, [0], "y"), (0.7, [0], "z"))
+    assert set(set_quality(study)["arm"]) == {"mine code=v2-bbbbbb"}
 
 
 def test_a_job_records_its_start(real):
@@ -161,7 +201,7 @@ def test_versions_in_format_1_are_rows_in_no_order(job, collect):
     jobs = [job({"mine": each}, name=code, changes=format_1 | {"origin": code}) for code, each in accuracies.items()]
     [study], _ = collect(*jobs)
     assert study.standings.arms == ["mine code=aaaaaa", "mine code=bbbbbb"]
-    assert ranking(study).caption.endswith("ran in bbbbbb. The jobs do not record which version is newer.")
+    assert ranking(study).caption.endswith('ran in "bbbbbb". The jobs do not record which version is newer.')
 
 
 def test_a_setting_that_varies_is_spelt_out_for_every_variant(job, collect):

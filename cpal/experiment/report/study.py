@@ -10,8 +10,9 @@ import pandas as pd
 
 from cpal.experiment.intervals import Intervals
 from cpal.experiment.manifest import Manifest
-from cpal.experiment.report.names import Variant, spelt_out, variants_of, with_settings
+from cpal.experiment.report.names import Variant, spelt_out, unmarked, variants_of, with_settings
 from cpal.experiment.report.standings import Standings
+from cpal.experiment.report.words import numeric_order
 from cpal.experiment.run_files import RunFiles
 
 
@@ -90,9 +91,15 @@ class Study:
 
     @property
     def main_arm(self) -> str:
-        """The arm whose prediction sets are shown: the jobs' own strategy, at its defaults if it ran there."""
-        at_defaults = self.at_defaults(self.fixed["strategy"].iloc[0])
-        return (at_defaults if len(at_defaults) else self.fixed)["arm"].iloc[0]
+        """The arm whose prediction sets are shown: the jobs' own strategy, at its defaults if it ran there.
+
+        Of several versions or settings it is the best, and of tied versions the newest.
+        """
+        strategy = self.fixed["strategy"].iloc[0]
+        arms = self.fixed.loc[self.fixed["strategy"] == strategy, "arm"].unique()
+        at_defaults = [arm for arm in arms if unmarked(self.short_name(arm)) == strategy]
+        newest_first = sorted(at_defaults or arms, key=numeric_order, reverse=True)
+        return min(newest_first, key=lambda arm: self.standings.ranks[arm])
 
     @cached_property
     def grids(self) -> dict[str, pd.DataFrame]:

@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pandas as pd
 
 from cpal.experiment.arms import RANDOM_ALL
+from cpal.experiment.manifest import start_of
 from cpal.experiment.report.jobs import Job, first_start
-from cpal.experiment.report.names import with_settings
+from cpal.experiment.report.names import unmarked, with_settings
+from cpal.experiment.report.twins import Trace, trace_of, twins
 from cpal.experiment.report.words import listed, moment, numeric_order
 from cpal.experiment.run_files import RESULT_KEYS
 from cpal.store import digest
 from cpal.strategies.registry import STRATEGIES
 
 HASH_LENGTH = 6
+LONG_AGO = datetime.min.replace(tzinfo=UTC)
 VERSION_MARK = rf"(?:^| )(code=(?:v[0-9]+-)?[0-9a-f]{{{HASH_LENGTH}}})(?: job=.*)?$"
 
 
@@ -48,11 +52,15 @@ def _targets(job: Job) -> frozenset[str]:
 def with_code_named(jobs: list[Job]) -> list[Job]:
     """Where a user's strategy ran in several versions, its arms gain the setting `code=v1-HASH`, `code=v2-HASH`, ..."""
     codes = {job: _strategy_codes(job) for job in jobs}
+    setups = {job: setup for setup, own in by_setup(jobs).items() for job in own}
     versions: dict[tuple[str, str], dict[str | None, list[Job]]] = defaultdict(lambda: defaultdict(list))
-    for job in jobs:
+    traces: dict[tuple[str, str], dict[str, Trace]] = defaultdict(lambda: defaultdict(set))
+    for job in sorted(jobs, key=lambda job: start_of(job.manifest) or LONG_AGO):
         for arm, code in codes[job].items():
             versions[_namesakes(job, arm)][code].append(job)
-    marks = {namesakes: _marks(found) for namesakes, found in versions.items()}
+            if code:
+                traces[_namesakes(job, arm)][code] |= trace_of(job, arm, setups[job], code)
+    marks = {namesakes: _marks(found, twins(traces[namesakes])) for namesakes, found in versions.items()}
     named = []
     for job in jobs:
         own = {arm: marks[_namesakes(job, arm)].get(code) for arm, code in codes[job].items()}
@@ -60,15 +68,20 @@ def with_code_named(jobs: list[Job]) -> list[Job]:
     return named
 
 
-def _marks(versions: dict[str | None, list[Job]]) -> dict[str | None, str]:
-    """By code, what tells one strategy's versions apart. They are numbered if it is known when each first ran."""
-    if len(versions) == 1:
+def _marks(versions: dict[str | None, list[Job]], groups: list[list[str]]) -> dict[str | None, str]:
+    """By code, what tells one strategy's versions apart. They are numbered if it is known when each first ran.
+
+    The codes of a group count as one version, under the hash of its first.
+    """
+    if len(groups) + (None in versions) == 1:  # None is a built-in namesake
         return {}
-    starts = {code: first_start(jobs) for code, jobs in versions.items() if code}
-    order = sorted({start for start in starts.values() if start})
-    if len(order) < len(starts):
-        return {code: f"code={code[:HASH_LENGTH]}" for code in starts}
-    return {code: f"code=v{order.index(start) + 1}-{code[:HASH_LENGTH]}" for code, start in starts.items() if start}
+    starts = {first_start(versions[group[0]]) for group in groups}
+    is_ordered = len(starts - {None}) == len(groups)
+    marks: dict[str | None, str] = {}
+    for number, group in enumerate(groups, 1):
+        prefix = f"v{number}-" if is_ordered else ""
+        marks |= dict.fromkeys(group, f"code={prefix}{group[0][:HASH_LENGTH]}")
+    return marks
 
 
 def notes_on_versions(jobs: list[Job]) -> list[str]:
@@ -81,19 +94,37 @@ def notes_on_versions(jobs: list[Job]) -> list[str]:
     for mark in sorted(ran, key=numeric_order):
         start = first_start(ran[mark])
         when = f", from {moment(start)}" if start else ""
-        notes.append(f"The version with {mark} ran in {listed([job.name for job in ran[mark]])}{when}.")
+        notes.append(f"The version with {mark} ran in {_folders(ran[mark])}{when}.")
     if any(mark.startswith("code=v") for mark in ran):
-        notes.append("A higher v is newer.")
+        notes.append("The numbers are this report's own: a higher v started later.")
     elif ran:
         notes.append("The jobs do not record which version is newer.")
-    return notes
+    return [*notes, *_notes_on_twins(jobs)]
+
+
+def _notes_on_twins(jobs: list[Job]) -> list[str]:
+    ran: dict[str, dict[Job, str | None]] = defaultdict(dict)
+    for job in jobs:
+        for arm, code in _strategy_codes(job).items():
+            ran[arm][job] = code
+    return [
+        f"The code of {arm} differs between {_folders(list(codes))}. It counts as one version, "
+        "since its picks and results are identical wherever they overlap."
+        for arm, codes in ran.items()
+        if len(set(codes.values())) > 1
+    ]
+
+
+def _folders(jobs: list[Job]) -> str:
+    return listed([f'"{job.name}"' for job in jobs])
 
 
 def _strategy_codes(job: Job) -> dict[str, str | None]:
     """For each arm, a hash that changes with a user's code. None for a built-in strategy."""
     recorded = job.manifest["strategies"]
     if recorded is not None:
-        return {arm: recorded[arm]["code"] for arm in job.arms if arm in recorded}
+        names = {arm: arm if arm in recorded else unmarked(arm) for arm in job.arms}
+        return {arm: recorded[name]["code"] for arm, name in names.items() if name in recorded}
     is_built_in = job.results["strategy"].isin([*STRATEGIES.built_in, RANDOM_ALL])
     return dict.fromkeys(job.results.loc[~is_built_in, "arm"], job.manifest["origin"])
 

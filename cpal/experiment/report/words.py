@@ -28,9 +28,9 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 def moment(time: datetime) -> str:
     """
     >>> moment(datetime.fromisoformat("2026-03-01T09:05:59+00:00"))
-    '2026-03-01 09:05 UTC'
+    '2026-03-01 09:05:59 UTC'
     """
-    return f"{time:%Y-%m-%d %H:%M %Z}"
+    return f"{time:%Y-%m-%d %H:%M:%S %Z}"
 
 
 def ranges(numbers: Iterable[int]) -> str:
