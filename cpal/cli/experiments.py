@@ -14,12 +14,15 @@ app = typer.Typer()
 def report(
     folder: Annotated[Path, typer.Argument(help="A run, a sweep, or any folder above some.")],
     out: Annotated[Path | None, typer.Option(help="Where to write; FOLDER/report by default.")] = None,
+    superseded: Annotated[
+        bool, typer.Option("--superseded", help="Also compare the results that a rerun with other code replaced.")
+    ] = False,
 ) -> None:
     """Write one HTML page of curves and comparisons, with each figure and table also as a file."""
     from cpal.experiment.report.page import write_report
 
     folder = folder.expanduser()
-    print(write_report(folder, out.expanduser() if out else folder / "report"))
+    print(write_report(folder, out.expanduser() if out else folder / "report", superseded))
 
 
 @app.command()

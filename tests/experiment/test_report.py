@@ -88,8 +88,10 @@ def test_the_page_is_whole_and_every_figure_states_its_seeds(run, tmp_path):
     run(
         "+experiment=synthetic_svm", "trials=2", "grid.lam=[0,3]", "conformal.gammas=[0,1]", "conformal.epsilons=[0.05]"
     )
-    assert CliRunner().invoke(app, ["report", str(tmp_path / "run")]).exit_code == 0
+    printed = CliRunner().invoke(app, ["report", str(tmp_path / "run"), "--superseded"]).stdout
     out = tmp_path / "run" / "report"
+    [study], _ = collect(tmp_path)
+    assert printed.split() == f"{study.title} {conclusion(study)} {out / 'index.html'}".split()
     page = (out / "index.html").read_text(encoding="utf-8")
     assert [source[:22] for source in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;base64,"] * 4
     assert "[96.4]" in page and "[92.6]" in page and "best gamma on test" in page
@@ -97,7 +99,7 @@ def test_the_page_is_whole_and_every_figure_states_its_seeds(run, tmp_path):
     assert files == {".png": 4, ".pdf": 4, ".csv": 5, ".tex": 5}
     assert r"cpal\_lr lam=0.3 & " in next(out.glob("tables/*accuracy.tex")).read_text()
     assert set(pd.read_csv(next(out.glob("tables/*wins.csv")))["against"]) == {"cpal_lr", "random"}
-    for draw in figures_of(collect(tmp_path)[0][0]).values():
+    for draw in figures_of(study).values():
         assert re.search(r"\d\sseed", draw(5.5).get_suptitle())
 
 

@@ -37,7 +37,7 @@ def report(folder, names):
 def test_the_page_answers_first_and_reads_on_a_phone_in_the_dark(page, tmp_path, monkeypatch):
     arms = ["margin", made_up.ODD[1], made_up.ODD[-1], "random"]
     studies = [made_up.study(arms, range(10, 90, 10), seeds=6), made_up.study(arms[::3], [10], data=made_up.ODD[-1])]
-    monkeypatch.setattr(report_page, "collect", lambda root: (studies, [made_up.ODD[-1]]))
+    monkeypatch.setattr(report_page, "collect", lambda *_: (studies, [made_up.ODD[-1]]))
     put(tmp_path, ["index.html"], RELEASED_PAGE)
     put(tmp_path, RELEASED)
     path = report_page.write_report(tmp_path, tmp_path)

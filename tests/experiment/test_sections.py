@@ -1,6 +1,7 @@
 """Which results share a section, and what it is called. The jobs are edited copies of one real job."""
 
 import json
+import shutil
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 
@@ -72,7 +73,7 @@ def job(real):
 def collect(monkeypatch, tmp_path):
     def of(*jobs):
         jobs = [Job(job.folder / str(i), job.name, job.manifest, job.tables) for i, job in enumerate(jobs)]
-        monkeypatch.setattr(collecting, "read_jobs", lambda root: (jobs, []))
+        monkeypatch.setattr(collecting, "read_jobs", lambda *_: (jobs, []))
         studies, problems = collecting.collect(tmp_path)
         for study in studies:
             assert study.results.groupby(["arm", "seed", "acquired"]).size().unstack([1, 2]).eq(1).all(axis=None)
@@ -369,5 +370,16 @@ def test_jobs_that_never_started_are_named(real, tmp_path):
     problems = "\n".join(read_jobs(tmp_path)[1]) + "\n"
     assert "2 of 4 jobs never started" in problems
     assert ": learner=logistic strategy.lam=0.3; learner=logistic strategy.lam=-1\n" in problems
-    assert "started: it was interrupted" in problems and "is not cpal's" in problems
-    assert "broken: its multirun.yaml cannot be read" in problems
+    assert 'Folder "started": the job was interrupted' in problems and "is not cpal's" in problems
+    assert 'Folder "broken": its multirun.yaml cannot be read' in problems
+
+
+def test_superseded_results_are_named_or_compared(real, tmp_path):
+    shutil.copytree(real.folder, tmp_path / "job")
+    for number, changes in enumerate([{"origin": "old"}, {}, {"origin": "old", "finished": False}], 1):
+        folder = shutil.copytree(real.folder, tmp_path / "job" / "superseded" / str(number))
+        (folder / "run.json").write_text(json.dumps(real.manifest | changes))
+    [_], [note] = read_jobs(tmp_path)
+    assert note == 'Results of earlier code or data are in "job/superseded/1". To compare them, add --superseded.'
+    jobs, problems = read_jobs(tmp_path, with_superseded=True)
+    assert [job.name for job in jobs] == ["job", "job/superseded/1"] and not problems

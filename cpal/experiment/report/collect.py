@@ -20,10 +20,10 @@ from cpal.store import digest
 KEY_LENGTH = 8
 
 
-def collect(root: Path) -> tuple[list[Study], list[str]]:
+def collect(root: Path, with_superseded: bool = False) -> tuple[list[Study], list[str]]:
     """The studies below a folder, and a sentence on each damaged file and each job that did not finish."""
     require(root.is_dir(), f"{root} is not a folder. Give the folder of a run or a sweep.")
-    jobs, problems = read_jobs(root)
+    jobs, problems = read_jobs(root, with_superseded)
     setups = by_setup(with_code_named(jobs))
     titles = dict(zip(setups, setup_titles([own[0].manifest for own in setups.values()]), strict=True))
     blocks = {}

@@ -1,5 +1,6 @@
 """Find the jobs below a folder, and read those that finished."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +11,7 @@ from cpal.errors import InputError
 from cpal.experiment.folder import SUPERSEDED
 from cpal.experiment.manifest import MANIFEST, Manifest, read_manifest, start_of
 from cpal.experiment.report.sweeps import unstarted_jobs
+from cpal.experiment.report.words import listed
 from cpal.experiment.run_files import read_run
 from cpal.experiment.settings import FAILURE_FILE
 
@@ -45,7 +47,7 @@ def first_start(jobs: list[Job]) -> datetime | None:
     return min(starts) if len(starts) == len(jobs) else None
 
 
-def read_jobs(root: Path) -> tuple[list[Job], list[str]]:
+def read_jobs(root: Path, with_superseded: bool = False) -> tuple[list[Job], list[str]]:
     """The finished jobs, and a sentence on each damaged file and each job that did not finish."""
     failures = {}
     for path in sorted(root.rglob(FAILURE_FILE)):
@@ -54,11 +56,12 @@ def read_jobs(root: Path) -> tuple[list[Job], list[str]]:
     manifests = {}
     jobs = []
     problems = []
-    for folder in job_folders(root):
+    superseded = superseded_folders(root)
+    for folder in sorted([*job_folders(root), *(superseded if with_superseded else [])]):
         try:
             manifest = manifests[folder] = read_manifest(folder)
             if not manifest["finished"]:
-                failures.setdefault(folder, "it was interrupted, or is still running")
+                failures.setdefault(folder, "the job was interrupted, or is still running")
                 continue
             files = read_run(folder, manifest)
         except InputError as error:
@@ -66,8 +69,12 @@ def read_jobs(root: Path) -> tuple[list[Job], list[str]]:
             continue
         problems += files.problems
         jobs.append(Job(folder, _name(folder, root), manifest, files.tables))
-    problems += [f"{_name(folder, root)}: {cause}" for folder, cause in failures.items()]
-    problems += [f"{_name(sweep, root)}: {text}" for sweep, text in unstarted_jobs(root, manifests, failures)]
+    problems += [f'Folder "{_name(folder, root)}": {cause}' for folder, cause in failures.items()]
+    for sweep, text in unstarted_jobs(root, manifests, failures):
+        problems.append(f'Folder "{_name(sweep, root)}": {text}')
+    if superseded and not with_superseded:
+        names = listed([f'"{_name(folder, root)}"' for folder in superseded])
+        problems.append(f"Results of earlier code or data are in {names}. To compare them, add --superseded.")
     return jobs, problems
 
 
@@ -79,3 +86,15 @@ def job_folders(root: Path) -> list[Path]:
     """Every job's folder below the root. One that has lost its `run.json` is found by its picks."""
     folders = {path.parent for path in (*root.rglob(MANIFEST), *root.rglob("picks.csv"))}
     return sorted(folder for folder in folders if {SUPERSEDED, "wandb"}.isdisjoint(folder.relative_to(root).parts))
+
+
+def superseded_folders(root: Path) -> list[Path]:
+    """Where jobs moved the finished results of other code or data. A damaged copy of the present ones is not listed."""
+    found = []
+    for job in job_folders(root):
+        for folder in sorted(job.glob(f"{SUPERSEDED}/*")):
+            with suppress(InputError):  # it may hold only a W&B run
+                earlier = read_manifest(folder)
+                if earlier["finished"] and earlier["origin"] != read_manifest(job)["origin"]:
+                    found.append(folder)
+    return found

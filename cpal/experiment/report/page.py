@@ -3,6 +3,7 @@
 import base64
 import logging
 import re
+import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from cpal.experiment.report.study import Study
 from cpal.experiment.report.table import Table
 from cpal.experiment.report.verdicts import conclusion, ranking
 from cpal.experiment.report.words import counted, moment
+from cpal.experiment.summary import LINE_WIDTH
 from cpal.experiment.tables import write_csv
 from cpal.progress import progress
 from cpal.writing import atomic
@@ -49,9 +51,12 @@ class Section:
     tables: list[Table]
 
 
-def write_report(root: Path, out: Path) -> Path:
-    """Report every job below `root` into the folder `out`. Returns the page, which needs no file beside it."""
-    studies, problems = collect(root)
+def write_report(root: Path, out: Path, with_superseded: bool = False) -> Path:
+    """Report every job below `root` into the folder `out`, and print each section's conclusion.
+
+    Returns the page, which needs no file beside it.
+    """
+    studies, problems = collect(root, with_superseded)
     for line in problems:
         log.warning(f"warning: {line}")
     with replacing_earlier_files(out) as written:
@@ -61,6 +66,9 @@ def write_report(root: Path, out: Path) -> Path:
             _save_table(table, out / "tables", table.name, written)
         with atomic(out / PAGE) as scratch:
             scratch.write_text(page_of(sections, summaries, problems), encoding="utf-8", errors="backslashreplace")
+    for section in sections:
+        text = textwrap.fill(section.conclusion, LINE_WIDTH, break_on_hyphens=False)
+        print(f"{section.study.title}\n{text}\n")
     return out / PAGE
 
 
