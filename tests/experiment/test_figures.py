@@ -13,6 +13,7 @@ from cpal.experiment.curves import MOST_CURVES, compare
 from cpal.experiment.drawing import rendered
 from cpal.experiment.layout import NARROW, WIDE
 from cpal.experiment.report.figures import curves_of, figures_of
+from cpal.experiment.report.verdicts import conclusion, ranking
 from cpal.experiment.styles import BUILT_IN, HALVES, own_style, styles_of
 from cpal.strategies.registry import PAPER_STRATEGIES, STRATEGIES
 from tests.experiment import made_up
@@ -167,6 +168,22 @@ def test_a_sweep_leads_with_heat_maps_of_every_budget_on_one_scale():
     grid = replace(study, results=study.results.assign(in_grid=study.results["arm"].isin(made_up.SWEEP[2:])))
     search = made_up.study([f"cpal_lr eta={i} lam={i}" for i in range(1, 6)], [10], seeds=1)
     assert list(figures_of(grid)) == list(figures_of(search)) == ["curves", "heat_map"]
+
+
+@pytest.mark.parametrize(
+    ("scales", "lams", "remark"),
+    [([0.5, 1], ["0", "1"], "The ranked cpal_lr is not on this grid"), ([1], ["0", "0.3", "1"], "has only cpal_lr.")],
+)
+def test_a_grid_is_said_to_be_unranked_and_its_map_has_no_gaps(scales, lams, remark):
+    cells = [f"cpal_lr eta_scale={scale} lam={lam}" for scale in scales for lam in (0, 1)]
+    study = made_up.study(["cpal_lr", "random", *cells], [10], seeds=1)
+    study.results["in_grid"] = study.results["arm"].isin(cells)
+    figure = figures_of(study)["heat_map"](WIDE)
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == lams
+    note = " ".join(figure.get_suptitle().split())
+    assert remark in note and "blank" not in note
+    assert "Grid cells are not ranked" in note and "Grid cells are not ranked" in ranking(study).caption
+    assert f"leaves {len(cells)} grid cells unranked" in conclusion(study)
 
 
 @pytest.mark.filterwarnings("error:Glyph")

@@ -95,6 +95,7 @@ def test_the_page_is_whole_and_every_figure_states_its_seeds(run, tmp_path):
     page = (out / "index.html").read_text(encoding="utf-8")
     assert [source[:22] for source in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;base64,"] * 4
     assert "[96.4]" in page and "[92.6]" in page and "best gamma on test" in page
+    assert re.findall("<details open><summary>(.*?)<", page) == ["Figure: accuracy by eta and lambda"]
     files = pd.Series([path.suffix for path in out.glob("*/*")]).value_counts().to_dict()
     assert files == {".png": 4, ".pdf": 4, ".csv": 5, ".tex": 5}
     assert r"cpal\_lr lam=0.3 & " in next(out.glob("tables/*accuracy.tex")).read_text()

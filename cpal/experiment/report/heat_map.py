@@ -1,6 +1,7 @@
 """Draw CPAL-LR's accuracy over eta and lambda, like the paper's Figures 2 and 6."""
 
 import math
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -14,8 +15,10 @@ from matplotlib.ticker import MaxNLocator
 from cpal.experiment.curves import seeds_note
 from cpal.experiment.drawing import text_width
 from cpal.experiment.layout import LINE, RIGHT, SMALL, TICKS, Layout, house_style, width_of
+from cpal.experiment.report.sentences import WHY_UNRANKED
 from cpal.experiment.report.standings import RANDOM
 from cpal.experiment.report.study import Study
+from cpal.experiment.report.words import listed
 
 COLOURS = "YlGnBu"
 """It darkens steadily, so it reads the same in grey."""
@@ -37,15 +40,16 @@ def heat_maps(study: Study, width: float, setting: str = "") -> Figure:
 
     `setting` names one of the study's grids. They all share the scale.
     """
-    cells = _with_widths(study.grids[setting])
+    cells, beside = _on_and_off_the_map(_with_widths(study.grids[setting]))
     maps = _means(cells, study.fixed[study.fixed["arm"] == RANDOM])
     values = 100 * study.grid_cells.groupby(["arm", "labels"])["accuracy"].mean()
     norm = Normalize(min(values.min(), values.max() - LEAST_COLOUR_SPAN), values.max())
 
     seeds = seeds_note(study.seeds, with_intervals=False)
     name = f"CPAL-LR with {setting}" if setting else "CPAL-LR"
-    layout = Layout(width, study.title, f"{name} by eta and lambda. {seeds}")
     first = next(iter(maps.values()))
+    note = [f"{name} by eta and lambda.", seeds, *_remarks(cells, beside, first)]
+    layout = Layout(width, study.title, " ".join(note))
     x_label, x_names = _eta_axis(first.columns)
     y_names = [f"{lam:g}" for lam in first.index]
     left = 0.28 + max(text_width(name, SMALL) for name in y_names)
@@ -87,6 +91,28 @@ def _with_widths(cells: pd.DataFrame) -> pd.DataFrame:
     """Unless a job fixes eta, it is a multiple (`eta_scale`) of a width that is chosen from the data."""
     auto = ~cells["setting"].str.contains(r"\beta=(?!auto\b)")
     return cells.assign(auto=auto, width=cells["eta_scale"].where(auto, cells["eta"]))
+
+
+def _on_and_off_the_map(cells: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A ranked setting is left off a grid's map if it would add a row or a column that is otherwise blank."""
+    grid = cells[cells["in_grid"]]
+    is_on_axes = cells["lam"].isin(grid["lam"]) & cells["width"].isin(grid["width"])
+    is_whole = cells["arm"].nunique() == cells["lam"].nunique() * cells["width"].nunique()
+    is_mostly_swept = 2 * len(grid) <= len(cells)
+    is_on = is_on_axes | is_whole | is_mostly_swept
+    return cells[is_on], cells[~is_on]
+
+
+def _remarks(cells: pd.DataFrame, beside: pd.DataFrame, means: pd.DataFrame) -> Iterator[str]:
+    """What a reader needs to square the map with the ranking."""
+    if cells["in_grid"].any():
+        yield f"Grid cells are not ranked: {WHY_UNRANKED}."
+        if ranked := cells.loc[~cells["in_grid"], "arm"].unique().tolist():
+            yield f"Of these settings, the ranking has only {listed(ranked)}."
+    for arm, accuracy in beside.groupby("arm")["accuracy"].mean().items():
+        yield f"The ranked {arm} is not on this grid; its mean over budgets is {accuracy:.1%}."
+    if means.isna().to_numpy().any():
+        yield "A blank cell was not run."
 
 
 def _means(cells: pd.DataFrame, random: pd.DataFrame) -> dict[str, pd.DataFrame]:

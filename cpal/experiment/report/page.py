@@ -38,6 +38,7 @@ class Picture:
     title: str
     wide: bytes
     narrow: bytes
+    starts_open: bool
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,9 @@ def _save_study(study: Study, out: Path, written: list[Path]) -> Section:
     pictures = []
     for name, draw in figures_of(study).items():
         wide = _save_figure(draw, out / "figures", f"{stem}_{name}", written)
-        pictures.append(Picture(FIGURE_TITLES[name.partition("-")[0]], wide, narrow=rendered(draw(NARROW), "png")))
+        kind = name.partition("-")[0]
+        starts_open = kind == "heat_map" and study.standings.unranked > 0  # nothing else shows a grid's cells
+        pictures.append(Picture(FIGURE_TITLES[kind], wide, rendered(draw(NARROW), "png"), starts_open))
     tables = [ranking(study), *tables_of(study)]
     for table in tables:
         _save_table(_with_short_names(table, study), out / "tables", f"{stem}_{table.name}", written)

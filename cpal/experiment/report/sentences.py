@@ -8,6 +8,7 @@ from cpal.experiment.statistics import MOST_SEEDS
 NO_WINNER = "No winner was shown"
 MOST_NAMED = 3
 """More rivals than this are counted instead."""
+WHY_UNRANKED = "a grid only explores, and its best cell, picked on the test items, would flatter"
 
 
 def conclusion_of(standings: Standings) -> str:
@@ -115,6 +116,9 @@ def _caveats(standings: Standings) -> list[str]:
     if settings > 1:
         kind = "versions" if " code=" in leader else "settings"
         caveats.append(f"The leader is the best of {settings} {kind} of {strategy}, picked on the test items.")
+    if standings.unranked:
+        cells = counted(standings.unranked, "grid cell")
+        caveats.append(f"This leaves {cells} unranked: {WHY_UNRANKED}. A sweep with -m ranks and tests each setting.")
     if leader == RANDOM_ALL:
         caveats.append(f"{RANDOM_ALL} has as many labels as the others, but also trains on their calibration labels.")
     if standings.uneven_classes:

@@ -23,6 +23,7 @@ class Standings:
         curves: the mean accuracy over seeds, with a row for each number of labels and a column for each arm.
         strategies: the strategy of which each arm is a setting.
         uneven_classes: whether plain accuracy may hide how the small classes fare.
+        unranked: how many cells of a grid ran beside these arms.
     """
 
     outcomes: dict[str, Outcomes]
@@ -30,6 +31,7 @@ class Standings:
     curves: pd.DataFrame
     strategies: dict[str, str] = field(default_factory=dict)
     uneven_classes: bool = False
+    unranked: int = 0
 
     @staticmethod
     def of(results: pd.DataFrame, intervals: Intervals) -> "Standings":
@@ -39,7 +41,8 @@ class Standings:
         curves = rows.pivot_table(index="acquired", columns="arm", values="accuracy")
         curves.index = pd.Index(rows.groupby("acquired")["labels"].max())
         strategies = dict(zip(rows["arm"], rows["strategy"], strict=True))
-        return Standings(outcomes, intervals, curves, strategies, shows_balanced_accuracy(results))
+        unranked = results.loc[results["in_grid"], "arm"].nunique()
+        return Standings(outcomes, intervals, curves, strategies, shows_balanced_accuracy(results), unranked)
 
     @cached_property
     def means(self) -> dict[str, float]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from cpal.experiment.report.sentences import conclusion_of
+from cpal.experiment.report.sentences import WHY_UNRANKED, conclusion_of
 from cpal.experiment.report.standings import RANDOM, Standings
 from cpal.experiment.report.study import Study
 from cpal.experiment.report.table import Table, percent_columns
@@ -127,4 +127,6 @@ def _ranking_caption(study: Study, has_savings: bool) -> str:
         sentences.append(f"A row is called better or worse only where that is significant. {_test_text(standings)}")
     if has_savings:
         sentences.append("Labels saved: how much sooner a row that beats random reaches random's final accuracy.")
+    if standings.unranked:
+        sentences.append(f"Grid cells are not ranked: {WHY_UNRANKED}.")
     return " ".join([*sentences, *study.notes])
