@@ -17,6 +17,7 @@ from cpal.experiment.report.by_budget import BEST_OF_GRID
 from cpal.experiment.report.comparisons import set_quality, tables_of
 from cpal.experiment.report.figures import figures_of
 from cpal.experiment.report.jobs import Job, read_jobs
+from cpal.experiment.report.names import Variant, spelt_out
 from cpal.experiment.report.study import Study
 from cpal.experiment.report.verdicts import conclusion, ranking
 from cpal.experiment.styles import BUILT_IN
@@ -227,6 +228,20 @@ def test_a_setting_that_varies_is_spelt_out_for_every_variant(job, collect):
     assert line.get_color() == BUILT_IN["cpal_lr"].colour
     columns = figures["heat_map"](5.5).axes[0].get_xticklabels()
     assert [label.get_text() for label in columns] == ["0.1", "1\N{MULTIPLICATION SIGN}"]
+
+
+def test_a_setting_without_effect_is_not_spelt_out():
+    defaults = {"eta": "auto", "eta_scale": "1", "lam": "0.3", "k": "10"}
+    settings = ["eta=0.01 lam=0", "eta_scale=0.5", "k=5"]
+    variants = [
+        Variant(setting, "cpal_lr", setting, defaults | dict(part.split("=") for part in setting.split()))
+        for setting in settings
+    ]
+    assert list(spelt_out(variants).values()) == [
+        "eta=0.01 lam=0",
+        "eta=auto eta_scale=0.5 lam=0.3 k=10",
+        "eta=auto eta_scale=1 lam=0.3 k=5",
+    ]
 
 
 def test_a_released_grid_is_spelt_out_too():

@@ -94,7 +94,20 @@ def _named(setting: str) -> dict[str, str]:
 def _with_varied(variant: Variant, varied: set[tuple[str, str]]) -> str:
     named = _named(variant.setting)
     missing = {key for key in variant.values if (variant.strategy, key) in varied and key not in named}
+    missing -= _without_effect(variant)
     if not missing:
         return variant.setting
     values = {key: value for key, value in variant.values.items() if key in missing or key in named} | named
     return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def _without_effect(variant: Variant) -> set[str]:
+    """CPAL-LR's settings that change nothing, given its others."""
+    if variant.strategy != "cpal_lr":
+        return set()
+    values = variant.values | _named(variant.setting)
+    is_idle = {
+        "eta_scale": values.get("eta", "auto") != "auto" and values.get("eta_scale") == "1",
+        "k": values.get("lam") == "0",  # it only shapes the penalty
+    }
+    return {key for key, idle in is_idle.items() if idle}
