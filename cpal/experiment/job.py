@@ -15,6 +15,7 @@ from cpal.experiment.plan import Plan
 from cpal.experiment.protocols import CurvePoint, is_final, run_protocol
 from cpal.experiment.report.figures import curves_of
 from cpal.experiment.report.study import Study
+from cpal.experiment.report.titles import name_of
 from cpal.experiment.results import check_diagnostic_names, result_row, write_results
 from cpal.experiment.scoring import Measures, measure
 from cpal.experiment.splits import Split
@@ -53,7 +54,7 @@ def run_job(plan: Plan, path: Path, sweep: Path | None = None) -> pd.DataFrame:
             write_streams(streams, path / METRICS_FILE)
             files = folder.finish()
         results = files.tables["results.csv"]
-        study = Study.of_job(plan.title, folder.manifest, results)
+        study = Study.of_job(name_of(folder.manifest), folder.manifest, results)
         if not (path / CURVES_FILE).exists():
             save_figure(curves_of(study)(WIDE), path / CURVES_FILE)
         print(f"\n{closing_table(study)}\nSaved in {path}", flush=True)

@@ -317,6 +317,11 @@ def test_a_title_names_the_setting_that_sets_it_apart(job, collect, changes, tit
     assert endings(studies) == titles
 
 
+def test_a_folder_called_train_is_named_with_its_parent(job, collect):
+    [study], _ = collect(job(changes={"data": "train", "settings.data.root": "/data/birds/train"}))
+    assert study.title == "birds/train, svm"
+
+
 def test_a_title_names_few_of_many_differences_and_the_section_keeps_all(job, collect):
     values = [(0, 0, 0, 0, 0), (1, 1, 1, 1, 1), (1, 1, 1, 1, 2), (3, 3, 3, 3, 3)]
     changes = [{f"settings.learner.{key}": value for key, value in zip("abcde", own, strict=True)} for own in values]
@@ -364,7 +369,12 @@ def test_mean_ranks_count_each_data_set_once_and_only_what_is_comparable(job, co
     ]
     studies, _ = collect(*jobs)
     table = mean_ranks(studies)
-    assert table.values["mean_rank"].tolist() == [1.5, 1.5] and "Left out: 2 sections" in table.caption
+    assert table.values["mean_rank"].tolist() == [1.5, 1.5]
+    assert table.caption.endswith(
+        "Section 4 is left out for having one seed. Section 6 is left out for running other code of cpal's."
+    )
+    more = [job({"mclu": 0.7, "random": 0.8}, changes={"study": "g", "data": "zebras"})]
+    assert mean_ranks(collect(*jobs, *more)[0]).caption.endswith("Section 7 is left out for lacking cpal_lr.")
     assert mean_ranks(studies[:3]) is None
 
 

@@ -1,5 +1,6 @@
 """The tables that span several sections."""
 
+from collections import defaultdict
 from itertools import combinations
 from pathlib import PurePath
 from typing import NamedTuple
@@ -9,7 +10,8 @@ import pandas as pd
 from cpal.experiment.report.comparisons import overview
 from cpal.experiment.report.study import Study, main_studies
 from cpal.experiment.report.table import Table
-from cpal.experiment.report.words import counted, listed
+from cpal.experiment.report.titles import data_name
+from cpal.experiment.report.words import listed
 
 
 class Field(NamedTuple):
@@ -73,16 +75,29 @@ def _data_set(study: Study) -> str:
 
 
 def _caption(field: Field, studies: list[Study]) -> str:
-    names = list({_data_set(study): study.manifest["data"] for study in field.studies}.values())
+    names = list({_data_set(study): data_name(study.manifest) for study in field.studies}.values())
     sections = [str(studies.index(study) + 1) for study in field.studies]
     caption = (
         f"Ranks by mean accuracy over the budgets (1 is best) on {field.data_sets} data sets: {listed(names, most=8)}. "
         f"It counts sections {listed(sections, most=len(sections))}, and the {len(field.arms)} strategies that they "
         "all ran. Each data set weighs once, however many sections it has. Ranks describe, and test nothing."
     )
-    if left_out := len(studies) - len(field.studies):
-        caption += (
-            f" Left out: {counted(left_out, 'section')} with a strategy missing, one seed, other code, "
-            "or results that another repeats."
-        )
+    left_out = defaultdict(list)
+    for number, study in enumerate(studies, 1):
+        if study not in field.studies:
+            left_out[_why_left_out(study, field, studies)].append(str(number))
+    for reason, numbers in left_out.items():
+        subject = "Section {} is" if len(numbers) == 1 else "Sections {} are"
+        caption += f" {subject.format(listed(numbers, most=len(numbers)))} left out for {reason}."
     return caption
+
+
+def _why_left_out(study: Study, field: Field, studies: list[Study]) -> str:
+    if study.manifest["code"] != field.studies[0].manifest["code"]:
+        return "running other code of cpal's"
+    if missing := [arm for arm in field.arms if arm not in _means(study)]:
+        return f"lacking {listed(missing)}"
+    for counted in field.studies:
+        if counted.setup == study.setup:
+            return f"having the same setup as section {studies.index(counted) + 1}"
+    return "having one seed"

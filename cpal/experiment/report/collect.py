@@ -6,12 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from cpal.errors import require
-from cpal.experiment.manifest import title_of
 from cpal.experiment.report.blocks import Block, blocks_of
 from cpal.experiment.report.jobs import Job, first_start, read_jobs
 from cpal.experiment.report.names import variants_of
 from cpal.experiment.report.study import Study
-from cpal.experiment.report.titles import Title, block_title, setup_titles
+from cpal.experiment.report.titles import Title, block_title, name_of, setup_titles
 from cpal.experiment.report.versions import by_setup, notes_on_versions, with_code_named, with_conflicts_named
 from cpal.experiment.report.words import numeric_order
 from cpal.experiment.run_files import RESULT_KEYS, RunFiles
@@ -37,7 +36,7 @@ def collect(root: Path, with_superseded: bool = False) -> tuple[list[Study], lis
     # Among namesakes the weightiest comes first, and equal ones in the order of their settings.
     order = sorted(blocks, key=lambda setup: numeric_order(titles[setup].text))
     order.sort(key=lambda setup: blocks[setup][0].weight, reverse=True)
-    order.sort(key=lambda setup: numeric_order(title_of(setups[setup][0].manifest)))
+    order.sort(key=lambda setup: numeric_order(name_of(setups[setup][0].manifest)))
     studies = [
         _study(block_title(titles[setup], block, blocks[setup]), setup, block, setups[setup])
         for setup in order

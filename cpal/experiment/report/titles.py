@@ -6,12 +6,14 @@ from itertools import chain
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from cpal.data.folder import TEST_FOLDERS, TRAIN_FOLDERS, VALIDATION_FOLDERS
 from cpal.experiment.manifest import Manifest, identifying_settings, title_of
 from cpal.experiment.report.blocks import Block
 from cpal.experiment.report.versions import HASH_LENGTH
 from cpal.experiment.report.words import ranges
 from cpal.store import digest
 
+SPLIT_NAMES = TRAIN_FOLDERS | VALIDATION_FOLDERS | TEST_FOLDERS
 LONGEST_VALUE = 32
 MOST_NAMED = 2
 """A title has more differences than this only where it needs them."""
@@ -37,9 +39,23 @@ class Title(NamedTuple):
     differences: list[str]
 
 
+def data_name(manifest: Manifest) -> str:
+    """Data that is named after a folder or file such as `train` gets the folder above too."""
+    name = manifest["data"]
+    root = PurePath(str(manifest["settings"]["data"].get("root")))
+    if name.lower() not in SPLIT_NAMES or name != root.stem:
+        return name
+    return f"{root.parent.name or '.'}/{root.name}"
+
+
+def name_of(manifest: Manifest) -> str:
+    """The job's data and learner, as a heading."""
+    return title_of(manifest | {"data": data_name(manifest)})
+
+
 def setup_titles(manifests: list[Manifest]) -> list[Title]:
     """A different title for each setup, from one manifest of each."""
-    names = [title_of(manifest) for manifest in manifests]
+    names = [name_of(manifest) for manifest in manifests]
     titles: dict[int, Title] = {}
     for name in set(names):
         places = [place for place, other in enumerate(names) if other == name]
