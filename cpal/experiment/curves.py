@@ -247,7 +247,8 @@ def _add_dots(layout: Layout, comparison: Comparison, styles: Mapping[str, Style
             axes.axvline(0, **ZERO_LINE)
         for arm, curve in curves.items():
             y = [places[arms.index(arm)]]
-            axes.hlines(y, curve.low, curve.high, color=styles[arm].colour, lw=1)
+            least = -100 if curves is comparison.differences else 0
+            axes.hlines(y, curve.low.clip(least), curve.high.clip(max=100), color=styles[arm].colour, lw=1)
             axes.plot(curve.mean, y, label=arm, **styles[arm].line)
         axes.margins(x=0.08)
         axes.xaxis.set_major_locator(MaxNLocator(int(3.5 * width_of(axes)), steps=[1, 2, 5, 10]))

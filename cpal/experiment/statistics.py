@@ -18,6 +18,8 @@ MOST_SEEDS = 10_000
 SMALLEST_LOG_P = math.log(1e-50)
 ROUNDING = 1e-12
 """Means that are closer than this are equal."""
+WIDE_INTERVAL = 0.1
+"""A share's half-width up to this misleads nobody if it passes 0 or 1, as in 99.0 ± 1.5."""
 
 
 class Noise(NamedTuple):
@@ -63,7 +65,17 @@ class Estimate:
 
         >>> estimate([0.01, 0.02, 0.03, 0.04, 0.05]).percent("+")
         '+3.0 ± 2.0'
+
+        A wide interval that passes what a share, or with a sign a difference, can be is cut there.
+
+        >>> estimate([0.35, 0.55]).percent(), estimate([0.8, 0.9]).percent("+")
+        ('45.0 (0.0 to 100.0)', '+85.0 (+21.5 to +100.0)')
         """
+        least = -1 if sign else 0
+        ends = np.array([self.mean - self.half_width, self.mean + self.half_width])
+        if self.half_width > WIDE_INTERVAL and (ends[0] < least or ends[1] > 1):
+            mean, low, high = (rounded(100 * value, 1, sign) for value in (self.mean, *ends.clip(least, 1)))
+            return f"{mean} ({low} to {high})"
         return self._text(scale=100, decimals=1, sign=sign)
 
     def plain(self) -> str:

@@ -27,7 +27,7 @@ def columns_of(shown: pd.DataFrame) -> list[list[str]]:
 
 def holds_numbers(column: list[str]) -> bool:
     """Whether each cell below the heading is blank, a number or an interval."""
-    return all(re.fullmatch(rf"({NUMBER}( ± {NUMBER})?%?)?", cell) for cell in column[1:])
+    return all(re.fullmatch(rf"({NUMBER}( ± {NUMBER}| \({NUMBER} to {NUMBER}\))?%?)?", cell) for cell in column[1:])
 
 
 def naming_columns(columns: list[list[str]]) -> int:
