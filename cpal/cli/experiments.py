@@ -35,11 +35,11 @@ def dashboard(
     preview: Annotated[bool, typer.Option("--preview", help="List its panels, save nothing and stay offline.")] = False,
 ) -> None:
     """Save a W&B workspace with learning curves, training, calibration and a sweep's settings. Goes online."""
-    from cpal.experiment.dashboard import jobs_below, latest_sweep, preview_workspace, save_workspace
+    from cpal.experiment.dashboard import jobs_below, latest_sweep, preview_workspace, save_workspace, settings_note
 
     require(entity or preview, "Give your W&B user or team, or --preview to see the workspace without saving it.")
     folder = jobs.expanduser() if jobs else latest_sweep()
     manifests = jobs_below(folder) if folder else []
-    print(f"Settings are those that vary in {folder}." if folder else "No sweep is here: --jobs plots its settings.")
+    print(settings_note(folder, manifests))
     show_or_save = preview_workspace if preview else save_workspace
     print(show_or_save(entity or "ENTITY", project, manifests))

@@ -11,6 +11,7 @@ from cpal.errors import InputError, require
 from cpal.experiment.manifest import Manifest, read_manifest
 from cpal.experiment.report.jobs import job_folders
 from cpal.experiment.report.sweeps import SWEEP_FILE
+from cpal.experiment.report.words import listed
 from cpal.experiment.tracking.rows import LABELS
 from cpal.experiment.tracking.run_config import varied_settings
 from cpal.experiment.wandb_runs import import_wandb, require_login
@@ -36,6 +37,15 @@ def latest_sweep() -> Path | None:
     """The sweep below `multirun` that was started last."""
     started = max(Path("multirun").glob(f"*/{SWEEP_FILE}"), key=lambda path: path.stat().st_mtime, default=None)
     return started.parent if started else None
+
+
+def settings_note(folder: Path | None, jobs: Sequence[Manifest]) -> str:
+    """A sentence on the settings that the workspace plots, from the jobs below a folder."""
+    if not folder:
+        return "No sweep is here: --jobs plots its settings."
+    if varied := list(varied_settings(jobs)):
+        return f"Settings are those that vary in {folder}: {listed(varied, most=MOST_SETTINGS + 1)}."
+    return f"No setting varies in {folder}, so none is plotted."
 
 
 def build_workspace(entity: str, project: str, jobs: Sequence[Manifest] = ()) -> Any:

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from cpal.cli import app
 from cpal.errors import CpalError, InputError
 from cpal.experiment import job, wandb_runs
-from cpal.experiment.dashboard import build_workspace, jobs_below, save_workspace
+from cpal.experiment.dashboard import build_workspace, jobs_below, settings_note, save_workspace
 from cpal.experiment.tracking import terminal, tracker, wandb_sink
 from cpal.experiment.tracking.claims import Claims
 from cpal.learners.journal import Journal
@@ -454,6 +454,8 @@ def test_a_preview_lists_every_panel_without_a_login_or_a_connection(run, small,
     run(*small, "trials=1", "budgets=[8]", "baselines=[]", "grid.eta_scale=[0.1,1]", "grid.lam=[0,1]")
     monkeypatch.setattr(socket.socket, "connect", pytest.fail)
     shown = CliRunner().invoke(app, ["dashboard", "--preview", "--jobs", str(tmp_path)], catch_exceptions=False).output
+    assert shown.startswith(f"Settings are those that vary in {tmp_path}: eta_scale and lam.\n")
+    assert settings_note(tmp_path, []) == f"No setting varies in {tmp_path}, so none is plotted."
     assert "\nTraining\n  Loss: train/loss against train/step\n" in shown
     assert "  By eta_scale: validation/accuracy against eta_scale (log scale)\n" in shown
     assert "  By eta_scale and lam: lam against eta_scale, coloured by validation/accuracy\n" in shown
