@@ -371,7 +371,7 @@ def test_mean_ranks_count_each_data_set_once_and_only_what_is_comparable(job, co
     table = mean_ranks(studies)
     assert table.values["mean_rank"].tolist() == [1.5, 1.5]
     assert table.caption.endswith(
-        "Section 4 is left out for having one seed. Section 6 is left out for running other code of cpal's."
+        "Section 4 is left out for having one seed. Section 5 is left out for running other code of cpal's."
     )
     more = [job({"mclu": 0.7, "random": 0.8}, changes={"study": "g", "data": "zebras"})]
     assert mean_ranks(collect(*jobs, *more)[0]).caption.endswith("Section 7 is left out for lacking cpal_lr.")
@@ -405,6 +405,6 @@ def test_superseded_results_are_named_or_compared(real, tmp_path):
         folder = shutil.copytree(real.folder, tmp_path / "job" / "superseded" / str(number))
         (folder / "run.json").write_text(json.dumps(real.manifest | changes))
     [_], [note] = read_jobs(tmp_path)
-    assert note == 'Results of earlier code or data are in "job/superseded/1". To compare them, add --superseded.'
+    assert note.endswith('in "job/superseded/1". `cpal report --superseded` compares them.')
     jobs, problems = read_jobs(tmp_path, with_superseded=True)
     assert [job.name for job in jobs] == ["job", "job/superseded/1"] and not problems

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from cpal.cli import app
 from cpal.errors import CpalError, InputError
 from cpal.experiment import job, wandb_runs
-from cpal.experiment.dashboard import build_workspace, jobs_below, settings_note, save_workspace
+from cpal.experiment.dashboard import build_workspace, jobs_below, save_workspace, settings_note
 from cpal.experiment.tracking import terminal, tracker, wandb_sink
 from cpal.experiment.tracking.claims import Claims
 from cpal.learners.journal import Journal

@@ -39,7 +39,7 @@ def expected(release, tmp_path, monkeypatch):
 @each_release
 def test_the_report_reads_finished_runs_and_names_an_interrupted_one(expected):
     assert questions.ask_report() == expected["report"]
-    assert "interrupted:" in Path("runs/report/index.html").read_text(encoding="utf-8")
+    assert "Folder &#34;interrupted&#34;:" in Path("runs/report/index.html").read_text(encoding="utf-8")
 
 
 @each_release

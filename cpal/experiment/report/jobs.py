@@ -74,7 +74,7 @@ def read_jobs(root: Path, with_superseded: bool = False) -> tuple[list[Job], lis
         problems.append(f'Folder "{_name(sweep, root)}": {text}')
     if superseded and not with_superseded:
         names = listed([f'"{_name(folder, root)}"' for folder in superseded])
-        problems.append(f"Results of earlier code or data are in {names}. To compare them, add --superseded.")
+        problems.append(f"Results of earlier code or data are in {names}. `cpal report --superseded` compares them.")
     return jobs, problems
 
 
