@@ -98,7 +98,7 @@ class Comparison:
 
 
 def compare(results: pd.DataFrame, standings: Standings) -> Comparison:
-    """Estimate the curves of the arms that are no cells of a grid: the best first, or a sweep's in their order."""
+    """Estimate the curves of the arms that are no cells of a grid, the best first."""
     fixed = results[~results["in_grid"]]
     # The jump from the initial model would dwarf the differences, so it is only told.
     rows = fixed[fixed["acquired"] > 0]
@@ -110,9 +110,7 @@ def compare(results: pd.DataFrame, standings: Standings) -> Comparison:
     others = [arm for arm in ranked if arm != reference][: MOST_CURVES - 1]
     if len(ranked) > MOST_CURVES:
         remarks.append(f"Of {len(ranked)} strategies, {reference} and the best {len(others)} others are drawn.")
-    is_sweep = rows["strategy"].nunique() < len(ranked)
-    order = rows["arm"].unique() if is_sweep else ranked
-    by_arm = {arm: rows[rows["arm"] == arm].set_index("seed") for arm in order if arm in (reference, *others)}
+    by_arm = {arm: rows[rows["arm"] == arm].set_index("seed") for arm in ranked if arm in (reference, *others)}
 
     estimators: dict[str, Estimator] = {"test accuracy (%)": lambda seeds: intervals.proportion(seeds["accuracy"])}
     if shows_balanced_accuracy(results):
@@ -249,7 +247,8 @@ def _add_dots(layout: Layout, comparison: Comparison, styles: Mapping[str, Style
             axes.axvline(0, **ZERO_LINE)
         for arm, curve in curves.items():
             y = [places[arms.index(arm)]]
-            axes.hlines(y, curve.low, curve.high, color=styles[arm].colour, lw=1)
+            least = -100 if curves is comparison.differences else 0
+            axes.hlines(y, curve.low.clip(least), curve.high.clip(max=100), color=styles[arm].colour, lw=1)
             axes.plot(curve.mean, y, label=arm, **styles[arm].line)
         axes.margins(x=0.08)
         axes.xaxis.set_major_locator(MaxNLocator(int(3.5 * width_of(axes)), steps=[1, 2, 5, 10]))

@@ -1,6 +1,7 @@
 """Which results share a section, and what it is called. The jobs are edited copies of one real job."""
 
 import json
+import shutil
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 
@@ -16,6 +17,7 @@ from cpal.experiment.report.by_budget import BEST_OF_GRID
 from cpal.experiment.report.comparisons import set_quality, tables_of
 from cpal.experiment.report.figures import figures_of
 from cpal.experiment.report.jobs import Job, read_jobs
+from cpal.experiment.report.names import Variant, spelt_out
 from cpal.experiment.report.study import Study
 from cpal.experiment.report.verdicts import conclusion, ranking
 from cpal.experiment.styles import BUILT_IN
@@ -72,7 +74,7 @@ def job(real):
 def collect(monkeypatch, tmp_path):
     def of(*jobs):
         jobs = [Job(job.folder / str(i), job.name, job.manifest, job.tables) for i, job in enumerate(jobs)]
-        monkeypatch.setattr(collecting, "read_jobs", lambda root: (jobs, []))
+        monkeypatch.setattr(collecting, "read_jobs", lambda *_: (jobs, []))
         studies, problems = collecting.collect(tmp_path)
         for study in studies:
             assert study.results.groupby(["arm", "seed", "acquired"]).size().unstack([1, 2]).eq(1).all(axis=None)
@@ -147,8 +149,48 @@ def test_versions_of_a_strategy_are_rows_that_are_numbered_by_their_first_start(
     table = ranking(study)
     assert table.values["strategy"].tolist() == ["mine code=v2-aaaaaa", "mine code=v1-bbbbbb", "random"]
     assert table.values["mean"].tolist() == pytest.approx([92.4, 86.5, 80]) and not problems
-    assert "code=v1-bbbbbb ran in run 1 and run 2, from 2026-03-01 08:00 UTC" in table.caption
-    assert table.caption.endswith("A higher v is newer.")
+    assert 'code=v1-bbbbbb ran in "run 1" and "run 2", from 2026-03-01 08:00:00 UTC' in table.caption
+    assert table.caption.endswith("The numbers are this report's own: a higher v started later.")
+
+
+@pytest.fixture
+def versions(job, collect):
+    def of(*runs):
+        """Each run is an accuracy, its seeds and the item that it picks, or None. Each has new code, "aaaaaa" first."""
+        jobs = []
+        for hour, (accuracy, seeds, item) in enumerate(runs):
+            name = "abc"[hour]
+            started = {"started": f"2026-03-01T0{hour}:00:00Z"}
+            made = job({"mine": accuracy, "random": 0.8}, seeds, code=name * 6, name=name, changes=started)
+            if item:
+                made.tables["picks.csv"] = made.results.query("acquired > 0").assign(rank=1, id=item)
+            jobs.append(made)
+        return collect(*reversed(jobs))[0]
+
+    return of
+
+
+@pytest.mark.parametrize(
+    "runs, marks",
+    [
+        ([(0.9, [0, 1], "x"), (0.9, [1, 2], "x")], [""]),
+        ([(0.9, [0], "x"), (0.9, [1], "x"), (0.9, [0, 1], "x")], [""]),
+        ([(0.9, [0], "x"), (0.7, [0], "x"), (0.9, [0], "x")], ["v1-aaaaaa", "v2-bbbbbb"]),
+        ([(0.9, [0], "x"), (0.9, [0], "y")], ["v1-aaaaaa", "v2-bbbbbb"]),
+        ([(0.9, [0], "x"), (0.9, [1], "x")], ["v1-aaaaaa", "v2-bbbbbb"]),
+        ([(0.9, [0], None), (0.9, [0], None)], ["v1-aaaaaa", "v2-bbbbbb"]),
+    ],
+)
+def test_versions_are_one_only_if_they_are_seen_to_pick_and_score_alike(versions, runs, marks):
+    studies = versions(*runs)
+    arms = {arm for study in studies for arm in study.standings.arms} - {"random"}
+    assert sorted(arm.partition("code=")[2] for arm in arms) == marks
+    assert ("counts as one version" in ranking(studies[0]).caption) == (len(marks) < len(runs))
+
+
+def test_the_sets_are_those_of_the_best_version_and_then_the_newest(versions):
+    [study] = versions((0.9, [0], "x"), (0.9, [0], "y"), (0.7, [0], "z"))
+    assert set(set_quality(study)["arm"]) == {"mine code=v2-bbbbbb"}
 
 
 def test_a_job_records_its_start(real):
@@ -161,7 +203,7 @@ def test_versions_in_format_1_are_rows_in_no_order(job, collect):
     jobs = [job({"mine": each}, name=code, changes=format_1 | {"origin": code}) for code, each in accuracies.items()]
     [study], _ = collect(*jobs)
     assert study.standings.arms == ["mine code=aaaaaa", "mine code=bbbbbb"]
-    assert ranking(study).caption.endswith("ran in bbbbbb. The jobs do not record which version is newer.")
+    assert ranking(study).caption.endswith('ran in "bbbbbb". The jobs do not record which version is newer.')
 
 
 def test_a_setting_that_varies_is_spelt_out_for_every_variant(job, collect):
@@ -186,6 +228,20 @@ def test_a_setting_that_varies_is_spelt_out_for_every_variant(job, collect):
     assert line.get_color() == BUILT_IN["cpal_lr"].colour
     columns = figures["heat_map"](5.5).axes[0].get_xticklabels()
     assert [label.get_text() for label in columns] == ["0.1", "1\N{MULTIPLICATION SIGN}"]
+
+
+def test_a_setting_without_effect_is_not_spelt_out():
+    defaults = {"eta": "auto", "eta_scale": "1", "lam": "0.3", "k": "10"}
+    settings = ["eta=0.01 lam=0", "eta_scale=0.5", "k=5"]
+    variants = [
+        Variant(setting, "cpal_lr", setting, defaults | dict(part.split("=") for part in setting.split()))
+        for setting in settings
+    ]
+    assert list(spelt_out(variants).values()) == [
+        "eta=0.01 lam=0",
+        "eta=auto eta_scale=0.5 lam=0.3 k=10",
+        "eta=auto eta_scale=1 lam=0.3 k=5",
+    ]
 
 
 def test_a_released_grid_is_spelt_out_too():
@@ -261,6 +317,11 @@ def test_a_title_names_the_setting_that_sets_it_apart(job, collect, changes, tit
     assert endings(studies) == titles
 
 
+def test_a_folder_called_train_is_named_with_its_parent(job, collect):
+    [study], _ = collect(job(changes={"data": "train", "settings.data.root": "/data/birds/train"}))
+    assert study.title == "birds/train, svm"
+
+
 def test_a_title_names_few_of_many_differences_and_the_section_keeps_all(job, collect):
     values = [(0, 0, 0, 0, 0), (1, 1, 1, 1, 1), (1, 1, 1, 1, 2), (3, 3, 3, 3, 3)]
     changes = [{f"settings.learner.{key}": value for key, value in zip("abcde", own, strict=True)} for own in values]
@@ -308,7 +369,12 @@ def test_mean_ranks_count_each_data_set_once_and_only_what_is_comparable(job, co
     ]
     studies, _ = collect(*jobs)
     table = mean_ranks(studies)
-    assert table.values["mean_rank"].tolist() == [1.5, 1.5] and "Left out: 2 sections" in table.caption
+    assert table.values["mean_rank"].tolist() == [1.5, 1.5]
+    assert table.caption.endswith(
+        "Section 4 is left out for having one seed. Section 5 is left out for running other code of cpal's."
+    )
+    more = [job({"mclu": 0.7, "random": 0.8}, changes={"study": "g", "data": "zebras"})]
+    assert mean_ranks(collect(*jobs, *more)[0]).caption.endswith("Section 7 is left out for lacking cpal_lr.")
     assert mean_ranks(studies[:3]) is None
 
 
@@ -329,5 +395,16 @@ def test_jobs_that_never_started_are_named(real, tmp_path):
     problems = "\n".join(read_jobs(tmp_path)[1]) + "\n"
     assert "2 of 4 jobs never started" in problems
     assert ": learner=logistic strategy.lam=0.3; learner=logistic strategy.lam=-1\n" in problems
-    assert "started: it was interrupted" in problems and "is not cpal's" in problems
-    assert "broken: its multirun.yaml cannot be read" in problems
+    assert 'Folder "started": the job was interrupted' in problems and "is not cpal's" in problems
+    assert 'Folder "broken": its multirun.yaml cannot be read' in problems
+
+
+def test_superseded_results_are_named_or_compared(real, tmp_path):
+    shutil.copytree(real.folder, tmp_path / "job")
+    for number, changes in enumerate([{"origin": "old"}, {}, {"origin": "old", "finished": False}], 1):
+        folder = shutil.copytree(real.folder, tmp_path / "job" / "superseded" / str(number))
+        (folder / "run.json").write_text(json.dumps(real.manifest | changes))
+    [_], [note] = read_jobs(tmp_path)
+    assert note.endswith('in "job/superseded/1". `cpal report --superseded` compares them.')
+    jobs, problems = read_jobs(tmp_path, with_superseded=True)
+    assert [job.name for job in jobs] == ["job", "job/superseded/1"] and not problems

@@ -46,6 +46,15 @@ def spelt_out(variants: Sequence[Variant]) -> dict[str, str]:
     return {variant.arm: _with_varied(variant, varied) for variant in variants}
 
 
+def unmarked(arm: str) -> str:
+    """Its name in its own job.
+
+    >>> unmarked("Mine k=2 code=v1-90be47 job=a b"), unmarked("Mine code=short")
+    ('Mine k=2', 'Mine code=short')
+    """
+    return re.sub(r"( code=(v[0-9]+-)?[0-9a-f]{6})?( job=.*)?$", "", arm)
+
+
 def with_settings(table: pd.DataFrame, settings: Mapping[str, str]) -> pd.DataFrame:
     """A job's table with each arm's new setting, and so its new name."""
     if "arm" not in table or table.empty:
@@ -85,7 +94,20 @@ def _named(setting: str) -> dict[str, str]:
 def _with_varied(variant: Variant, varied: set[tuple[str, str]]) -> str:
     named = _named(variant.setting)
     missing = {key for key in variant.values if (variant.strategy, key) in varied and key not in named}
+    missing -= _without_effect(variant)
     if not missing:
         return variant.setting
     values = {key: value for key, value in variant.values.items() if key in missing or key in named} | named
     return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def _without_effect(variant: Variant) -> set[str]:
+    """CPAL-LR's settings that change nothing, given its others."""
+    if variant.strategy != "cpal_lr":
+        return set()
+    values = variant.values | _named(variant.setting)
+    is_idle = {
+        "eta_scale": values.get("eta", "auto") != "auto" and values.get("eta_scale") == "1",
+        "k": values.get("lam") == "0",  # it only shapes the penalty
+    }
+    return {key for key, idle in is_idle.items() if idle}

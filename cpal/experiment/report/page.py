@@ -3,6 +3,7 @@
 import base64
 import logging
 import re
+import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from cpal.experiment.report.study import Study
 from cpal.experiment.report.table import Table
 from cpal.experiment.report.verdicts import conclusion, ranking
 from cpal.experiment.report.words import counted, moment
+from cpal.experiment.summary import LINE_WIDTH
 from cpal.experiment.tables import write_csv
 from cpal.progress import progress
 from cpal.writing import atomic
@@ -36,6 +38,7 @@ class Picture:
     title: str
     wide: bytes
     narrow: bytes
+    starts_open: bool
 
 
 @dataclass(frozen=True)
@@ -49,18 +52,24 @@ class Section:
     tables: list[Table]
 
 
-def write_report(root: Path, out: Path) -> Path:
-    """Report every job below `root` into the folder `out`. Returns the page, which needs no file beside it."""
-    studies, problems = collect(root)
+def write_report(root: Path, out: Path, with_superseded: bool = False) -> Path:
+    """Report every job below `root` into the folder `out`, and print each section's conclusion.
+
+    Returns the page, which needs no file beside it.
+    """
+    studies, problems = collect(root, with_superseded)
     for line in problems:
         log.warning(f"warning: {line}")
     with replacing_earlier_files(out) as written:
-        sections = [_save_study(study, studies, out, written) for study in progress(studies, "Drawing", delay=2)]
+        sections = [_save_study(study, out, written) for study in progress(studies, "Drawing", delay=2)]
         summaries = across(studies)
         for table in summaries:
             _save_table(table, out / "tables", table.name, written)
         with atomic(out / PAGE) as scratch:
             scratch.write_text(page_of(sections, summaries, problems), encoding="utf-8", errors="backslashreplace")
+    for section in sections:
+        text = textwrap.fill(section.conclusion, LINE_WIDTH, break_on_hyphens=False)
+        print(f"{section.study.title}\n{text}\n")
     return out / PAGE
 
 
@@ -75,13 +84,15 @@ def page_of(sections: list[Section], summaries: list[Table], problems: list[str]
     return templates.get_template("page.html").render(sections=sections, summaries=summaries, problems=problems)
 
 
-def _save_study(study: Study, studies: list[Study], out: Path, written: list[Path]) -> Section:
+def _save_study(study: Study, out: Path, written: list[Path]) -> Section:
     slug = re.sub(r"[^a-z0-9]+", "_", f"{study.manifest['data']} {study.manifest['learner']}".lower()).strip("_")
     stem = f"{slug[:60]}_{study.key}"
     pictures = []
-    for name, draw in figures_of(study, studies).items():
+    for name, draw in figures_of(study).items():
         wide = _save_figure(draw, out / "figures", f"{stem}_{name}", written)
-        pictures.append(Picture(FIGURE_TITLES[name.partition("-")[0]], wide, narrow=rendered(draw(NARROW), "png")))
+        kind = name.partition("-")[0]
+        starts_open = kind == "heat_map" and study.standings.unranked > 0  # nothing else shows a grid's cells
+        pictures.append(Picture(FIGURE_TITLES[kind], wide, rendered(draw(NARROW), "png"), starts_open))
     tables = [ranking(study), *tables_of(study)]
     for table in tables:
         _save_table(_with_short_names(table, study), out / "tables", f"{stem}_{table.name}", written)
