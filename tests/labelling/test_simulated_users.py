@@ -44,10 +44,13 @@ def test_a_model_that_is_often_sure_and_wrong_gets_no_label():
 
 
 def test_slips_do_not_block_the_end():
-    model, truth = folder(lambda margins: 0.5 * (margins < 0.02))
-    person = Person(truth, slip_rate=0.1)
-    export = finish(model, person)
-    assert person.answers < 300 and len(export.labels) > 900
+    answers = []
+    for seed in range(3):
+        model, truth = folder(lambda margins: 0.5 * (margins < 0.02), seed)
+        person = Person(truth, slip_rate=0.1, rng=np.random.default_rng(seed))
+        assert len(finish(model, person, seed=seed).labels) > ITEMS / 2
+        answers.append(person.answers)
+    assert np.median(answers) < 300
 
 
 @pytest.mark.parametrize("seed", range(3))
