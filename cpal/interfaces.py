@@ -1,10 +1,9 @@
 """Let a user's class stand in for a strategy, a learner or a model without inheriting from cpal's."""
 
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from inspect import Parameter, getattr_static, signature
 from typing import Any, cast
-
-from annotationlib import Format
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:

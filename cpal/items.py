@@ -69,7 +69,7 @@ class Items(ABC):
     def __getitem__(self, rows: int | slice | Tensor) -> Tensor: ...
 
     @abstractmethod
-    def subset(self, rows: Tensor) -> "Items":
+    def subset(self, rows: Tensor) -> Items:
         """Some of the items, in that order. Lazy ones stay lazy.
 
         Args:
@@ -103,7 +103,7 @@ class Items(ABC):
         return None
 
     @property
-    def augmented(self) -> "Items":
+    def augmented(self) -> Items:
         """The same items for training: with their own random transforms, drawn anew at each reading."""
         return self
 
@@ -149,7 +149,7 @@ class TensorItems(Items):
     def __getitem__(self, rows: int | slice | Tensor) -> Tensor:
         return self._tensor[rows]
 
-    def subset(self, rows: Tensor) -> "TensorItems":
+    def subset(self, rows: Tensor) -> TensorItems:
         return TensorItems(self._tensor[rows])
 
     def read_all(self) -> Tensor:

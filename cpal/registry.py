@@ -26,7 +26,7 @@ class Registry[T](dict[str, type[T]]):
         nested: the classes whose instances may be among their settings.
     """
 
-    def __init__(self, role: str, classes: Mapping[str, type[T]], nested: "Registry[Any] | None" = None) -> None:
+    def __init__(self, role: str, classes: Mapping[str, type[T]], nested: Registry[Any] | None = None) -> None:
         super().__init__(classes)
         self.role = role
         self.nested = nested

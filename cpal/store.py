@@ -146,7 +146,7 @@ def load_record(path: Path) -> Record | None:
             record = torch.load(file, map_location="cpu", weights_only=True, mmap=False)
     except InputError:
         raise
-    except (OSError, RuntimeError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError):
+    except OSError, RuntimeError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError:
         return None
     return record if isinstance(record, dict) else None
 

@@ -121,7 +121,7 @@ def compare(name: str, trials: Trials, chosen: Callable[..., list[Tensor]]) -> s
     cells = [name, str(size), loss.percent("+")]
     for others in (coarse, chosen("margin")):
         common = sum(int(torch.isin(a, b).sum()) for a, b in zip(exact, others, strict=True)) / BATCH / SEEDS
-        gap = sum(map(trials.gap, exact, others)) / SEEDS
+        gap = sum(map(trials.gap, exact, others, strict=False)) / SEEDS
         cells.append(f"{gap:.2f}, {common:.0%}")
     return " | ".join(cells)
 

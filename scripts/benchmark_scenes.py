@@ -47,7 +47,7 @@ class Frames:
     sketches: list[Sketch]
     labels: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Frames":
+    def __getitem__(self, rows: np.ndarray) -> Frames:
         return Frames(self.features[rows], [self.sketches[row] for row in rows], self.labels[rows])
 
 

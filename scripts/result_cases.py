@@ -73,7 +73,7 @@ class NearestMean:
     def __init__(self, means: torch.Tensor | None = None) -> None:
         self.means = means
 
-    def fit(self, inputs: torch.Tensor, classes: int, fits: list[Fit]) -> Iterator["NearestMean"]:
+    def fit(self, inputs: torch.Tensor, classes: int, fits: list[Fit]) -> Iterator[NearestMean]:
         for fit in fits:
             weights = torch.nn.functional.normalize(torch.eye(classes)[fit.labels].T, p=1)
             yield NearestMean(weights @ inputs[fit.ids].flatten(1).float())

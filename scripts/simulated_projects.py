@@ -54,7 +54,7 @@ class FrozenModel:
     margins: np.ndarray
     learnt: int = 0
 
-    def classifier(self, state: State) -> "FrozenModel":
+    def classifier(self, state: State) -> FrozenModel:
         self.learnt = len(state.labels)
         return self
 

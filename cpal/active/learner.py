@@ -183,7 +183,7 @@ class ActiveLearner:
         self._rounds.teach(*read_labels(ids, labels, self.classes, len(self._rounds.labels)))
 
     @default_modes
-    def restarted(self, classes: int | Sequence[Any] | None = None) -> "ActiveLearner":
+    def restarted(self, classes: int | Sequence[Any] | None = None) -> ActiveLearner:
         """A learner with the same items and settings, but no labels or samples. This one stays as it is.
 
         The two share what was computed from the items alone, such as the graph. So this is the quick way to withdraw
@@ -317,7 +317,7 @@ class ActiveLearner:
         strategy: Strategy | None = None,
         device: Device = "auto",
         features: Any = None,
-    ) -> "ActiveLearner":
+    ) -> ActiveLearner:
         """Read what `save` wrote, without running code.
 
         Args:

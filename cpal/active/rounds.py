@@ -30,7 +30,7 @@ class WarmStarts:
     latest: dict[int | None, Weights | None] = field(default_factory=dict)
     """What those of them that are trained have ended with."""
 
-    def in_next_round(self) -> "WarmStarts":
+    def in_next_round(self) -> WarmStarts:
         return WarmStarts(self.starts | self.latest)
 
 

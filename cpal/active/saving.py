@@ -51,7 +51,7 @@ class SavedActiveLearner:
         save_record({"active_learner": FORMAT, **record}, Path(path).expanduser())
 
     @staticmethod
-    def read(path: str | Path) -> "SavedActiveLearner":
+    def read(path: str | Path) -> SavedActiveLearner:
         record = load_record(Path(path).expanduser()) or {}
         require("format" not in record, f"{path} holds a model, not an ActiveLearner. Use cpal.load_model.")
         require("active_learner" in record, f"{path} is missing, or is not a saved ActiveLearner.")

@@ -31,7 +31,7 @@ class Sample:
     """(M,) whether that error is certain. False is the safe side."""
 
     @staticmethod
-    def of_items(audited: Mask, wrong: Mask) -> "Sample":
+    def of_items(audited: Mask, wrong: Mask) -> Sample:
         """For items of one file each."""
         return Sample(np.ones(len(audited), np.int64), audited.astype(np.int64), wrong, wrong)
 

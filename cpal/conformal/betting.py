@@ -33,10 +33,10 @@ class Draws:
     def __len__(self) -> int:
         return len(self.items)
 
-    def __getitem__(self, rows: slice) -> "Draws":
+    def __getitem__(self, rows: slice) -> Draws:
         return Draws(self.items[rows], self.losses[rows], self.rates[rows])
 
-    def __add__(self, later: "Draws") -> "Draws":
+    def __add__(self, later: Draws) -> Draws:
         return Draws(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(later).values(), strict=True)))
 
 
@@ -75,7 +75,7 @@ class Evidence:
     """(n,) the wrong files that each draw and the later ones found."""
 
     @staticmethod
-    def of(draws: Draws, wrong: NDArray[np.bool_], found_files: NDArray[np.int64]) -> "Evidence":
+    def of(draws: Draws, wrong: NDArray[np.bool_], found_files: NDArray[np.int64]) -> Evidence:
         """From the (n,) wrong files that each draw found."""
         return Evidence(draws, wrong, found_files[::-1].cumsum()[::-1])
 

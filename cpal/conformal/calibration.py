@@ -26,7 +26,7 @@ class Calibration:
     """The items' classes, if each class is calibrated on its own."""
 
     @staticmethod
-    def restore(fields: dict[str, Any]) -> "Calibration":
+    def restore(fields: dict[str, Any]) -> Calibration:
         """From `dataclasses.asdict`."""
         return Calibration(fields["scores"].cpu(), fields["classes"], Score(**fields["score"]), fields["labels"])
 

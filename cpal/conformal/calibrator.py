@@ -75,7 +75,7 @@ class Calibrator:
         """The models that the sample calibrates: each fold's, or without folds the main one, which is None."""
         return range(self.folds) if self.folds else [None]
 
-    def with_sample(self, size: int, items: int, seed: int, taken: Tensor | None = None) -> "Calibrator":
+    def with_sample(self, size: int, items: int, seed: int, taken: Tensor | None = None) -> Calibrator:
         """The same, with `size` ids drawn uniformly from the first `items` row numbers, less those `taken`."""
         fewest = max(1, self.folds)
         require(fewest <= size < items, f"size must be from {fewest} to {items - 1}, got {size}.")

@@ -55,7 +55,7 @@ class ErrorRates:
         return self.by_level[_levels(sureness)]
 
     @staticmethod
-    def fit(sureness: Floats, outcomes: NDArray[np.int64], weights: Floats, labels_per_class: float) -> "ErrorRates":
+    def fit(sureness: Floats, outcomes: NDArray[np.int64], weights: Floats, labels_per_class: float) -> ErrorRates:
         """The curve of the posterior mean parameters, found on a grid.
 
         Args:

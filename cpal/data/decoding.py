@@ -31,7 +31,7 @@ def read_picture(content: bytes, is_heic: bool, side: int, full_depth: bool) -> 
         try:
             picture, orientation = _decode(content, is_heic, side, full_depth)
             return _upright(picture, orientation)
-        except (ImportError, Image.DecompressionBombError):
+        except ImportError, Image.DecompressionBombError:
             raise
         except Exception:  # the metadata may be to blame; if not, the second try fails too
             pass

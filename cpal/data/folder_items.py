@@ -90,7 +90,7 @@ class FolderItems(Items):
             return self._read(file).contiguous()
         return self._stack(self._images(chosen), chosen.shape)
 
-    def subset(self, rows: Tensor) -> "FolderItems":
+    def subset(self, rows: Tensor) -> FolderItems:
         subset = copy(self)  # it keeps the whole folder's ranges, and so its pixels
         subset._rows = self._rows[rows.cpu()]
         for cached in ("paths", "fingerprint"):

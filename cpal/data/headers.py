@@ -50,5 +50,5 @@ def _stated_bits(file: IO[bytes]) -> list[int]:
 def _tiff_bits(content: bytes) -> list[int]:
     try:
         return list(tiff.Directory.of(content).integers(Tag.BitsPerSample))
-    except (struct.error, OverflowError):
+    except struct.error, OverflowError:
         return []

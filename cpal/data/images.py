@@ -64,7 +64,7 @@ class ImageFormat:
     """`deep_range` for images with colour or transparency. It is separate, so that a logo cannot darken grey scans."""
 
     @staticmethod
-    def of(size: Size, grey: bool) -> "ImageFormat":
+    def of(size: Size, grey: bool) -> ImageFormat:
         if isinstance(size, int):
             height = size
             width = size

@@ -24,7 +24,7 @@ class Directory:
     """The raw entry of each tag."""
 
     @staticmethod
-    def of(content: bytes) -> "Directory":
+    def of(content: bytes) -> Directory:
         byte_order = "<" if content.startswith(b"II") else ">"
         is_bigtiff = b"+" in content[2:4]
         offset_code = "Q" if is_bigtiff else "I"
@@ -50,7 +50,7 @@ class Directory:
             if values.size <= width:  # they lie in the entry itself
                 return values.unpack_from(self.entries[tag], 4 + width)
             return values.unpack_from(self.content, offset)
-        except (KeyError, struct.error):
+        except KeyError, struct.error:
             return ()
 
     def integer(self, tag: int, default: int = 0) -> int:

@@ -106,7 +106,7 @@ class DatasetItems(Items):
         return self.is_augmented and self.source is self.dataset
 
     @property
-    def augmented(self) -> "DatasetItems":
+    def augmented(self) -> DatasetItems:
         if not self.is_augmented:
             return self
         augmented = copy(self)
@@ -134,7 +134,7 @@ class DatasetItems(Items):
     def own_items(self, rows: Tensor) -> Iterator[Any]:
         return map(self.source.__getitem__, self.rows[rows].tolist())
 
-    def subset(self, rows: Tensor) -> "DatasetItems":
+    def subset(self, rows: Tensor) -> DatasetItems:
         subset = copy(self)  # the constructor would read the first items again
         subset.rows = self.rows[rows.cpu()]
         subset._is_subset = True
@@ -152,7 +152,7 @@ class DatasetItems(Items):
         with fixed_randomness():  # picks follow the seed alone
             return super().vectors(rows)
 
-    def followed_by(self, test: Any) -> "DatasetItems":
+    def followed_by(self, test: Any) -> DatasetItems:
         """All items of its Dataset, and then those of one for testing, whose transform may replace its augmentation.
 
         Args:
@@ -172,7 +172,7 @@ class DatasetItems(Items):
         joined._look_at_inputs()
         return joined
 
-    def with_pictures_read_by(self, read_picture: Callable[[Any], Tensor]) -> "DatasetItems":
+    def with_pictures_read_by(self, read_picture: Callable[[Any], Tensor]) -> DatasetItems:
         """The same, with Pillow images as tensors.
 
         Args:
@@ -183,7 +183,7 @@ class DatasetItems(Items):
         changed._look_at_inputs()
         return changed
 
-    def after_a_pass(self, fingerprint: str, held: Tensor | None) -> "DatasetItems":
+    def after_a_pass(self, fingerprint: str, held: Tensor | None) -> DatasetItems:
         """With what reading all of its Dataset has shown.
 
         Args:
@@ -205,7 +205,8 @@ class DatasetItems(Items):
                     plain = [self.fields.input_of(candidate[row]) for row in rows]
                 except Exception:  # the Dataset calls its transform in another way than the copy's takes
                     continue
-                if sum(map(is_augmentation_of, plain, draws)) > len(rows) / 2 and not _is_random(candidate):
+                matches = sum(map(is_augmentation_of, plain, draws, strict=True))
+                if matches > len(rows) / 2 and not _is_random(candidate):
                     return candidate
         return self.dataset
 

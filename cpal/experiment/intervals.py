@@ -27,7 +27,7 @@ class Outcomes(NamedTuple):
     correct: NDArray | None
 
     @staticmethod
-    def of(rows: pd.DataFrame) -> "Outcomes":
+    def of(rows: pd.DataFrame) -> Outcomes:
         """From the columns `accuracy` and `correct`."""
         is_known = rows["correct"].notna().all()
         return Outcomes(rows["accuracy"].to_numpy(), np.stack(rows["correct"].tolist()) if is_known else None)
@@ -50,7 +50,7 @@ class Intervals:
     shared_items: bool
 
     @staticmethod
-    def of(manifest: Manifest) -> "Intervals":
+    def of(manifest: Manifest) -> Intervals:
         return Intervals(manifest["sizes"]["test"], shares_test_items(manifest))
 
     def proportion(self, values: ArrayLike) -> Estimate:
@@ -142,7 +142,7 @@ class Intervals:
             common = _common_variance(variance, variance_of_mean, len(differences))
         return estimate(first_values - second_values, min_variance=variance, extra_variance=common)
 
-    def _as_if_all_classes_were_smallest(self, rows: pd.DataFrame) -> "Intervals":
+    def _as_if_all_classes_were_smallest(self, rows: pd.DataFrame) -> Intervals:
         """For a test set on which plain accuracy varies at least as much as balanced accuracy does on the real one."""
         class_sizes = [np.unique(labels, return_counts=True)[1] for labels in rows["test_labels"]]
         return replace(self, test_size=min(len(sizes) * int(sizes.min()) for sizes in class_sizes))

@@ -37,7 +37,7 @@ class LightningGroups:
     learner: TargetConfig
 
     @staticmethod
-    def of(settings: Settings, learner: TargetConfig) -> "LightningGroups":
+    def of(settings: Settings, learner: TargetConfig) -> LightningGroups:
         for key in OWN_GROUPS:
             require(not settings.trainer.get(key), f"trainer.{key} is a group of its own here. Set {key} in its place.")
         trainer = {key: value for key, value in settings.trainer.items() if value is not None and key not in OWN_GROUPS}

@@ -86,7 +86,7 @@ def read_manifest(folder: Path) -> Manifest:
             # A path in the settings may hold bytes that are no text, which pydantic would refuse.
             content = json.dumps(manifest, ensure_ascii=False).encode(errors="replace")
             ManifestSchema.model_validate_json(content, strict=True)
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise InputError(f"{path} is damaged, or is not cpal's. Restore it, or move its folder away.") from None
     require(not is_newer, f"{path} has format {manifest['format']}, from a newer cpal. Upgrade cpal.")
     return manifest

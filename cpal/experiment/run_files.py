@@ -195,5 +195,5 @@ def _archive(path: Path) -> Iterator[Mapping[str, NDArray]]:
     try:
         with np.load(path, allow_pickle=False) as archive:  # NumPy verifies the archive's checksum
             yield archive
-    except (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error:
         raise InputError(f"{path} is missing or damaged.") from None

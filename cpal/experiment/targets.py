@@ -70,7 +70,7 @@ def _import_target(node: TargetConfig, where: str) -> Any:
     require(isinstance(node.get("_target_"), str), f"{where} needs a _target_ that names a class or a function.")
     try:
         return get_object(node["_target_"])
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         raise InputError(f"{where}: {node['_target_']} cannot be imported. Check the name, and PYTHONPATH.") from None
 
 
@@ -81,7 +81,7 @@ def _enforced_annotations(target: Any) -> dict[str, Any]:
         return {}
     try:
         hints = typing.get_type_hints(target.__init__ if inspect.isclass(target) else target)
-    except (NameError, TypeError):  # annotations that only a type checker can resolve
+    except NameError, TypeError:  # annotations that only a type checker can resolve
         return {}
     return {key: hint for key, hint in hints.items() if package == "cpal" or _is_number(hint)}
 

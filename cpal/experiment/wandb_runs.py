@@ -72,7 +72,7 @@ def check_wandb(settings: WandbSettings) -> None:
     for name in sorted(name for name in os.environ if name.startswith("WANDB_")):
         try:
             wandb.Settings().update_from_env_vars({name: os.environ[name]})
-        except (wandb.Error, ValueError):  # W&B's own message would show the value, which may be a key
+        except wandb.Error, ValueError:  # W&B's own message would show the value, which may be a key
             raise InputError(f"W&B refuses the value of the variable {name}. Correct it, or unset it.") from None
     if mode == "online":
         require_login()

@@ -39,7 +39,7 @@ class Target:
         require(not (self.overall and self.on_average), "Choose one of --overall and --on-average.")
 
     @staticmethod
-    def stored(project: Project) -> "Target | None":
+    def stored(project: Project) -> Target | None:
         """The one that the project was last asked to finish at."""
         fields = project.setting("target")
         return Target(**fields) if fields else None

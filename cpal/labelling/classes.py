@@ -58,7 +58,7 @@ class Classes:
     """The current classes that have given up a `canonical` name, the earliest first."""
 
     @staticmethod
-    def of(project: Project) -> "Classes":
+    def of(project: Project) -> Classes:
         rows = project.store.classes()
         current_id = {class_id: current for class_id, _, current in rows}
         names = {class_id: name for class_id, name, current in rows if class_id == current}

@@ -5,8 +5,6 @@ asks blind questions until the bound holds. Each batch chooses afresh between go
 towards a new one. No image is asked about more than a few times, so at worst a person labels them all.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,13 +12,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cpal.labelling import routes
-from cpal.labelling.ballots import ballots_of, error_rates, latest_model, to_ask_again
+from cpal.labelling.ballots import error_rates, latest_model, to_ask_again
 from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save_batch, settling, suggesting
 from cpal.labelling.certificates import Target, certified_classes, keep_certificates
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import freeze, next_draws, save_draws
 from cpal.labelling.progress import Standing, loose_ends, save_forecast, standings
 from cpal.labelling.project import Project
+from cpal.labelling.readiness import is_exploring, should_learn
 from cpal.labelling.routes import LARGEST_BATCH, SMALLEST_BATCH, Route
 from cpal.labelling.state import State
 
@@ -31,11 +30,6 @@ PROBE_SHARE = 0.1
 """Of a learning batch. These items are drawn uniformly and asked blindly, to measure the model where it is sure."""
 SHORTLIST = 3
 """A learning batch is spread over so many times its size of the most doubtful items."""
-EXPLORING = 2
-EXPLORING_FOR_UNSEEN = 5
-"""Until there are so many labels for each class, batches are spread over all items, and nothing is frozen."""
-MIN_GUESSES = 10
-"""No model is frozen on its own word: so many guesses must have met an answer."""
 
 
 def finishing_batch(project: Project, models: Models, target: Target, size: int | None, new: bool) -> Drawn | None:
@@ -65,14 +59,6 @@ def _repeats(project: Project) -> list[Question]:
     return [Question(each.question.item, Guess(each.guess, 0, 0, 0), "repeat") for each in to_ask_again(project)]
 
 
-def has_settled(project: Project, state: State, classifier: Classifier) -> bool:
-    """Whether more learning would no longer pay at the usual target, in the delivery with the most to do."""
-    delivery = max(deliveries_of(project), key=lambda each: len(each.open_items))
-    _, sureness = classifier.sureness(delivery.open_items)
-    route = routes.new_route(delivery, Target(), delivery.open_items, error_rates(project).at(sureness))
-    return not _should_learn(project, state, route, Target())
-
-
 @dataclass(frozen=True)
 class _Round:
     """The choice of one batch for one delivery."""
@@ -82,7 +68,7 @@ class _Round:
     models: Models
     target: Target
     size: int | None
-    """The most that the person wants."""
+    """How many questions the person wants, if not as many as suit the work."""
     standing: Standing
 
     @property
@@ -113,7 +99,7 @@ class _Round:
             return self._hand_over()
         if check and continued and not routes.is_clearly_better(fresh, continued):
             return self._draw(continued, check, check.labels_of(continued.items), latest_model(self.project))
-        if _should_learn(self.project, self.state, fresh, self.target):
+        if should_learn(self.project, self.state, fresh, self.target):
             return self._learn(fresh)
         if not fresh.plan.hope:
             return self._hand_over()
@@ -155,16 +141,15 @@ class _Round:
         size = size - len(self.repeats) if self.size else size
         candidates = self.delivery.open_items
         probe_count = 0
-        if not _is_exploring(self.state):
+        if not is_exploring(self.state):
             _, sureness = self.classifier.sureness(candidates)
             candidates = candidates[sureness.argsort(kind="stable")[: SHORTLIST * size]]
             probe_count = int(PROBE_SHARE * size)
         picks = np.array(self.classifier.query(size - probe_count, candidates.tolist()))
         probes = self._rng().permutation(np.setdiff1d(route.items, picks))[:probe_count]
         blind = [Question(item, guess, "blind") for item, guess in self.classifier.guesses(probes).items()]
-        answers_left = routes.answers_with_learning(
-            self.delivery, self.target, route, labels, len(self.state.classes.names)
-        )
+        classes = len(self.state.classes.names)
+        answers_left = routes.answers_with_learning(self.delivery, self.target, route, labels, classes)
         return self._save("query", suggesting(self.classifier.guesses(picks)), blind + self.repeats, answers_left)
 
     def _draw(self, route: Route, check: Check | None, labels: Ints, model: int) -> Drawn:
@@ -213,27 +198,3 @@ class _Round:
     def _rng(self, purpose: str = "") -> np.random.Generator:
         batches = self.state.latest_batch.number if self.state.latest_batch else 0
         return np.random.default_rng([self.project.setting("seed"), 0, batches, *purpose.encode()])
-
-
-def _is_exploring(state: State) -> bool:
-    """A model knows nothing of the classes that it has not seen, and is often sure of their images."""
-    training = state.training
-    classes = len(state.classes.names)
-    has_unseen = len(set(training.values())) < classes
-    return len(training) < classes * (EXPLORING_FOR_UNSEEN if has_unseen else EXPLORING)
-
-
-def _may_meet_more_classes(project: Project, state: State) -> bool:
-    """Whether the last batch met a new class, unless that was the last of those that the person had named."""
-    latest = state.latest_batch.suggestions if state.latest_batch else {}
-    training = state.training
-    seen = set(training.values())
-    if seen == state.classes.names.keys() and max(seen) == project.setting("newest_class_asked"):
-        return False
-    return seen != {label for item, label in training.items() if item not in latest}
-
-
-def _should_learn(project: Project, state: State, route: Route, target: Target) -> bool:
-    if len(ballots_of(project)) < MIN_GUESSES or _is_exploring(state) or _may_meet_more_classes(project, state):
-        return True
-    return routes.learning_pays(route, target, len(state.training))

@@ -59,7 +59,7 @@ class Project:
             self._cache = {}
             outdated.close()
 
-    def cached(self, read: Callable[["Project"], T], *tables: str) -> T:
+    def cached(self, read: Callable[[Project], T], *tables: str) -> T:
         """What `read` gives in one transaction. It runs again once those tables, by default any, have changed."""
         with self.transaction(write=False):
             revision = self.store.revision(*tables)

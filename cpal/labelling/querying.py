@@ -9,10 +9,10 @@ from cpal.labelling.batches import Drawn, Question, first_questions, save_batch,
 from cpal.labelling.certificates import Target, certified_classes
 from cpal.labelling.checks import NO_LABEL, Check, Delivery, deliveries_of
 from cpal.labelling.drawing import freeze
-from cpal.labelling.finishing import has_settled
 from cpal.labelling.modelling import Models
 from cpal.labelling.progress import standings
 from cpal.labelling.project import Project
+from cpal.labelling.readiness import has_settled
 from cpal.labelling.routes import never_shown
 from cpal.labelling.state import Batch, State
 from cpal.labelling.store import DrawRow

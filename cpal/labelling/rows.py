@@ -30,7 +30,7 @@ class Row:
     """It has the columns of cpal's exports, so its author may have seen the model's label."""
 
     @staticmethod
-    def of(place: str, label: str, cells: dict[str, str]) -> "Row":
+    def of(place: str, label: str, cells: dict[str, str]) -> Row:
         """From the other cells of a table's row, by the fields of `columns.COLUMNS`."""
         kept = {field: cell for field, cell in cells.items() if field != "suggestions"}
         return Row(place, label=label, is_exported="source" in cells or "suggestions" in cells, **kept)

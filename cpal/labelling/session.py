@@ -3,8 +3,6 @@
 What needs torch is imported by the method that uses it, so that a status or an answer stays quick.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -125,7 +123,7 @@ class Session:
 
         Args:
             target: the error that the person accepts.
-            size: the most questions; by default as many as suit the work that is left.
+            size: how many questions, unless fewer would end the work. By default, as many as suit it.
             new: give up the rest of an open batch.
         """
         with self._turn_to_draw(1 if size is None else size) as project:

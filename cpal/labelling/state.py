@@ -31,7 +31,7 @@ class Batch:
     """Those of them that it has no answer for."""
 
     @staticmethod
-    def read(project: Project, number: int) -> "Batch":
+    def read(project: Project, number: int) -> Batch:
         kind, parts = project.store.batch(number)
         suggestions = project.store.questions(number)
         guesses = project.store.guesses(number).values()
@@ -47,7 +47,7 @@ class Batch:
         )
 
     @staticmethod
-    def latest(project: Project) -> "Batch | None":
+    def latest(project: Project) -> Batch | None:
         """The last batch of a blocking kind."""
         number = project.store.last_batch(BLOCKING)
         return Batch.read(project, number) if number else None
@@ -91,12 +91,12 @@ class State:
     """The last batch of a blocking kind."""
 
     @staticmethod
-    def of(project: Project) -> "State":
+    def of(project: Project) -> State:
         """The present state. Callers share it until the store changes, so it must stay as it is."""
         return project.cached(State._read, "files", "answers", "classes", "reserved", "batches", "guesses")
 
     @staticmethod
-    def _read(project: Project) -> "State":
+    def _read(project: Project) -> State:
         files, paths = project.cached(_read_files, "files")
         require(files, f"This project has no images yet. Run: {project.command('init')}")
         answers, labels = project.cached(_read_answers, "answers", "classes")

@@ -195,7 +195,7 @@ class Store:
     # Opening and formats
 
     @staticmethod
-    def connect(path: Path) -> "Store":
+    def connect(path: Path) -> Store:
         connection = sqlite3.connect(
             path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, factory=CheckedConnection
         )
@@ -228,7 +228,7 @@ class Store:
             raise sqlite3.DatabaseError("its header is damaged")
         return stated
 
-    def upgrade(self, settings_if_new: Mapping[str, Any], convert: Callable[["Store"], None]) -> None:
+    def upgrade(self, settings_if_new: Mapping[str, Any], convert: Callable[[Store], None]) -> None:
         """Make the tables, or add those of format 2. The next `cpal init` reads the images again: see `migration`.
 
         `convert` fills the new tables from those that are then dropped.
@@ -245,7 +245,7 @@ class Store:
                 self._db.add_checksums()
                 self._write(f"PRAGMA user_version = {FORMAT}")
 
-    def upgraded_copy(self, convert: Callable[["Store"], None]) -> "Store":
+    def upgraded_copy(self, convert: Callable[[Store], None]) -> Store:
         """A copy in memory, in today's format. It refuses changes, which would be lost, and closes this store too."""
         copy = Store(CheckedConnection(":memory:", isolation_level=None, check_same_thread=False))
         copy.configure()

@@ -24,7 +24,7 @@ def task_rows(text: str) -> list[Row]:
         if any("data" in task for task in tasks):
             return _json_rows(tasks)
         return _json_min_rows(tasks)
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         raise InputError("it is not a Label Studio export.") from None
 
 

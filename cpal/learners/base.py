@@ -259,7 +259,7 @@ class Learner:
         """
         raise NotImplementedError
 
-    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "Learner":
+    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> Learner:
         """The learner to use in a job, for one that must build a setting anew for each fit, such as a network.
 
         Args:

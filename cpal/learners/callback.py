@@ -79,7 +79,7 @@ class ConformalCallback(ModuleScores, AnyCallback):
         name = type(self).__qualname__
         return f"{name}{changed}" if changed else name
 
-    def load_checkpoint(self, path: str | Path) -> "ConformalCallback":
+    def load_checkpoint(self, path: str | Path) -> ConformalCallback:
         """Take the scores from a checkpoint, for use without a Trainer. No code from the file is run.
 
         It takes those of a callback with the same settings. Without a loader, a checkpoint's only scores serve too.

@@ -46,6 +46,6 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         ) from None
     except PermissionError:  # an OSError, but no sign of damage
         raise
-    except (OSError, RuntimeError, ValueError, EOFError, LookupError):
+    except OSError, RuntimeError, ValueError, EOFError, LookupError:
         raise InputError(f"{path} is damaged, or is not a checkpoint. Restore it from a copy.") from None
     return checkpoint if isinstance(checkpoint, dict) else {}

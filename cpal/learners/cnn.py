@@ -108,7 +108,7 @@ class Cnn(Learner):
             del waiting[:together]
 
     @default_modes
-    def module_for(self, inputs: Tensor | Items, classes: int, fit: Fit) -> "RecipeModule":
+    def module_for(self, inputs: Tensor | Items, classes: int, fit: Fit) -> RecipeModule:
         """The module that a fit starts from, on the CPU. Any Trainer can train it.
 
         Args:
@@ -125,7 +125,7 @@ class Cnn(Learner):
             module.set_moments(weights["moments"], inputs.dtype)
         return module
 
-    def model_of(self, module: "RecipeModule", inputs: Tensor | Items, device: torch.device) -> CnnModel:
+    def model_of(self, module: RecipeModule, inputs: Tensor | Items, device: torch.device) -> CnnModel:
         """A module as a model, which shares its network.
 
         Args:
@@ -160,7 +160,7 @@ class Cnn(Learner):
         require_same_network(probe, model.predict)
         return model
 
-    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "Cnn":
+    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> Cnn:
         """A user's network is built again for each fit, so that each seed draws its own first weights."""
         if "network" not in factories or CNN_SETTINGS.name_of(self.network):
             return self
@@ -191,7 +191,7 @@ class Cnn(Learner):
         model = self.model_of(module.float(), items, trainer.strategy.root_device if is_distributed else device)
         return replace(model, chosen_by_calibration=trained.chosen_by_calibration, is_distributed=is_distributed)
 
-    def _plain_trainer(self, module: "RecipeModule", device: torch.device) -> Any:
+    def _plain_trainer(self, module: RecipeModule, device: torch.device) -> Any:
         from cpal.learners.lightning_process import silent_trainer
 
         return silent_trainer(device, **module.trainer_defaults, logger=False)

@@ -30,7 +30,7 @@ class ItemForm:
     """Or "channels last", or "no channels"."""
 
     @staticmethod
-    def of(items: Items) -> "ItemForm":
+    def of(items: Items) -> ItemForm:
         if items.fields is None:
             return ItemForm()
         item = items.sample_items()[0]
@@ -98,7 +98,7 @@ class Examples(Dataset):
         if self.items.fields is not None and self.form.is_own:
             return self._own_examples(rows, labels, stacked)
         values = [transformed(value, self.transform) for value in self._arrays(rows)]
-        return list(map(self.form.example, values, labels.tolist()))
+        return list(map(self.form.example, values, labels.tolist(), strict=False))
 
     def _arrays(self, rows: Tensor) -> list[Any]:
         values = self.form.inputs(self.items[rows].cpu())
@@ -119,7 +119,7 @@ class Examples(Dataset):
             values.append(value if is_plain else self._prepared(value))
             items.append(item)
         if isinstance(items[0], Mapping) != (self.form.keys is not None):  # new items, in another form than it knows
-            return list(map(self.form.example, values, labels.tolist()))
+            return list(map(self.form.example, values, labels.tolist(), strict=False))
         return fields.with_values(items, values, labels, self.classes, stacked)
 
     def _prepared(self, value: Any) -> Any:

@@ -49,7 +49,7 @@ class KernelRidge:
         }
 
     @staticmethod
-    def restore(state: Record) -> "KernelRidge":
+    def restore(state: Record) -> KernelRidge:
         stored = state["space"]
         anchor_graph = AnchorGraph(FeatureMap.restore(stored["view"]), stored["nodes"], stored["width"])
         return KernelRidge(anchor_graph, state["node_scores"], state["anchors"], state["coefficients"])
@@ -111,7 +111,7 @@ class GraphModel(Model):
         }
 
     @staticmethod
-    def restore(state: Record) -> "GraphModel":
+    def restore(state: Record) -> GraphModel:
         regressions = [KernelRidge.restore(part) for part in state["parts"]]
         discriminant = Discriminant(*state["linear"]) if state["linear"] else None
         return GraphModel(regressions, state["seen"], state["graph_share"], discriminant)

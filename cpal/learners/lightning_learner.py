@@ -162,7 +162,7 @@ class LightningLearner(Learner):
         require_same_network(state["probe"], model.predict)
         return replace(model, probe=Probe.of_state(state["probe"]))
 
-    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> "LightningLearner":
+    def with_factories(self, factories: Mapping[str, Callable[[], Any]]) -> LightningLearner:
         """A module that the learner's own config has built is built again for each fit, under that fit's seed."""
         is_built = isinstance(self.module, nn.Module) and "module" in factories
         return replace(self, module=factories["module"]) if is_built else self

@@ -29,7 +29,7 @@ class LightningModel(Model):
 
     module: Any
     """The LightningModule, in evaluation mode."""
-    conformal: "ConformalCallback"
+    conformal: ConformalCallback
     """Makes its outputs, and with calibration items its scores and prediction sets."""
     loaders: Loaders
     device: torch.device

@@ -60,7 +60,7 @@ class PoolGraphs:
     anchor_graphs: list[AnchorGraph]
 
     @staticmethod
-    def of(features: Tensor, most_nodes: int) -> "PoolGraphs":
+    def of(features: Tensor, most_nodes: int) -> PoolGraphs:
         """More items than `most_nodes`, which must come in random order, are merged into so many k-means centres."""
         sample = features[:most_nodes]
         plain, *other_scalings = (FeatureMap.of(sample, scaling) for scaling in scalings(features))

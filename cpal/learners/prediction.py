@@ -44,7 +44,7 @@ class Prediction:
     has_dropout: bool = False
     score: Score | None = None
 
-    def subset(self, positions: Tensor) -> "Prediction":
+    def subset(self, positions: Tensor) -> Prediction:
         """For some of its items.
 
         Args:

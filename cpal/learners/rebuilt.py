@@ -31,11 +31,11 @@ class Probe:
     dtype: str
 
     @staticmethod
-    def of(items: Tensor | Items) -> "Probe":
+    def of(items: Tensor | Items) -> Probe:
         return Probe(tuple(items.shape[1:]), str(items.dtype).removeprefix("torch."))
 
     @staticmethod
-    def of_state(state: Record | None) -> "Probe | None":
+    def of_state(state: Record | None) -> Probe | None:
         return Probe(tuple(state["shape"]), state["dtype"]) if state else None
 
     def state(self, predict: Predict) -> Record | None:

@@ -25,7 +25,7 @@ class StoredScores:
         return state | {"checksum": _checksum(state)}
 
     @staticmethod
-    def restore(state: dict[str, Any]) -> "StoredScores":
+    def restore(state: dict[str, Any]) -> StoredScores:
         """After checking that they are whole."""
         version = state.get("format")
         require(version in (1, FORMAT), "These calibration scores come from a newer cpal. Upgrade it.")

@@ -45,7 +45,7 @@ class TrainingRun:
 
     def __init__(
         self,
-        module: "RecipeModule",
+        module: RecipeModule,
         images: Tensor,
         labels: Tensor,
         seed: int,
@@ -118,7 +118,7 @@ class CudaGraphTrainingRun(TrainingRun):
     EAGER_STEPS = 3
     """Capture needs the optimisers' state and cuDNN's plans to exist."""
 
-    stream: "torch.cuda.Stream | None" = None
+    stream: torch.cuda.Stream | None = None
     graph: torch.cuda.CUDAGraph | None = None
     steps_taken = 0
 

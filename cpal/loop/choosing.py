@@ -70,6 +70,6 @@ def _select(pool: Pool, strategy: Strategy, size: int, seed: int, shared_seconds
     diagnostics = with_defaults(strategy, Strategy).diagnostics(pool, ids)
     try:
         figures = {key: float(value) for key, value in diagnostics.items()}
-    except (AttributeError, TypeError, ValueError, RuntimeError):
+    except AttributeError, TypeError, ValueError, RuntimeError:
         raise InputError(f"{name}.diagnostics must return a dict of single numbers, got {diagnostics!r:.80}.") from None
     return Batch(ids.cpu(), seconds, figures)

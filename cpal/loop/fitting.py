@@ -33,7 +33,7 @@ class Fitter:
         self._cache = MemoryCache()
         with_defaults(learner, Learner).check(self.inputs())
 
-    def with_classes(self, classes: int) -> "Fitter":
+    def with_classes(self, classes: int) -> Fitter:
         """The same for another number of classes. The two share their items and their cache."""
         fitter = copy.copy(self)
         fitter.classes = classes

@@ -40,7 +40,7 @@ class PredictionTable:
         outputs = self.prediction.outputs if fold is None else self.fold_outputs[fold]
         return Prediction(outputs[self._positions(ids)], kind=self.prediction.kind)
 
-    def subset(self, ids: Tensor) -> "PredictionTable":
+    def subset(self, ids: Tensor) -> PredictionTable:
         """The main model's table of those items, in that order."""
         return replace(self, ids=ids, prediction=self.prediction.subset(self._positions(ids)), fold_outputs=())
 

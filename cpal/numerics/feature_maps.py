@@ -35,7 +35,7 @@ class FeatureMap:
     scaling: Scaling | None = None
 
     @staticmethod
-    def of(features: Tensor, scaling: Scaling | None = None) -> "FeatureMap":
+    def of(features: Tensor, scaling: Scaling | None = None) -> FeatureMap:
         """Fit a map without whitening to (n, d) features, by default in their likeliest scaling."""
         scaling = scaling or scalings(features)[0]
         features = scaling(features)
@@ -47,7 +47,7 @@ class FeatureMap:
         return FeatureMap(mean, lift=radius * 2 / features.shape[1], scaling=scaling)
 
     @staticmethod
-    def restore(state: dict[str, Any]) -> "FeatureMap":
+    def restore(state: dict[str, Any]) -> FeatureMap:
         """The inverse of `dataclasses.asdict`."""
         scaling = Scaling.restore(state["scaling"]) if state.get("scaling") else None
         return replace(FeatureMap(**state), scaling=scaling)
@@ -69,7 +69,7 @@ class FeatureMap:
         points = torch.addmm(points, points @ self.axes * self.damping, self.axes.T, alpha=-1)
         return functional.normalize(points)
 
-    def whitened(self, features: Tensor, floors: Sequence[float]) -> list["FeatureMap"]:
+    def whitened(self, features: Tensor, floors: Sequence[float]) -> list[FeatureMap]:
         """For each floor, a copy of this map that evens out the variances above that multiple of the mean variance."""
         points = self(features)[:, :-1]  # without the constant coordinate
         if points.shape[1] > MAX_EIGH_SIZE:

@@ -29,7 +29,7 @@ class Links:
     weights: Tensor
     """(m, k) each row sums to 1."""
 
-    def __getitem__(self, rows: Tensor | slice) -> "Links":
+    def __getitem__(self, rows: Tensor | slice) -> Links:
         return Links(self.nodes[rows], self.weights[rows])
 
     def interpolate(self, values: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ class Graph:
     """(nodes, k) the squared distances to those."""
 
     @staticmethod
-    def of(points: Tensor) -> "Graph":
+    def of(points: Tensor) -> Graph:
         """Build the graph of (n, d) points of unit length."""
         distances, rows = _nearest_others(points, max(MAX_NEAR_DUPLICATES + 1, NEIGHBOURS))
         radius = near_duplicate_radius(distances[:, : len(points) // 2], MERGE_GAP) + COPY_DISTANCE

@@ -26,7 +26,7 @@ class Linkage(NamedTuple):
     """(m, steps) its squared distance to the nearest one that had joined before."""
 
     @staticmethod
-    def of(points: Tensor, starts: Tensor, steps: int, among: Tensor | None = None) -> "Linkage":
+    def of(points: Tensor, starts: Tensor, steps: int, among: Tensor | None = None) -> Linkage:
         """Grow from (m,) rows of (n, d) points of unit length, through their `2 * steps` nearest `among` some rows."""
         _, nearest = nearest_neighbours(points[starts], points if among is None else points[among], 2 * steps)
         nearby = torch.cat([starts[:, None], nearest if among is None else among[nearest]], dim=1)

@@ -33,7 +33,7 @@ class Problems:
     diagonal: Tensor
     """(groups, group size, n) what each problem adds to its group's Hessian."""
 
-    def __getitem__(self, groups: slice) -> "Problems":
+    def __getitem__(self, groups: slice) -> Problems:
         return Problems(self.hessian[groups], self.linear[groups], self.diagonal[groups])
 
     @cached_property

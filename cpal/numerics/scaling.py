@@ -53,7 +53,7 @@ class Scaling:
         return torch.cat([scaled, indicators], dim=1)
 
     @staticmethod
-    def restore(state: dict[str, Any]) -> "Scaling":
+    def restore(state: dict[str, Any]) -> Scaling:
         """The inverse of `dataclasses.asdict`."""
         return replace(Scaling(**state), bounds=Bounds(**state["bounds"]))
 

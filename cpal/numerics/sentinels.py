@@ -65,7 +65,7 @@ class ColumnStatistics:
     """(d,) whether a column has any outlier."""
 
     @staticmethod
-    def of(features: Tensor) -> "ColumnStatistics":
+    def of(features: Tensor) -> ColumnStatistics:
         """The statistics of (n, d) float64 features."""
         blocks = [_statistics(features[:, block]) for block in row_blocks(features.shape[1], len(features))]
         median, deviation, limit, smallest, largest = (torch.cat(each) for each in zip(*blocks, strict=True))
@@ -74,7 +74,7 @@ class ColumnStatistics:
         bounds = Bounds(median, limit, torch.stack([smallest, largest]), codes=values[column_counts > 1])
         return ColumnStatistics(bounds, deviation, is_outlier.any(0))._with_constant_columns(values)
 
-    def _with_constant_columns(self, outliers: Tensor) -> "ColumnStatistics":
+    def _with_constant_columns(self, outliers: Tensor) -> ColumnStatistics:
         """Read a column of two values as a constant with sentinels, if one of them is an outlier in another column."""
         smallest, largest = self.bounds.edges
         has_two_values = (self.deviation > 0) & (self.deviation == largest - smallest)

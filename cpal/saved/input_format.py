@@ -51,7 +51,7 @@ class InputFormat:
         image_format: Record | None = None,
         is_table: bool = False,
         takes_own_items: bool = False,
-    ) -> "InputFormat":
+    ) -> InputFormat:
         found = InputFormat(tuple(items.shape[1:]), items.dtype == torch.uint8, columns, image_format, is_table)
         if items.fields is None:
             return found

@@ -95,7 +95,7 @@ class CpalLr(Strategy):
         return pool.ids[order[:size]]
 
     @classmethod
-    def prepare_together(cls, pool: Pool, strategies: Sequence["CpalLr"]) -> None:
+    def prepare_together(cls, pool: Pool, strategies: Sequence[CpalLr]) -> None:
         """Solve Eq. 6 for a whole grid of settings at once.
 
         Exact copies enter Eq. 6 once and get no weight of their own: they would split their original's

@@ -53,7 +53,7 @@ class GradientEmbeddings:
     """(m,) of the gradients."""
 
     @staticmethod
-    def of(pool: Pool) -> "GradientEmbeddings":
+    def of(pool: Pool) -> GradientEmbeddings:
         predicted = pool.probabilities.argmax(1, keepdim=True)
         errors = (-pool.probabilities).scatter_(1, predicted, 1, reduce="add").to(pool.features)
         errors = errors.masked_fill_(errors.abs() < 1e-15, 0)  # their products would be denormal, and slow
@@ -167,7 +167,7 @@ class FisherTrace:
         self.leverage = (solved * vectors).sum(1)
         self.sensitivity = (solved @ fisher).mul_(solved).sum(1)
 
-    def subset(self, rows: list[int]) -> "FisherTrace":
+    def subset(self, rows: list[int]) -> FisherTrace:
         """The same M and F, with only some of the vectors."""
         return FisherTrace(self.vectors[rows], self.inverse, self.fisher)
 

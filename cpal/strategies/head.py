@@ -32,7 +32,7 @@ class Head:
     bias: Tensor
 
     @staticmethod
-    def fitted(features: Tensor, probabilities: Tensor) -> "Head":
+    def fitted(features: Tensor, probabilities: Tensor) -> Head:
         """The head that best gives some log probabilities, by least squares.
 
         From more items than features it recovers a model's linear head, up to a shift of all logits.
@@ -59,7 +59,7 @@ class Head:
     def __call__(self, features: Tensor) -> Tensor:
         return torch.addmm(self.bias, features, self.weight.T)
 
-    def dropout_ensemble(self, passes: int, rate: float, rng: torch.Generator) -> "Head":
+    def dropout_ensemble(self, passes: int, rate: float, rng: torch.Generator) -> Head:
         """Monte Carlo dropout on the features, with one mask for each pass that all items share.
 
         Args:

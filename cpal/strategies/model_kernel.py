@@ -36,7 +36,7 @@ class GraphKernel:
         self._get_graph = get_graph
 
     @staticmethod
-    def of(features: Tensor) -> "GraphKernel":
+    def of(features: Tensor) -> GraphKernel:
         """Of a new graph on (n, d) features, whose ids are their positions."""
         ids = torch.arange(len(features), device=features.device)
         return GraphKernel(ids, lambda: Graph.of(FeatureMap.of(features)(features)))

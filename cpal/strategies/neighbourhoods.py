@@ -42,7 +42,7 @@ class Neighbourhoods:
     """(m,) whether an item is a candidate that repeats an earlier candidate."""
 
     @staticmethod
-    def of(points: Tensor, candidates: Tensor, k: int) -> "Neighbourhoods":
+    def of(points: Tensor, candidates: Tensor, k: int) -> Neighbourhoods:
         """From the pool's (m, d) points, the (c,) positions of the candidates, and CPAL-LR's `k`."""
         count = len(candidates)
         sample = evenly_spaced_rows(len(points), ISOLATION_SAMPLE, points.device)

@@ -91,7 +91,7 @@ class Pool:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def subset(self, positions: Tensor) -> "Pool":
+    def subset(self, positions: Tensor) -> Pool:
         """A pool of some of the items.
 
         Args:

@@ -1,7 +1,5 @@
 """What `cpal next` and `cpal audit` say."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

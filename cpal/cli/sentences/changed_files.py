@@ -1,7 +1,5 @@
 """What `cpal add` says of rows about files that have changed."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """What `cpal export` says."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

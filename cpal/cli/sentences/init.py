@@ -1,7 +1,5 @@
 """What `cpal init` says."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """What `cpal predict` says."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from cpal.cli.sentences.sets import describe_sets

@@ -1,7 +1,5 @@
 """What a model's prediction sets rest on, or why it has none."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from cpal.labelling.state import CalibrationProgress

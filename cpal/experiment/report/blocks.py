@@ -46,7 +46,7 @@ class Block(NamedTuple):
         arms = len(self.arms("ranked"))
         return arms > 1, (len(self.seeds) - 1) ** 2 * len(self.budgets), arms * len(self.budgets)
 
-    def is_within(self, other: "Block") -> bool:
+    def is_within(self, other: Block) -> bool:
         return (
             self != other
             and self.series <= other.series

@@ -34,7 +34,7 @@ class Standings:
     unranked: int = 0
 
     @staticmethod
-    def of(results: pd.DataFrame, intervals: Intervals) -> "Standings":
+    def of(results: pd.DataFrame, intervals: Intervals) -> Standings:
         """From results in which every arm has every seed and budget. The initial model and a grid do not count."""
         rows = results[~results["in_grid"] & (results["acquired"] > 0)]
         outcomes = {str(arm): _mean_over_budgets(own) for arm, own in rows.groupby("arm", sort=False)}

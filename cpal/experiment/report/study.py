@@ -45,11 +45,11 @@ class Study:
     started: datetime | None = None
 
     @staticmethod
-    def of_job(title: str, manifest: Manifest, results: pd.DataFrame) -> "Study":
+    def of_job(title: str, manifest: Manifest, results: pd.DataFrame) -> Study:
         """For what a job shows when it ends, under the names that its report has."""
         return Study(title, manifest, {}, results).renamed(list(variants_of(manifest, results)))
 
-    def renamed(self, variants: Sequence[Variant]) -> "Study":
+    def renamed(self, variants: Sequence[Variant]) -> Study:
         """With each arm named by all settings in which the variants of its strategy differ."""
         settings = spelt_out(variants)
         results = with_settings(self.results, settings)

@@ -91,7 +91,7 @@ def read_streams(streams: Sequence[Stream], path: Path) -> None:
     try:
         for stream, line in zip(streams, path.read_bytes().splitlines(), strict=True):
             stream.rows = list(json.loads(line)["rows"])
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+    except FileNotFoundError, ValueError, LookupError, TypeError:
         raise InputError(
             f"{path} is missing or damaged, so this job cannot be logged to W&B. Delete its results.csv to run it "
             "again, or set wandb.mode=disabled."
