@@ -40,9 +40,6 @@ class Draws:
         return Draws(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(later).values(), strict=True)))
 
 
-NO_DRAWS = Draws(np.empty(0, np.int64), np.empty(0), np.empty(0))
-
-
 def draw(
     items: NDArray[np.int64], files: NDArray[np.int64], weights: Floats, stake: float, rng: np.random.Generator
 ) -> Draws:
@@ -61,7 +58,7 @@ def draw(
     return Draws(items[order], stake / weights[order], stake / masses_left)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
     """What the answers to some draws say of the items that are still unanswered.
 
@@ -69,13 +66,13 @@ class Evidence:
     """
 
     draws: Draws
-    wrong: NDArray[np.bool_]
-    """(n,) whether each draw was wrong."""
-    found: NDArray[np.int64]
+    wrong: NDArray[np.bool_] | Floats
+    """(n,) whether each draw was wrong; for a plan, the chance of that."""
+    found: NDArray[np.int64] | Floats
     """(n,) the wrong files that each draw and the later ones found."""
 
     @staticmethod
-    def of(draws: Draws, wrong: NDArray[np.bool_], found_files: NDArray[np.int64]) -> Evidence:
+    def of(draws: Draws, wrong: NDArray[np.bool_] | Floats, found_files: NDArray[np.int64] | Floats) -> Evidence:
         """From the (n,) wrong files that each draw found."""
         return Evidence(draws, wrong, found_files[::-1].cumsum()[::-1])
 
@@ -99,3 +96,6 @@ class Evidence:
         48
         """
         return bisect_left(range(1, files + 1), True, key=lambda errors: self.rules_out(errors, risk))
+
+
+NO_EVIDENCE = Evidence(Draws(np.empty(0, np.int64), np.empty(0), np.empty(0)), np.empty(0), np.empty(0))

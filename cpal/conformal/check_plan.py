@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from cpal.conformal.betting import Evidence, Floats
+from cpal.conformal.betting import NO_EVIDENCE, Evidence, Floats
 
 LOSSES = np.geomspace(0.8, 0.01, 20)
 """The shares of the wealth that an error may cost."""
@@ -19,6 +19,8 @@ CERTAIN = 8.0
 """The weight of an item that is all but certain to be drawn."""
 CAUTION = 1.3
 """On the cost of errors to the gambler. Bets that are too high lose wealth for good, and low ones only time."""
+LEAST_TO_PROVE = 0.4
+"""In log wealth."""
 STAKES = 36
 """How many sizes of bet are tried."""
 LOG_PRICES = (-3.0, 10.0)
@@ -56,7 +58,7 @@ class Plan:
 
 
 def plan_check(
-    chances: Floats, files: NDArray[np.int64], allowance: Allowance, risk: float, so_far: Evidence | None = None
+    chances: Floats, files: NDArray[np.int64], allowance: Allowance, risk: float, so_far: Evidence = NO_EVIDENCE
 ) -> Plan:
     """The cheapest way to rule out more errors than are allowed.
 
@@ -78,15 +80,14 @@ def plan_check(
 
 
 def _plan_kinds(
-    chances: Floats,
-    files: Floats,
-    counts: NDArray[np.int64],
-    allowance: Allowance,
-    risk: float,
-    so_far: Evidence | None,
+    chances: Floats, files: Floats, counts: NDArray[np.int64], allowance: Allowance, risk: float, so_far: Evidence
 ) -> Plan | None:
     """The same for so many items of each kind; None if nothing is expected to succeed."""
-    wealth, past_slope = _standing(so_far, errors=float(chances * files @ counts))
+    errors = float(chances * files @ counts)
+    wealth, past_slope = _standing(so_far, errors)
+    # With next to nothing to prove, any bet would seem good enough, and a reckless one would lose what has been won.
+    allowed = allowance.share * float(files @ counts) + allowance.fixed
+    wealth = min(wealth, -np.log(risk) - past_slope * (allowed - errors) - LEAST_TO_PROVE)
     # The axes are the stake, the kind of item and the choice of weight.
     chance = chances[:, None]
     size = files[:, None]
@@ -126,9 +127,9 @@ def _plan_kinds(
     )
 
 
-def _standing(so_far: Evidence | None, errors: float) -> tuple[float, float]:
+def _standing(so_far: Evidence, errors: float) -> tuple[float, float]:
     """The log wealth of the guess that so many errors are left, and how much more each further error has earned."""
-    if so_far is None or not len(so_far.draws):
+    if not len(so_far.draws):
         return 0.0, 0.0
     wealth = so_far.log_wealth(errors)[-1]
     return wealth, so_far.log_wealth(errors + 1)[-1] - wealth

@@ -18,6 +18,9 @@ LEVELS = np.concatenate([np.arange(-1, 0, 0.125), np.arange(0, 1.5, 0.04), np.ar
 """Of sureness: a guess's margin of log-probability over the best other class, in units of the model's median margin."""
 MOST_PER_LEVEL = 150
 """The curve is only roughly right, so one level with very many answers must not tilt it."""
+NEARBY = 0.25
+TRUST_IN_CURVE = 10
+"""As many errors as it is worth, among levels within that distance."""
 
 # The chance of an error is `floor + (1 - floor) * sigmoid(shift - slope * sureness)`. These are the priors.
 SHIFTS = np.linspace(-3, 3.5, 33)
@@ -49,10 +52,15 @@ class Outcome(IntEnum):
 class ErrorRates:
     by_level: Floats
     """The chance of an error at each of the `LEVELS`."""
+    slip_rate: float
 
     def at(self, sureness: Floats) -> Floats:
         """The chance that each guess is wrong."""
         return self.by_level[_levels(sureness)]
+
+    def after_differing(self, sureness: Floats) -> Floats:
+        """The same once the person has said otherwise."""
+        return _after_differing(self.at(sureness), self.slip_rate)
 
     @staticmethod
     def fit(sureness: Floats, outcomes: NDArray[np.int64], weights: Floats, labels_per_class: float) -> ErrorRates:
@@ -66,16 +74,29 @@ class ErrorRates:
         """
         counts = np.zeros((len(Outcome), len(LEVELS)))
         np.add.at(counts, (outcomes, _levels(sureness)), weights)
-        counts /= np.maximum(counts.sum(0) / MOST_PER_LEVEL, 1)
+        capped = counts / np.maximum(counts.sum(0) / MOST_PER_LEVEL, 1)
         grid = _grid()
         usual_slope = USUAL_SLOPE / max(1, labels_per_class / FEW_LABELS_PER_CLASS) ** FLATTENING
         log_posterior = grid.log_prior - (np.log(grid.parameters[1] / usual_slope) / LOG_SLOPE_DEVIATION) ** 2 / 2
-        log_posterior += counts.ravel().astype(np.float32) @ grid.log_likelihoods
+        log_posterior += capped.ravel().astype(np.float32) @ grid.log_likelihoods
         posterior = np.exp(log_posterior - log_posterior.max())
         posterior /= posterior.sum()
         # The mean of the curves themselves would follow the flattest few, and overrate the errors among sure items.
-        shift, slope, floor, _ = grid.parameters @ posterior
-        return ErrorRates(_chances(shift, slope, floor)[:, 0])
+        shift, slope, floor, slip_rate = grid.parameters @ posterior
+        curve = _chances(shift, slope, floor)[:, 0]
+        return ErrorRates(_bent_to_answers(curve, counts, slip_rate), float(slip_rate))
+
+
+def _after_differing(chances: Floats, slip_rate: float) -> Floats:
+    return chances / (chances + (1 - chances) * slip_rate)
+
+
+def _bent_to_answers(curve: Floats, counts: Floats, slip_rate: float) -> Floats:
+    """Where many errors have been seen at nearby levels, they count for more than the curve's shape."""
+    seen = counts[Outcome.WRONG] + counts[Outcome.DIFFERS] * _after_differing(curve, slip_rate)
+    expected = counts.sum(0) * curve
+    nearness = np.exp(-(((LEVELS[:, None] - LEVELS) / NEARBY) ** 2) / 2)
+    return (curve * (nearness @ seen + TRUST_IN_CURVE) / (nearness @ expected + TRUST_IN_CURVE)).clip(max=0.99)
 
 
 def _chances(shift: Floats, slope: Floats, floor: Floats) -> Floats:

@@ -5,11 +5,11 @@ from math import floor
 
 import numpy as np
 
-from cpal.conformal.betting import NO_DRAWS, Draws, Evidence, Floats, draw
+from cpal.conformal.betting import Draws, Evidence, Floats, draw
 from cpal.labelling.certificates import ROUNDING, Target
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.project import Project
-from cpal.labelling.routes import LARGEST_BATCH, Route, allowance, hoped_evidence
+from cpal.labelling.routes import LARGEST_BATCH, Route, allowance
 from cpal.labelling.state import Batch, State
 from cpal.labelling.store import FROZEN, CheckRow, DrawRow
 
@@ -66,9 +66,7 @@ def next_draws(
     is_open = delivery.open_files[route.items] > 0
     files = (route.files if check else delivery.open_files[route.items])[is_open]
     order = draw(route.items[is_open], files, route.plan.weights[is_open], route.plan.stake, rng)
-    so_far = (
-        hoped_evidence(delivery, check) if check else Evidence.of(NO_DRAWS, np.empty(0, bool), np.empty(0, np.int64))
-    )
+    so_far = route.so_far
     fewest = least_draws(delivery, repeats)
     planned = min(route.plan.answers, max(FIRST_DRAWS, PLAN_SHARE * route.plan.answers))
     trusted = max(FIRST_DRAWS, GROWTH * len(so_far.draws), len(files) / 100)

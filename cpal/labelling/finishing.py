@@ -119,8 +119,7 @@ class _Round:
         if not among.any():
             return None
         _, sureness = self.classifier.sureness(check.items[among], check.labels[among])
-        chances = error_rates(self.project).at(sureness)
-        return routes.continued_route(self.delivery, self.target, check, among, chances)
+        return routes.continued_route(self.project, self.delivery, self.target, check, among, sureness)
 
     def _present_model(self, check: Check, continued: Route) -> int:
         """Its labels, for `error_rates`. Those since the freeze count as far as they may have mended its errors."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpal.labelling.ballots import error_rates, split_ballots, to_ask_again
+from cpal.labelling.ballots import split_ballots, to_ask_again
 from cpal.labelling.batches import changed_items
 from cpal.labelling.certificates import Certificate, Target, best_certificate, bound_so_far
 from cpal.labelling.checks import Delivery, Ints, deliveries_of
@@ -158,8 +158,7 @@ def _answers_left(project: Project, standing: Standing, target: Target) -> float
         return by_hand
     check = delivery.running_check
     if check and (among := drawable(project, delivery, check)).any():
-        chances = error_rates(project).at(check.sureness[among])
-        answers = continued_route(delivery, target, check, among, chances).answers
+        answers = continued_route(project, delivery, target, check, among, check.sureness[among]).answers
         repeats = len(to_ask_again(project))
         draws = max(answers, delivery.open_draws(check) or least_draws(delivery, repeats))
         return min(by_hand, draws) + repeats

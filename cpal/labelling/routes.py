@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpal.conformal.betting import Evidence, Floats
+from cpal.conformal.betting import NO_EVIDENCE, Evidence, Floats
 from cpal.conformal.check_plan import LOSSES, Allowance, Plan, plan_check
+from cpal.labelling.ballots import error_rates
 from cpal.labelling.certificates import Target
 from cpal.labelling.checks import Check, Delivery, Ints, Mask
 from cpal.labelling.project import Project
@@ -35,6 +36,7 @@ class Route:
     """That each of those items' labels is wrong."""
     plan: Plan
     others: int
+    so_far: Evidence = NO_EVIDENCE
 
     @property
     def answers(self) -> float:
@@ -72,13 +74,15 @@ def new_route(delivery: Delivery, target: Target, items: Ints, chances: Floats) 
     return Route(items, files, chances, plan, others=len(delivery.open_items) - len(items))
 
 
-def continued_route(delivery: Delivery, target: Target, check: Check, among: Mask, chances: Floats) -> Route:
+def continued_route(
+    project: Project, delivery: Delivery, target: Target, check: Check, among: Mask, sureness: Floats
+) -> Route:
     """Go on with a running check, `among` its drawable items."""
     items = check.items[among]
-    plan = plan_check(
-        chances, check.files[among], allowance(delivery, target), check.risk, hoped_evidence(delivery, check)
-    )
-    return Route(items, check.files[among], chances, plan, others=len(delivery.open_items) - len(items))
+    chances = error_rates(project).at(sureness)
+    so_far = expected_evidence(project, delivery, check)
+    plan = plan_check(chances, check.files[among], allowance(delivery, target), check.risk, so_far)
+    return Route(items, check.files[among], chances, plan, len(delivery.open_items) - len(items), so_far)
 
 
 def is_clearly_better(fresh: Route, continued: Route) -> bool:
@@ -86,11 +90,15 @@ def is_clearly_better(fresh: Route, continued: Route) -> bool:
     return fresh.answers < SWITCHING_GAIN * continued.answers or SWITCHING_GAIN * fresh.plan.hope > continued.plan.hope
 
 
-def hoped_evidence(delivery: Delivery, check: Check) -> Evidence:
-    """As it will be if every open draw that still has a file turns out to be right."""
-    evidence = check.evidence(len(check.draws))
-    is_open = ~check.is_settled & (delivery.files[check.bets.items] > 0)
-    return Evidence(evidence.draws, check.wrong & ~is_open, evidence.found)
+def expected_evidence(project: Project, delivery: Delivery, check: Check) -> Evidence:
+    """As it is likely to be once the open draws that still have a file are settled."""
+    items = check.bets.items
+    sureness = check.sureness[check.drawn]
+    rates = error_rates(project)
+    is_open = ~check.is_settled & (delivery.files[items] > 0)
+    chances = is_open * np.where(delivery.is_unanswered[items], rates.at(sureness), rates.after_differing(sureness))
+    found_files = check.files[check.drawn] * (check.found + chances)
+    return Evidence.of(check.bets, np.where(is_open, chances, check.wrong), found_files)
 
 
 def learning_size(route: Route, labels: int) -> int:
