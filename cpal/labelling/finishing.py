@@ -26,8 +26,6 @@ from cpal.labelling.state import State
 if TYPE_CHECKING:
     from cpal.labelling.modelling import Classifier, Models
 
-PROBE_SHARE = 0.1
-"""Of a learning batch. These items are drawn uniformly and asked blindly, to measure the model where it is sure."""
 SHORTLIST = 3
 """A learning batch is spread over so many times its size of the most doubtful items."""
 
@@ -143,7 +141,7 @@ class _Round:
         if not is_exploring(self.state):
             _, sureness = self.classifier.sureness(candidates)
             candidates = candidates[sureness.argsort(kind="stable")[: SHORTLIST * size]]
-            probe_count = int(PROBE_SHARE * size)
+            probe_count = routes.probe_count(route, size)
         picks = np.array(self.classifier.query(size - probe_count, candidates.tolist()))
         probes = self._rng().permutation(np.setdiff1d(route.items, picks))[:probe_count]
         blind = [Question(item, guess, "blind") for item, guess in self.classifier.guesses(probes).items()]

@@ -17,6 +17,9 @@ LARGEST_BATCH = 500
 LEAST_GROWTH = 0.06
 MOST_GROWTH = 0.2
 """A learning batch adds a share between these to the labels."""
+PROBES_SQUARED_PER_ITEM = 0.2
+FAR_OFF = 5
+"""A check is, while the person will get so many more batches in any case."""
 SWITCHING_GAIN = 0.85
 """A running check is left only for a new one that is expected to take at most this share of its answers."""
 LEARNING_EXPONENT = 0.6
@@ -105,6 +108,15 @@ def learning_size(route: Route, labels: int) -> int:
     """It grows with the labels, and shrinks again as the items that a person must see in any case run out."""
     size = np.clip(route.plan.handed_over / 2, LEAST_GROWTH * labels, MOST_GROWTH * labels)
     return int(np.clip(size, SMALLEST_BATCH, LARGEST_BATCH))
+
+
+def probe_count(route: Route, size: int) -> int:
+    """How many items of a learning batch are drawn uniformly and asked blindly, to measure the model where it is sure.
+
+    Each takes an image from the model, so there are few, and fewest while a check is far off.
+    """
+    count = int(math.sqrt(size * PROBES_SQUARED_PER_ITEM))
+    return min(count, 1) if route.plan.handed_over > FAR_OFF * size else count
 
 
 def learning_pays(route: Route, target: Target, labels: int) -> bool:
