@@ -33,7 +33,7 @@ FLATTENING = 0.15
 """Classes that need more labels overlap more, so the usual slope falls as this power of the labels per class."""
 LOG_SLOPE_DEVIATION = 0.3
 FLOORS = {0.001: 0.58, 0.005: 0.2, 0.012: 0.1, 0.022: 0.05, 0.034: 0.03, 0.05: 0.02, 0.08: 0.013, 0.2: 0.007}
-SLIP_RATES = {0.001: 0.75, 0.03: 0.2, 0.08: 0.05}
+SLIP_RATES = {0.002: 0.5, 0.03: 0.3, 0.08: 0.2}
 """How often the person names another class by mistake."""
 
 

@@ -21,6 +21,8 @@ GROWTH = 0.7
 FEWEST_DRAWS = 8
 FEWEST_SHARE = 0.04
 """Of the answers so far. A few answers too many cost a person less than another batch."""
+LIKELY = 0.75
+"""A batch is cut as if an answer were a slip, unless it is so likely an error. The batch will tell."""
 DRAWS_PER_REPEAT = 2
 """So that a repeated question does not stand out."""
 
@@ -73,7 +75,8 @@ def next_draws(
     order = order[: most or int(min(max(fewest, min(planned, trusted)), LARGEST_BATCH - repeats))]
 
     none_wrong = np.zeros(len(order), bool)
-    hoped = Evidence(so_far.draws + order, np.append(so_far.wrong, none_wrong), np.append(so_far.found, none_wrong))
+    likely_wrong = so_far.wrong * (so_far.wrong > LIKELY)
+    hoped = Evidence(so_far.draws + order, np.append(likely_wrong, none_wrong), np.append(so_far.found, none_wrong))
     log_wealth = cache(lambda errors: hoped.log_wealth(errors)[len(so_far.draws) :])
     allowed = allowance(delivery, target)
     risk = check.risk if check else delivery.next_risk

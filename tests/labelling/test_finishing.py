@@ -78,7 +78,7 @@ def test_a_check_is_blind_and_shows_its_bound_on_the_way(checking):
     rows = checking.rows()
     words = checking.answer(rows[:30])
     assert re.search(r"Bound so far: at most \d+ of 2\d\d model labels", words)
-    assert int(re.search(r"About (\d+) more answers", checking("status"))[1]) == pytest.approx(len(rows) - 30, abs=12)
+    assert len(rows) - 30 <= int(re.search(r"About (\d+) more answers", checking("status"))[1]) < len(rows)
     with pytest.raises(InputError, match="So far the check shows only"):
         checking.export(*TARGET)
     assert by_model(checking, "--max-error", 0.2)
