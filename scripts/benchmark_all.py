@@ -150,14 +150,18 @@ def commands(work: Path, _: argparse.Namespace) -> None:
             ("add",),
             ("next",),
             ("add",),
-            ("status",),
             ("audit",),
             ("add",),
             ("export", f"{count}.csv", "--max-error", 0.05),
+            ("next", "--max-error", 0.01),
+            ("status",),
+            ("next", "--suspects"),
             ("predict", work / "images1000", f"new{count}.csv"),
         ]
         for name, *rest in steps:
             title = "init, again" if name in times and name == "init" else name
+            if name == "next" and rest[:1] in (["--max-error"], ["--suspects"]):
+                title = f"next {rest[0]}"
             times[title] = answer(project) if name == "add" else timed("-m", "cpal.cli", name, project, *rest)
         columns.append(times)
     row("Command", "1,000 images", "10,000")

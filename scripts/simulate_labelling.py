@@ -2,7 +2,7 @@
 
     python scripts/simulate_labelling.py CLASS_FOLDERS WORK
 
-It copies the images into one flat folder under names that say nothing, and does what each command advises.
+It copies the images into one flat folder under names that say nothing, and finishes it at 5% error.
 """
 
 import argparse
@@ -38,20 +38,20 @@ def flatten(source: Path, images: Path) -> dict[str, str]:
     return truth
 
 
-def answer(project: Path, truth: dict[str, str]) -> str:
-    """Fill in the latest batch's CSV, and add it."""
+def answer(project: Path, truth: dict[str, str]) -> int:
+    """Fill in the latest batch's CSV, add it, and return the number of answers."""
     file = max((project / "batches").iterdir()) / "labels.csv"
     rows = [(row["id"], row["path"], truth[row["path"]]) for row in read(file)]
     with file.open("w", encoding="utf-8", newline="") as out:
         csv.writer(out).writerows([("id", "path", "label"), *rows])
-    return cpal("add", project, file)
+    cpal("add", project, file)
+    return len(rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("source", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--batches", type=int, default=10, help="audit after so many, whatever the advice")
     arguments, init_options = parser.parse_known_args()
     project = arguments.work / "project"
     out = arguments.work / "labels.csv"
@@ -59,19 +59,14 @@ def main() -> None:
     truth = flatten(arguments.source, images)
     classes = ",".join(sorted(set(truth.values())))
     cpal("init", project, "--images", images, "--classes", classes, *init_options)
-    for _ in range(arguments.batches):
-        cpal("next", project)
-        if "Next: cpal audit" in answer(project, truth):
-            break
-    cpal("status", project)
-    cpal("audit", project)
-    answer(project, truth)
+    answers = 0
+    while "is done" not in cpal("next", project, "--max-error", 0.05):
+        answers += answer(project, truth)
     cpal("export", project, out, "--max-error", 0.05)
     rows = read(out)
-    people = [row for row in rows if row["source"] == "person"]
     model = [row for row in rows if row["source"] == "model"]
     wrong = sum(row["label"] != truth[row["path"]] for row in model)
-    print(f"{len(people)} labels gave {len(model)} of the other {len(rows) - len(people)} one; {wrong} are wrong.")
+    print(f"{answers} answers finished {len(rows)} images. Of the model's {len(model)} labels, {wrong} are wrong.")
 
 
 if __name__ == "__main__":
