@@ -47,7 +47,7 @@ class Target:
     @property
     def options(self) -> list[object]:
         """As `cpal next` takes it."""
-        return ["--max-error", self.max_error, *["--overall"] * self.overall]
+        return ["--max-error", self.max_error, *(["--overall"] if self.overall else [])]
 
     def allowed_errors(self, files: int) -> int:
         return floor(self.max_error * files + ROUNDING)

@@ -10,7 +10,7 @@ from cpal.labelling.certificates import Certificate, Target, best_certificate, b
 from cpal.labelling.checks import Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import least_draws
 from cpal.labelling.project import Project
-from cpal.labelling.routes import continued_route, drawable, fewest_draws
+from cpal.labelling.routes import continued_route, drawable, faultless_draws
 from cpal.labelling.state import State
 
 
@@ -62,7 +62,7 @@ class Progress:
     is_least: bool
     """Whether nothing recent is known of the model, so that the estimate is that for a faultless one."""
     is_all_by_hand: bool
-    """Whether it expects no bound to be reached."""
+    """Whether it expects no bound to be reached, though there are enough images for one."""
 
 
 def standings(project: Project, target: Target) -> list[Standing]:
@@ -88,10 +88,11 @@ def read_progress(project: Project, target: Target) -> Progress:
     unfinished = [standing for standing in found if len(standing.unfinished)]
     estimates = [_answers_left(project, standing, target) for standing in unfinished]
     expected = sum(
-        min(len(standing.unfinished), fewest_draws(standing.delivery, target)) if estimate is None else estimate
+        min(len(standing.unfinished), faultless_draws(standing.delivery, target)) if estimate is None else estimate
         for standing, estimate in zip(unfinished, estimates, strict=True)
     )
     by_hand = sum(len(standing.unfinished) for standing in unfinished)
+    has_room = any(len(each.unfinished) > faultless_draws(each.delivery, target) for each in unfinished)
     others = len(loose_ends(project))
     open_questions = len(state.waiting(state.open_batch)) if state.open_batch else 0
     return Progress(
@@ -100,7 +101,7 @@ def read_progress(project: Project, target: Target) -> Progress:
         is_done=not unfinished and not others,
         answers_left=max(round(expected) + others, open_questions),
         is_least=None in estimates,
-        is_all_by_hand=expected >= by_hand > fewest_draws(unfinished[0].delivery, target) if unfinished else False,
+        is_all_by_hand=has_room and expected >= by_hand,
     )
 
 
@@ -153,7 +154,7 @@ def _answers_left(project: Project, standing: Standing, target: Target) -> float
     if forecast and forecast["for"] == _situation(project, delivery, target):
         since = len(State.of(project).answers) - forecast["answered"]
         if since <= forecast["lasts"]:
-            return min(by_hand, max(forecast["answers"] - since, fewest_draws(delivery, target)))
+            return min(by_hand, max(forecast["answers"] - since, faultless_draws(delivery, target)))
     if standing.certificate and standing.certificate.labelled:
         return by_hand
     check = delivery.running_check

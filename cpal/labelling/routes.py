@@ -52,7 +52,7 @@ def allowance(delivery: Delivery, target: Target) -> Allowance:
     return Allowance(target.max_error)
 
 
-def fewest_draws(delivery: Delivery, target: Target) -> float:
+def faultless_draws(delivery: Delivery, target: Target) -> float:
     """About how many a new check takes if the model is faultless."""
     allowed = allowance(delivery, target)
     share = allowed.share + allowed.fixed / delivery.open_files.sum()
