@@ -81,7 +81,7 @@ def quality_precisions(case: Case, probabilities: np.ndarray, model: str) -> dic
 
 def logistic_precisions(case: Case, points: np.ndarray, c: float, name: str, folds: int) -> dict[str, float]:
     splits = StratifiedKFold(folds, shuffle=True, random_state=0)
-    model = LogisticRegression(C=c, max_iter=200)
+    model = LogisticRegression(alpha=1 / c, max_iter=200)
     probabilities = cross_val_predict(model, points, case.labels, cv=splits, method="predict_proba")
     return quality_precisions(case, probabilities, f"logistic at C={c}, {name}")
 
