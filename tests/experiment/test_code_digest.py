@@ -40,7 +40,7 @@ def test_docstrings_count_in_code_that_reads_them():
 
 @pytest.mark.parametrize(
     "file, same",
-    [("cli/labelling.py", True), ("labelling/a.py", True), ("experiment/report/a.py", True), ("experiment/new.py", False)],
+    [("cli/a.py", True), ("labelling/a.py", True), ("experiment/report/a.py", True), ("experiment/new.py", False)],
 )
 def test_code_that_only_presents_keeps_the_cache(tmp_path, monkeypatch, file, same):
     monkeypatch.setattr(store, "PACKAGE", tmp_path)
