@@ -1,8 +1,6 @@
 """Write a batch three ways: a CSV, a page, and Label Studio tasks."""
 
-import base64
 import hashlib
-from dataclasses import asdict
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
@@ -56,8 +54,10 @@ def write_batch(project: Project, batch: Batch, parts: int | None) -> list[Path]
         still_open = [question for question in part_questions if question.id in waiting]
         if batch.kind in BLOCKING and len(still_open) < len(part_questions):
             contents[OPEN_FILE] = _blank_table(still_open, written_number)
-        for file, text in contents.items():
-            _write_unless_edited(project, f"batches/{name}/{file}", text.encode())
+        files = {file: text.encode() for file, text in contents.items()}
+        files |= {_picture_file(question): question.jpeg for question in part_questions if not question.path}
+        for file, content in files.items():
+            _write_unless_edited(project, f"batches/{name}/{file}", content)
         folders.append(project.folder / "batches" / name)
     project.store.set_parts(batch.number, parts)
     return folders
@@ -77,18 +77,23 @@ def _questions(project: Project, state: State, batch: Batch, items: list[int], s
         except OSError as error:
             raise InputError(f"{path} cannot be opened ({error.strerror}). {remedy}") from None
         require(hashlib.sha256(content).hexdigest() == checksums[path], f"{path} has changed. {remedy}")
-        picture = base64.b64encode(thumbnail(content, path, side, image_format)).decode()
+        jpeg = thumbnail(content, path, side, image_format)
         suggestion = batch.suggestions[item]
         class_name = state.classes.names[state.classes.current_id[suggestion]] if suggestion else None
         confidence = float(batch.confidences[item]) if suggestion and item in batch.confidences else None
-        return Question(state.id(item), path, f"data:image/jpeg;base64,{picture}", class_name, confidence)
+        shown_path = "" if batch.kind == "suspects" else path  # in a sorted folder it gives the old label away
+        return Question(state.id(item), shown_path, jpeg, class_name, confidence)
 
     return list(progress(parallel_map(question, items), "Pictures", total=len(items)))
 
 
+def _picture_file(question: Question) -> str:
+    return f"pictures/{question.id}.jpg"
+
+
 def _blank_table(questions: list[Question], batch: int | None) -> str:
-    header = ["id", "path", "label"]
-    rows = [[question.id, question.path, ""] for question in questions]
+    header = ["id", "path" if questions and questions[0].path else "picture", "label"]
+    rows = [[question.id, question.path or _picture_file(question), ""] for question in questions]
     if batch:
         header.append(BATCH_COLUMN)
         rows = [[*row, str(batch)] for row in rows]
@@ -104,9 +109,10 @@ def _sheet(state: State, name: str, kind: str, questions: list[Question], batch:
         "lastRenamed": state.classes.last_renamed,
         "markColumn": SHEET_COLUMN,
         "lastColumns": {BATCH_COLUMN: str(batch)} if batch else {},
-        "hidesFolders": kind == "suspects",  # in a sorted folder they give the old label away
         "formulaStart": FORMULA_START,
-        "questions": [asdict(question) for question in questions],
+        "questions": [
+            {"id": q.id, "path": q.path, "picture": q.picture, "suggestion": q.suggestion} for q in questions
+        ],
     }
     return template.render(name=name, kind=kind, data=data)
 

@@ -17,7 +17,7 @@ from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save
 from cpal.labelling.certificates import Target, certified_classes, keep_certificates
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import freeze, next_draws, save_draws
-from cpal.labelling.progress import Standing, loose_ends, save_forecast, standings
+from cpal.labelling.progress import Span, Standing, loose_ends, save_forecast, standings
 from cpal.labelling.project import Project
 from cpal.labelling.readiness import is_exploring, should_learn
 from cpal.labelling.routes import LARGEST_BATCH, SMALLEST_BATCH, Route
@@ -73,7 +73,7 @@ class _Round:
     def delivery(self) -> Delivery:
         return self.standing.delivery
 
-    @property
+    @cached_property
     def classifier(self) -> Classifier:
         return self.models.classifier(self.state)
 
@@ -130,7 +130,9 @@ class _Round:
         items = self.standing.unfinished
         _, sureness = self.classifier.sureness(items)
         picks = items[sureness.argsort(kind="stable")][: self.size or LARGEST_BATCH]
-        return self._save("query", suggesting(self.classifier.guesses(picks)), [], answers_left=len(items))
+        return self._save(
+            "query", suggesting(self.classifier.guesses(picks)), [], answers_left=(len(items), len(items))
+        )
 
     def _learn(self, route: Route) -> Drawn:
         labels = len(self.state.training)
@@ -145,8 +147,7 @@ class _Round:
         picks = np.array(self.classifier.query(size - probe_count, candidates.tolist()))
         probes = self._rng().permutation(np.setdiff1d(route.items, picks))[:probe_count]
         blind = [Question(item, guess, "blind") for item, guess in self.classifier.guesses(probes).items()]
-        classes = len(self.state.classes.names)
-        answers_left = routes.answers_with_learning(self.delivery, self.target, route, labels, classes)
+        answers_left = routes.answers_with_learning(self.delivery, self.target, route, labels)
         return self._save("query", suggesting(self.classifier.guesses(picks)), blind + self.repeats, answers_left)
 
     def _draw(self, route: Route, check: Check | None, labels: Ints, model: int) -> Drawn:
@@ -182,7 +183,7 @@ class _Round:
                 save_draws(project, delivery, check, route, draws)
         return drawn
 
-    def _save(self, kind: str, questions: list[Question], hidden: list[Question], answers_left: float | None) -> Drawn:
+    def _save(self, kind: str, questions: list[Question], hidden: list[Question], answers_left: Span | None) -> Drawn:
         """The `hidden` ones go to random places among the others, which keep their order."""
         rng = self._rng("places")
         for question in hidden:

@@ -98,13 +98,16 @@ def certified_labels(project: Project, target: Target) -> tuple[dict[str, int], 
 
 def _by_path(state: State, paths: list[str], certificates: list[Certificate]) -> dict[str, int]:
     """A certificate covers so many files of an item, which are its oldest. Later copies belong to a later delivery."""
-    labels: dict[int, list[int]] = defaultdict(list)
+    unlabelled: dict[int, list[str]] = defaultdict(list)
+    for path in paths:
+        unlabelled[state.files[path]].append(path)
+    labels = {}
     for certificate in certificates:
         check = certificate.check
         for item, label, files in np.column_stack([check.items, check.labels, certificate.files]).tolist():
-            labels[item] += [label] * files
-    unused = {item: iter(of_files) for item, of_files in labels.items()}
-    return {path: label for path in paths if (label := next(unused.get(state.files[path], iter(())), None))}
+            labels |= dict.fromkeys(unlabelled[item][:files], label)
+            del unlabelled[item][:files]
+    return labels
 
 
 def _bound(state: State, delivery: int, certificate: Certificate, target: Target) -> DeliveryBound:

@@ -1,5 +1,6 @@
 """A batch as Label Studio tasks, with their labelling config."""
 
+import base64
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,11 +25,15 @@ class Question:
 
     id: str
     path: str
-    picture: str
-    """A data URL."""
+    """Empty if it would give an answer away."""
+    jpeg: bytes
     suggestion: str | None
     confidence: float | None = None
     """The model's probability of the suggestion."""
+
+    @property
+    def picture(self) -> str:
+        return f"data:image/jpeg;base64,{base64.b64encode(self.jpeg).decode()}"
 
 
 def config_xml(classes: Sequence[str]) -> str:
@@ -46,7 +51,7 @@ def tasks_json(questions: Sequence[Question], folder_name: str, batch: int | Non
     """One task for each question, with its suggestion as a prediction. `batch` is a number to write into each.
 
     Label Studio serves the files, with the image folder's parent as its document root. A format that a browser
-    cannot show goes into the task as a thumbnail.
+    cannot show goes into the task as a thumbnail, as does a question without a path.
     """
     tasks = []
     for question in questions:

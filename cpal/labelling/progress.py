@@ -13,6 +13,9 @@ from cpal.labelling.project import Project
 from cpal.labelling.routes import continued_route, drawable, faultless_draws
 from cpal.labelling.state import State
 
+type Span = tuple[float, float]
+"""The fewest answers that may be needed, and the most."""
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -57,10 +60,8 @@ class Progress:
     target: Target
     deliveries: list[DeliveryProgress]
     is_done: bool
-    answers_left: int
-    """A rough estimate."""
-    is_least: bool
-    """Whether nothing recent is known of the model, so that the estimate is that for a faultless one."""
+    answers_left: tuple[int, int]
+    """A rough estimate of the fewest and the most. They meet once a check has its bound in sight."""
     is_all_by_hand: bool
     """Whether it expects no bound to be reached, though there are enough images for one."""
 
@@ -82,15 +83,12 @@ def loose_ends(project: Project) -> list[int]:
     return [*state.unanswered(state.calibration), *changed_items(project, state), *disputed, *split_ballots(project)]
 
 
-def read_progress(project: Project, target: Target) -> Progress:
+def read_progress(project: Project, target: Target, found: list[Standing]) -> Progress:
+    """From the `standings` at that target."""
     state = State.of(project)
-    found = standings(project, target)
     unfinished = [standing for standing in found if len(standing.unfinished)]
-    estimates = [_answers_left(project, standing, target) for standing in unfinished]
-    expected = sum(
-        min(len(standing.unfinished), faultless_draws(standing.delivery, target)) if estimate is None else estimate
-        for standing, estimate in zip(unfinished, estimates, strict=True)
-    )
+    spans = [_answers_left(project, standing, target) for standing in unfinished]
+    fewest, most = np.reshape(spans, (-1, 2)).sum(0)
     by_hand = sum(len(standing.unfinished) for standing in unfinished)
     has_room = any(len(each.unfinished) > faultless_draws(each.delivery, target) for each in unfinished)
     others = len(loose_ends(project))
@@ -99,9 +97,8 @@ def read_progress(project: Project, target: Target) -> Progress:
         target=target,
         deliveries=[_of_delivery(state, standing, target) for standing in found if standing.delivery.files.any()],
         is_done=not unfinished and not others,
-        answers_left=max(round(expected) + others, open_questions),
-        is_least=None in estimates,
-        is_all_by_hand=has_room and expected >= by_hand,
+        answers_left=(max(round(fewest) + others, open_questions), max(round(most) + others, open_questions)),
+        is_all_by_hand=has_room and bool(fewest >= by_hand),
     )
 
 
@@ -136,31 +133,36 @@ def _situation(project: Project, delivery: Delivery, target: Target) -> list[flo
     return [delivery.number, int(delivery.files.sum()), newest_class, target.max_error, target.overall]
 
 
-def save_forecast(project: Project, delivery: Delivery, target: Target, answers: float | None, batch_size: int) -> None:
+def save_forecast(project: Project, delivery: Delivery, target: Target, answers: Span | None, batch_size: int) -> None:
     """Keep what only a model can tell, for a status, which trains none. A running check needs no forecast."""
     forecast = {
         "for": _situation(project, delivery, target),
         "answered": len(State.of(project).answers),
-        "answers": answers,
+        "span": answers,
         "lasts": 2 * batch_size,
     }
     project.set(forecast=None if answers is None else forecast)
 
 
-def _answers_left(project: Project, standing: Standing, target: Target) -> float | None:
+def _answers_left(project: Project, standing: Standing, target: Target) -> Span:
     delivery = standing.delivery
     by_hand = len(standing.unfinished)
+    if_faultless = min(by_hand, faultless_draws(delivery, target))
     forecast = project.setting("forecast")
     if forecast and forecast["for"] == _situation(project, delivery, target):
         since = len(State.of(project).answers) - forecast["answered"]
         if since <= forecast["lasts"]:
-            return min(by_hand, max(forecast["answers"] - since, faultless_draws(delivery, target)))
+            fewest, most = np.clip(np.subtract(forecast["span"], since), if_faultless, by_hand)
+            return fewest, most
     if standing.certificate and standing.certificate.labelled:
-        return by_hand
+        return by_hand, by_hand
     check = delivery.running_check
     if check and (among := drawable(project, delivery, check)).any():
-        answers = continued_route(project, delivery, target, check, among, check.sureness[among]).answers
+        route = continued_route(project, delivery, target, check, among, check.sureness[among])
         repeats = len(to_ask_again(project))
-        draws = max(answers, delivery.open_draws(check) or least_draws(delivery, repeats))
-        return min(by_hand, draws) + repeats
-    return None
+        next_draws = delivery.open_draws(check) or least_draws(delivery, repeats)
+        most = min(by_hand, max(route.answers, next_draws))
+        needs_luck = 0 < route.plan.hope < 1
+        fewest = min(by_hand, max(if_faultless - check.draws_in_use, next_draws)) if needs_luck else most
+        return fewest + repeats, most + repeats
+    return if_faultless, by_hand

@@ -7,6 +7,7 @@ import numpy as np
 
 from cpal.conformal.betting import NO_EVIDENCE, Evidence, Floats
 from cpal.conformal.check_plan import LOSSES, Allowance, Plan, plan_check
+from cpal.conformal.error_rates import ErrorRates
 from cpal.labelling.ballots import error_rates
 from cpal.labelling.certificates import Target
 from cpal.labelling.checks import Check, Delivery, Ints, Mask
@@ -24,9 +25,9 @@ SWITCHING_GAIN = 0.85
 """A running check is left only for a new one that is expected to take at most this share of its answers."""
 LEARNING_EXPONENT = 0.6
 """Errors fall about as this power of the number of labels."""
-EARLY_EXPONENT = 1.5
-EARLY_LABELS_PER_CLASS = 6
-"""They fall faster while classes are still being met. Only the forecast counts on that."""
+EASY_FOLDER = (0.5, 1.5)
+HARD_FOLDER = (3.0, 0.1)
+"""The forecast spans both, which look alike at first: a factor on the estimated errors, and their exponent."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,9 @@ def continued_route(
 ) -> Route:
     """Go on with a running check, `among` its drawable items."""
     items = check.items[among]
-    chances = error_rates(project).at(sureness)
-    so_far = expected_evidence(project, delivery, check)
+    rates = error_rates(project)
+    chances = rates.at(sureness)
+    so_far = expected_evidence(delivery, check, rates)
     plan = plan_check(chances, check.files[among], allowance(delivery, target), check.risk, so_far)
     return Route(items, check.files[among], chances, plan, len(delivery.open_items) - len(items), so_far)
 
@@ -93,11 +95,10 @@ def is_clearly_better(fresh: Route, continued: Route) -> bool:
     return fresh.answers < SWITCHING_GAIN * continued.answers or SWITCHING_GAIN * fresh.plan.hope > continued.plan.hope
 
 
-def expected_evidence(project: Project, delivery: Delivery, check: Check) -> Evidence:
+def expected_evidence(delivery: Delivery, check: Check, rates: ErrorRates) -> Evidence:
     """As it is likely to be once the open draws that still have a file are settled."""
     items = check.bets.items
     sureness = check.sureness[check.drawn]
-    rates = error_rates(project)
     is_open = ~check.is_settled & (delivery.files[items] > 0)
     chances = is_open * np.where(delivery.is_unanswered[items], rates.at(sureness), rates.after_differing(sureness))
     found_files = check.files[check.drawn] * (check.found + chances)
@@ -130,15 +131,19 @@ def learning_pays(route: Route, target: Target, labels: int) -> bool:
     return bool(route.plan.price * route.files.mean() * (own + elsewhere) > 1)
 
 
-def answers_with_learning(delivery: Delivery, target: Target, route: Route, labels: int, classes: int) -> float:
-    """A rough forecast: the least over some amounts of further learning, with errors falling as the labels grow."""
-    exponent = EARLY_EXPONENT if labels < EARLY_LABELS_PER_CLASS * classes else LEARNING_EXPONENT
-    costs = [route.answers]
-    least_sure_last = route.chances.argsort()
-    for growth in (0.5, 1, 2, 4, 8):
-        more = int(growth * labels)
-        if 0 < more < min(*costs, len(route.items)):
-            left = least_sure_last[:-more]
-            later = new_route(delivery, target, route.items[left], route.chances[left] / (1 + growth) ** exponent)
-            costs.append(later.answers)  # the further labels are among its others
-    return min(costs)
+def answers_with_learning(delivery: Delivery, target: Target, route: Route, labels: int) -> tuple[float, float]:
+    """A rough forecast of the fewest answers and the most."""
+    surest_first = route.chances.argsort()
+
+    def answers_if(factor: float, exponent: float) -> float:
+        """The least over some amounts of further learning."""
+        least = math.inf
+        for growth in (0, 0.5, 1, 2, 4, 8):
+            more = int(growth * labels)
+            if more < min(least, len(route.items)):
+                left = surest_first[: len(route.items) - more]
+                chances = np.minimum(factor * route.chances[left] / (1 + growth) ** exponent, 0.99)
+                least = min(least, new_route(delivery, target, route.items[left], chances).answers)
+        return least  # the further labels are among a route's others
+
+    return answers_if(*EASY_FOLDER), answers_if(*HARD_FOLDER)

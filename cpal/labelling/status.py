@@ -49,24 +49,23 @@ def read_status(project: Project, target: Target | None = None) -> Status:
     state = State.of(project)
     target = target or Target.stored(project)
     has_checks = len(deliveries_of(project)) > 1
-    progress = read_progress(project, target or Target()) if target or has_checks else None
+    found = standings(project, target or Target())
+    progress = read_progress(project, target or Target(), found) if target or has_checks else None
+    unanswered = len(state.paths.keys() - state.answers.keys())
+    unfinished = len({item for standing in found for item in standing.unfinished.tolist()})
     counts = Counter(label for item, label in state.labels.items() if item in state.paths)
     return Status(
         items=len(state.paths),
         labels_by_class={name: counts[class_id] for class_id, name in state.classes.names.items()},
         skipped=len(state.skipped & state.paths.keys()),
         conflicts=len(state.conflicts & state.paths.keys()),
-        unanswered=len(state.unanswered(state.paths)),
-        with_model_label=len(state.unanswered(state.paths)) - _unfinished(project, target) if target else 0,
+        unanswered=unanswered,
+        with_model_label=unanswered - unfinished if target else 0,
         labels_without_file=len(state.labels) - counts.total(),
         calibration=state.calibration_progress,
         progress=progress,
         next_step=_next_step(project, state, target, progress),
     )
-
-
-def _unfinished(project: Project, target: Target) -> int:
-    return len({item for standing in standings(project, target) for item in standing.unfinished.tolist()})
 
 
 def _next_step(project: Project, state: State, target: Target | None, progress: Progress | None) -> NextStep:

@@ -28,7 +28,8 @@ UNRECORDED = (
 )
 LATE_SAMPLE = (
     "It rests on a calibration sample that was set aside after the first batches, when its images had already helped "
-    "to steer the picks."
+    "to steer the picks. In trials such a sample did as well as an early one (docs/benchmarks.md), but nothing "
+    "measures this one."
 )
 SHARED_SCENES = (
     "It rests on calibration images whose near-identical frames trained the model, so new scenes can be missed far "

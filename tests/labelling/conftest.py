@@ -57,7 +57,10 @@ class Desk:
         return sorted((self.project / "batches").iterdir())[-1]
 
     def rows(self):
-        return self.read(self.batch() / "labels.csv")
+        """Those of suspects have no path, so it is looked up."""
+        state = self.state()
+        paths = {state.id(item): path for item, path in state.paths.items()}
+        return [{"path": paths.get(row["id"])} | row for row in self.read(self.batch() / "labels.csv")]
 
     def say(self, answers, *options):
         return self("add", self.write([("id", "label"), *answers]), *options)

@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -68,13 +69,13 @@ def test_a_sheet_marks_its_browser_its_save_and_its_batch(desk, page):
     assert "1 in conflict" in desk("add", save("third.csv"))
 
 
-def test_a_suspects_folder_does_not_give_its_label_away(desk, page):
+def test_a_suspects_folder_does_not_give_its_label_away(desk):
     for colour in ("red", "green"):
         (desk.images / colour).mkdir()
         for file in sorted(desk.images.glob(f"{colour}_*"))[:3]:
             shutil.move(file, desk.images / colour)
     desk("init", "--labels-from-folders")
     desk("next", "--suspects")
-    page.goto((desk.batch() / "sheet.html").as_uri())
-    _, name = desk.rows()[0]["path"].split("/")
-    assert page.inner_text("#place") == f"1. {name}"
+    batch = desk.batch()
+    assert not re.search("(red|green)[/_]", "".join(file.read_text() for file in batch.glob("*.*")))
+    assert all((batch / row["picture"]).is_file() for row in desk.rows())

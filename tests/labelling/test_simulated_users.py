@@ -12,6 +12,7 @@ from cpal.labelling.finishing import finishing_batch
 from cpal.labelling.judging import record_and_judge
 from cpal.labelling.querying import audit_batch
 from cpal.labelling.state import State
+from cpal.labelling.status import read_status
 from scripts.simulated_projects import FrozenModel, Person, new_project, set_files
 
 ITEMS = 1200
@@ -65,7 +66,7 @@ def test_a_model_that_has_much_improved_is_frozen_anew_with_less_risk():
     person = Person(truth)
     with new_project(4, seed=0) as project:
         set_files(project, [1] * ITEMS)
-        until_a_check(project, poor, person)
+        person.answer(project, first_check(project, poor, person))
         export = person.finish(project, FrozenModel(truth, poor.margins), Target())
         risks = [check.risk for check in deliveries_of(project)[0].checks]
     assert risks == pytest.approx([0.08, 0.01]) and len(export.labels) > 600 and not export.wrong
@@ -85,9 +86,11 @@ def test_an_item_that_was_away_during_a_draw_gets_no_model_label():
     assert len(export.labels) > 1000 and not {f"{item}/0" for item in range(1, 11)} & export.labels.keys()
 
 
-def until_a_check(project, model, person):
-    while not deliveries_of(project)[0].checks:
-        person.answer(project, finishing_batch(project, model, Target(), None, False).batch)
+def first_check(project, model, person):
+    """Its first batch, without answers."""
+    while (batch := finishing_batch(project, model, Target(), None, False).batch).kind != "check":
+        person.answer(project, batch)
+    return batch
 
 
 def audit(project, model, person, size=199):
@@ -104,7 +107,7 @@ def test_files_that_leave_and_return_are_not_certified_for_it(overall):
     target = Target(overall=overall)
     with new_project(4, seed=0) as project:
         set_files(project, [1] * ITEMS)
-        until_a_check(project, model, person)
+        person.answer(project, first_check(project, model, person))
         copies = [int(item in State.of(project).answers) for item in range(1, ITEMS + 1)]
         set_files(project, np.maximum(copies, np.arange(ITEMS) < 3))
         keep_certificates(project, target)
@@ -155,8 +158,7 @@ def test_naming_an_image_that_one_could_not_tell_keeps_the_bound():
     person = Person(truth)
     with new_project(4, seed=0) as project:
         set_files(project, [1] * ITEMS)
-        while (batch := finishing_batch(project, model, Target(), None, False).batch).kind != "check":
-            person.answer(project, batch)
+        batch = first_check(project, model, person)
         item = next(iter(batch.suggestions))
         record_and_judge(project, [Answer(item, None)], False, "")
         record_and_judge(project, [Answer(each, truth[each - 1]) for each in list(batch.suggestions)[1:]], False, "")
@@ -176,12 +178,25 @@ def test_one_question_at_a_time_settles_slips_too():
         assert person.answers < 150 and not split_ballots(project)
 
 
+@pytest.mark.parametrize("chances", [lambda margins: 0.6 * (margins < 0.1), lambda margins: 0.5 * (margins < 1)])
+def test_the_forecast_spans_an_easy_folder_and_a_hard_one(chances):
+    model, truth = folder(chances)
+    person = Person(truth)
+    spans = []
+    with new_project(4, seed=0) as project:
+        set_files(project, [1] * ITEMS)
+        while drawn := finishing_batch(project, model, Target(), None, False):
+            spans.append(np.add(read_status(project).progress.answers_left, person.answers))
+            person.answer(project, drawn.batch)
+    fewest, most = np.transpose(spans[:3])  # before any check
+    assert fewest.max() < 1.2 * person.answers and person.answers <= most.min()
+
+
 def test_a_check_that_is_given_up_comes_again_within_the_size():
     model, truth = folder(lambda margins: 0)
     person = Person(truth)
     with new_project(4, seed=0) as project:
         set_files(project, [1] * ITEMS)
-        while (batch := finishing_batch(project, model, Target(), None, False).batch).kind != "check":
-            person.answer(project, batch)
+        batch = first_check(project, model, person)
         again = finishing_batch(project, model, Target(), 10, True).batch
     assert list(again.suggestions) == list(batch.suggestions)[:10]

@@ -15,7 +15,8 @@ def describe_sets(sets: SetsBasis, if_guaranteed: str) -> str:
     if sets.frames:
         lines.append(
             f"So that the sets hold on new scenes, the model leaves out {sets.frames} images, {sets.labelled_frames} "
-            "of them labelled, that are nearly the same as a calibration image."
+            "of them labelled, that are nearly the same as a calibration image. Frames of a burst that it has not "
+            "recognised would lower the coverage."
         )
     if sets.lost_classes:
         lines.append(f"That leaves no labels of {', '.join(sets.lost_classes)}. Label images of other scenes.")

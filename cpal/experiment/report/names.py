@@ -13,6 +13,8 @@ from cpal.experiment.tables import arm_names
 GRID_COLUMNS = ("eta_scale", "lam")
 MARKS = ("code", "job")
 """What the report adds to a name, to keep namesakes apart."""
+HASH_LENGTH = 6
+CODE_MARK = rf"code=(?:v[0-9]+-)?[0-9a-f]{{{HASH_LENGTH}}}"
 
 
 class Variant(NamedTuple):
@@ -52,7 +54,7 @@ def unmarked(arm: str) -> str:
     >>> unmarked("Mine k=2 code=v1-90be47 job=a b"), unmarked("Mine code=short")
     ('Mine k=2', 'Mine code=short')
     """
-    return re.sub(r"( code=(v[0-9]+-)?[0-9a-f]{6})?( job=.*)?$", "", arm)
+    return re.sub(rf"( {CODE_MARK})?( job=.*)?$", "", arm)
 
 
 def with_settings(table: pd.DataFrame, settings: Mapping[str, str]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cpal.data.folder import TEST_FOLDERS, TRAIN_FOLDERS, VALIDATION_FOLDERS
 from cpal.experiment.manifest import Manifest, identifying_settings, title_of
 from cpal.experiment.report.blocks import Block
-from cpal.experiment.report.versions import HASH_LENGTH
+from cpal.experiment.report.names import HASH_LENGTH
 from cpal.experiment.report.words import ranges
 from cpal.store import digest
 

@@ -9,16 +9,15 @@ import pandas as pd
 from cpal.experiment.arms import RANDOM_ALL
 from cpal.experiment.manifest import start_of
 from cpal.experiment.report.jobs import Job, first_start
-from cpal.experiment.report.names import unmarked, with_settings
+from cpal.experiment.report.names import CODE_MARK, HASH_LENGTH, unmarked, with_settings
 from cpal.experiment.report.twins import Trace, trace_of, twins
 from cpal.experiment.report.words import listed, moment, numeric_order
 from cpal.experiment.run_files import RESULT_KEYS
 from cpal.store import digest
 from cpal.strategies.registry import STRATEGIES
 
-HASH_LENGTH = 6
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
-VERSION_MARK = rf"(?:^| )(code=(?:v[0-9]+-)?[0-9a-f]{{{HASH_LENGTH}}})(?: job=.*)?$"
+VERSION_MARK = rf"(?:^| )({CODE_MARK})(?: job=.*)?$"
 
 
 def by_setup(jobs: list[Job]) -> dict[str, list[Job]]:

@@ -1,6 +1,6 @@
 "use strict";
 const element = (id) => document.getElementById(id);
-const { code, name, classes, lastRenamed, markColumn, lastColumns, questions, hidesFolders, formulaStart } = JSON.parse(element("data").textContent);
+const { code, name, classes, lastRenamed, markColumn, lastColumns, questions, formulaStart } = JSON.parse(element("data").textContent);
 const search = element("search");
 const storageKey = `cpal/${code}/${name}`;
 const canonical = (text) => text.normalize("NFKC").trim().toLowerCase();
@@ -83,8 +83,7 @@ function goTo(place) {
   const done = questions.filter(({ id }) => work.labels[id]).length;
   const label = work.labels[question.id];
   element("picture").src = question.picture;
-  const shownPath = hidesFolders ? question.path.split("/").pop() : question.path;
-  let caption = `${work.place + 1}. ${shownPath}`;
+  let caption = `${work.place + 1}. ${question.path}`;
   if (label) caption += ` — ${label === "?" ? "can't tell" : label}`;
   element("place").textContent = caption;
   element("count").textContent = `${done} of ${questions.length}`;
