@@ -9,7 +9,7 @@ The promise is that at most 10% do for each delivery.
 import argparse
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,6 @@ from simulated_projects import Export, FrozenModel, Person, new_project, set_fil
 
 from cpal.labelling.certificates import Target
 from cpal.labelling.checks import deliveries_of
-from cpal.labelling.finishing import finishing_batch
 from cpal.labelling.project import Project
 
 ITEMS = 1000
@@ -31,6 +30,7 @@ class Folder:
     copies: np.ndarray = field(default_factory=lambda: np.ones(ITEMS, int))
     first_delivery: int = ITEMS
     overall: bool = False
+    ahead: int = 0
 
 
 def folder_with(rng: np.random.Generator, errors: int, pull: float = 0) -> Folder:
@@ -81,6 +81,7 @@ CASES: dict[str, Callable[[np.random.Generator], Folder]] = {
     "few wrong pictures with many copies": with_copies,
     "a good delivery, then one just above the bound": two_deliveries,
     "6% wrong, with --overall": overall,
+    "5.1% wrong, on the page, which draws ahead": lambda rng: replace(folder_with(rng, 51), ahead=10),
 }
 
 
@@ -98,7 +99,7 @@ def can_be_broken(project: Project, folder: Folder) -> bool:
     for delivery in deliveries_of(project):
         for check in delivery.checks:
             wrong_files = delivery.unanswered_files(check) * (check.labels != folder.truth[check.items - 1])
-            draws = len(check.draws)
+            draws = check.draws_in_use
             if check.evidence(draws).rules_out(wrong_files @ check.left_after(draws), check.risk):
                 return True
     return False
@@ -106,14 +107,14 @@ def can_be_broken(project: Project, folder: Folder) -> bool:
 
 def one_user(case: str, seed: int) -> tuple[bool, bool, float]:
     folder = CASES[case](np.random.default_rng(seed))
-    person = Person(folder.truth)
+    person = Person(folder.truth, ahead=folder.ahead)
     target = Target(overall=folder.overall)
     was_breakable = False
     with new_project(CLASSES, seed) as project:
         for items in sorted({folder.first_delivery, ITEMS}):
             set_files(project, folder.copies[:items])
-            while drawn := finishing_batch(project, folder.model, target, size=None, new=False):
-                person.answer(project, drawn.batch)
+            while batch := person.next_batch(project, folder.model, target):
+                person.answer(project, batch)
                 was_breakable |= can_be_broken(project, folder)
         export = person.export(project, target)
     return is_broken(export, folder), was_breakable, len(export.labels) / folder.copies.sum()

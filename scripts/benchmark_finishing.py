@@ -22,18 +22,31 @@ from simulated_projects import FrozenModel, Person, new_project, set_files
 
 from cpal.labelling.certificates import Target
 from cpal.labelling.modelling import Models
+from cpal.labelling.status import read_status
 
 SLIP_RATES = (0.05, 0.1)
 
 
-def finish(path: Path, seed: int, slip_rate: float = 0) -> dict[str, float]:
+def finish(path: Path, seed: int, slip_rate: float = 0, ahead: int = 0) -> dict[str, float]:
     features, truth = load_pool(path, seed)
-    person = Person(truth, slip_rate, np.random.default_rng(seed))
+    person = Person(truth, slip_rate, np.random.default_rng(seed), ahead)
+    forecasts = []
     with new_project(int(truth.max()), seed) as project:
         set_files(project, [1] * len(truth), features)
-        export = person.finish(project, Models(project), Target())
-    error = len(export.wrong) / max(1, len(export.labels))
-    return {"items": len(truth), "answers": person.answers, "batches": person.batches, "error": error}
+        models = Models(project)
+        while batch := person.next_batch(project, models, Target()):
+            if batch.kind != "check":
+                forecasts.append(np.add(read_status(project).progress.answers_left, person.answers))
+            person.answer(project, batch)
+        export = person.export(project, Target())
+    return {
+        "items": len(truth),
+        "answers": person.answers,
+        "batches": person.batches,
+        "error": len(export.wrong) / max(1, len(export.labels)),
+        "too low": np.mean([most < person.answers for _, most in forecasts]),
+        "too high": np.mean([fewest > person.answers for fewest, _ in forecasts]),
+    }
 
 
 def by_audit(release: Path, path: Path, seeds: int) -> np.ndarray:
@@ -47,7 +60,7 @@ def spread(values: np.ndarray | pd.Series) -> str:
     return f"{np.median(values):.0f} ({min(values)} to {max(values)})"
 
 
-def compare(sets: Path, release: Path, seeds: int) -> None:
+def compare(sets: Path, release: Path, seeds: int, ahead: int) -> None:
     print("| Pool | Items | 0.1.0 | Answers | Times fewer | Seeds with more | Batches | Largest error |")
     log_ratios = []
     for name, file in POOLS.items():
@@ -57,6 +70,11 @@ def compare(sets: Path, release: Path, seeds: int) -> None:
         more = (runs["answers"] > before).sum()
         cells = [name, runs["items"][0], spread(before), spread(runs["answers"]), ratio(log_ratios[-1]), more]
         print("", *cells, f"{runs['batches'].median():.0f}", f"{runs['error'].max():.1%} |", sep=" | ", flush=True)
+        print(f"Of the forecasts while learning, {runs['too low'].mean():.0%} lay too low,", end=" ")
+        print(f"and {runs['too high'].mean():.0%} too high.")
+        if ahead:
+            on_page = [finish(sets / f"{file}.npz", seed, ahead=ahead)["answers"] for seed in range(seeds)]
+            print(f"On the page: {spread(on_page)}, times as many: {ratio(np.log(on_page / runs['answers']))}")
     print("Geometric mean:", ratio(np.mean(log_ratios, 0)))
 
 
@@ -97,9 +115,10 @@ def main() -> None:
     parser.add_argument("--release", type=Path)
     parser.add_argument("--imagenet", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--ahead", type=int, default=0, help="Also draw so many questions early, as the page does.")
     arguments = parser.parse_args()
     if arguments.release:
-        compare(arguments.sets, arguments.release, arguments.seeds)
+        compare(arguments.sets, arguments.release, arguments.seeds, arguments.ahead)
         with_slips(arguments.sets, arguments.seeds)
     if arguments.imagenet:
         imagenet(arguments.imagenet, arguments.seeds)

@@ -33,7 +33,8 @@ def flatten(source: Path, images: Path) -> dict[str, str]:
     truth = {}
     for path in sorted(source.glob("*/*")):
         name = hashlib.sha256(str(path.relative_to(source)).encode()).hexdigest()[:10] + path.suffix
-        shutil.copyfile(path, images / name)
+        if not (images / name).exists():
+            shutil.copyfile(path, images / name)
         truth[name] = path.parent.name
     return truth
 

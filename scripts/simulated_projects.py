@@ -87,6 +87,8 @@ class Person:
     slip_rate: float = 0.0
     """How often an answer names another class, at random."""
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    ahead: int = 0
+    """How many questions early `cpal label` draws a batch; 0 for `cpal next`."""
     answers: int = 0
     batches: int = 0
 
@@ -98,14 +100,21 @@ class Person:
         return label
 
     def answer(self, project: Project, batch: Batch) -> Recorded:
-        answers = [Answer(item, self.says(item), batch=batch.number) for item in batch.suggestions]
+        """On the page, its last questions are still open when the next batch is drawn."""
+        items = State.of(project).waiting(batch) if self.ahead else list(batch.suggestions)
+        items = items[: -self.ahead or None] or items
+        answers = [Answer(item, self.says(item), batch=batch.number) for item in items]
         self.answers += len(answers)
         self.batches += 1
         return record_and_judge(project, answers, resolve=False, source="")
 
+    def next_batch(self, project: Project, models: Any, target: Target) -> Batch | None:
+        drawn = finishing_batch(project, models, target, size=None, new=False, ahead=self.ahead)
+        return drawn.batch if drawn else None
+
     def finish(self, project: Project, models: Any, target: Target) -> Export:
-        while drawn := finishing_batch(project, models, target, size=None, new=False):
-            self.answer(project, drawn.batch)
+        while batch := self.next_batch(project, models, target):
+            self.answer(project, batch)
         return self.export(project, target)
 
     def export(self, project: Project, target: Target) -> Export:

@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -23,7 +22,6 @@ from tests import pretend
 multiprocessing.set_forkserver_preload(WORKER_MODULES)  # as in a job
 
 ROOT = Path(__file__).parent.parent
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 REAL = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 
 
@@ -119,24 +117,28 @@ def command(tmp_path):
     return start
 
 
-@pytest.fixture
-def page():
-    """A browser's tab that reaches no network. A request, a dialog or a script's error fails the test."""
+@pytest.fixture(scope="module")
+def browser():
+    """One that reaches nothing but this machine."""
+    from scripts.page_user import CHROMIUM, chromium
+
     if not CHROMIUM and not os.environ.get("REQUIRE_CHROMIUM"):
         pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
+    with chromium() as browser:
+        yield browser
 
-    with sync_playwright() as playwright:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=offline).new_page()
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog))
-        page.on(
-            "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request)
-        )
-        yield page
-        assert not faults
+
+@pytest.fixture
+def page(browser):
+    """A tab of a new profile. A request to another machine, a dialog or a script's error fails the test."""
+    own = ("file:", "data:", "blob:", "http://127.0.0.1:")
+    faults = []
+    with browser.new_context() as context:
+        context.on("weberror", lambda error: faults.append(error.error))
+        context.on("dialog", lambda dialog: faults.append(dialog))
+        context.on("request", lambda request: request.url.startswith(own) or faults.append(request))
+        yield context.new_page()
+    assert not faults
 
 
 @pytest.fixture

@@ -22,6 +22,10 @@ def _commands() -> None:
     """Label a few of your images, and let a model label the rest at an error rate that you choose.
 
     \b
+    cpal label PROJECT --images FOLDER     one page, from the first image to the export
+
+    \b
+    Or batch by batch, with files that can be mailed:
     1. cpal init PROJECT --images FOLDER --classes cat,dog
     2. cpal next PROJECT --max-error 0.05     then label its sheet.html, and save the CSV
     3. cpal add PROJECT FILE                  repeat 2 and 3 until the folder is done

@@ -16,6 +16,7 @@ from cpal.cli.sentences.status import describe_outlook, describe_status
 from cpal.errors import require
 from cpal.labelling.certificates import Target
 from cpal.labelling.classes import Names
+from cpal.labelling.scan_options import ScanOptions
 from cpal.labelling.session import Session
 
 app = typer.Typer()
@@ -27,6 +28,11 @@ Out = Annotated[Path, typer.Argument(help="The CSV file to write.")]
 Size = Annotated[int, typer.Option(min=1, max=MAX_BATCH_SIZE, help="How many images to ask about.")]
 Split = Annotated[int | None, typer.Option(min=1, help="Make this many disjoint parts, for several people.")]
 Overall = Annotated[bool, typer.Option("--overall", help="Count --max-error as a share of all labels, yours too.")]
+Images = Annotated[Path | None, typer.Option(help="The folder of images; cpal never writes there.")]
+ClassNames = Annotated[str, typer.Option(help="Names separated by commas. More can be added later.")]
+BackboneName = Annotated[str | None, typer.Option(help="A timm model; DINOv2-S by default.")]
+ImageSize = Annotated[int | None, typer.Option(help="The side that it sees; 224 by default.")]
+Seed = Annotated[int | None, typer.Option(min=0, help="For a new project; random by default.")]
 NewClasses = Annotated[bool, typer.Option("--new-classes", help="Accept unknown labels as classes.")]
 
 
@@ -44,27 +50,62 @@ Device = Annotated[
 
 
 @app.command()
+def label(
+    folder: Folder,
+    images: Images = None,
+    classes: ClassNames = "",
+    max_error: Annotated[
+        float | None, typer.Option(help="The share of wrong labels that you accept: the project's own, or 0.05.")
+    ] = None,
+    overall: Overall = False,
+    out: Annotated[Path | None, typer.Option(help="The CSV file to export to; labels.csv in PROJECT.")] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default, one of the project's own.")] = None,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")] = False,
+    backbone: BackboneName = None,
+    image_size: ImageSize = None,
+    seed: Seed = None,
+    device: Device = "auto",
+) -> None:
+    """Label the folder on a page in your browser, until it is done and exported.
+
+    With --images it also makes the project, and you can name classes as you meet them. The page is served to this
+    machine alone.
+    """
+    from cpal.cli.server.serving import serve
+
+    target = _target(max_error, overall)
+    out = out.expanduser() if out else None
+    options = ScanOptions(images, _split_names(classes), backbone, image_size, seed=seed, needs_classes=False)
+    session, scanned = Session.resume(folder, options, device)
+    with session:
+        if scanned:
+            print(describe_scan(scanned, session.folder))
+        if out:
+            session.check_output(out)
+        session.aim_at(target)
+        serve(session, device, out, port, opens_browser=not no_browser)
+
+
+@app.command()
 def init(
     folder: Folder,
-    images: Annotated[Path | None, typer.Option(help="The folder of images; cpal never writes there.")] = None,
-    classes: Annotated[str, typer.Option(help="Names separated by commas. More can be added later.")] = "",
+    images: Images = None,
+    classes: ClassNames = "",
     labels: Annotated[Path | None, typer.Option(help="Labels that you have: a table of path and label.")] = None,
     new_classes: NewClasses = False,
     labels_from_folders: Annotated[
         bool, typer.Option("--labels-from-folders", help="Each sub-folder is a class, and labels its images.")
     ] = False,
     calibrate: Annotated[int, typer.Option(min=0, help="Reserve so many images, for the sets of `predict`.")] = 0,
-    backbone: Annotated[str | None, typer.Option(help="A timm model; DINOv2-S by default.")] = None,
-    image_size: Annotated[int | None, typer.Option(help="The side that it sees; 224 by default.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="For a new project; random by default.")] = None,
+    backbone: BackboneName = None,
+    image_size: ImageSize = None,
+    seed: Seed = None,
     device: Device = "auto",
 ) -> None:
     """Make a project, or take in new, moved and changed images.
 
     The backbone's weights are downloaded once. No image leaves this machine.
     """
-    from cpal.labelling.setup import ScanOptions
-
     require(labels is None or labels.expanduser().is_file(), f"--labels: there is no file {labels}.")
     require(labels or not new_classes, "--new-classes needs --labels. To name classes, use --classes.")
     options = ScanOptions(images, _split_names(classes), backbone, image_size, calibrate, seed, labels_from_folders)

@@ -44,6 +44,11 @@ class Target:
         fields = project.setting("target")
         return Target(**fields) if fields else None
 
+    @staticmethod
+    def of(project: Project) -> Target:
+        """The stored one, or else the usual one."""
+        return Target.stored(project) or Target()
+
     @property
     def options(self) -> list[object]:
         """As `cpal next` takes it."""
@@ -82,7 +87,10 @@ class Certificate:
 
 
 def best_certificate(state: State, delivery: Delivery, target: Target, current: bool = False) -> Certificate | None:
-    """The one that gives the most labels. `current` leaves out those from before the newest class."""
+    """The one that gives the most labels, and of those the latest check's.
+
+    `current` leaves out those from before the newest class.
+    """
     if target.on_average and delivery.last_audit:  # choosing among several would spoil the average
         return _of_audit(state, delivery, delivery.last_audit, target)
     checks = [check for check in delivery.checks if not (current and check.new_classes)]
@@ -94,7 +102,7 @@ def best_certificate(state: State, delivery: Delivery, target: Target, current: 
             ]
         elif delivery.is_finished(check):
             candidates.append(_of_audit(state, delivery, check, target))
-    return max(candidates, key=lambda each: (each.labelled, not each.check.new_classes), default=None)
+    return max(candidates, key=lambda each: (each.labelled, each.check.number), default=None)
 
 
 def certified_classes(project: Project, target: Target) -> Ints:
@@ -125,6 +133,14 @@ def keep_certificates(project: Project, target: Target | None = None) -> None:
                     is_new = not set(moments) & set(check.certificates)
                 if moments and is_new:
                     project.store.add_certificate(check.number, moments[0])
+
+
+def aim_at(project: Project, target: Target) -> None:
+    """Make it the project's own."""
+    with project.transaction():
+        if target != Target.stored(project):
+            project.set(target={"max_error": target.max_error, "overall": target.overall})
+        keep_certificates(project, target)
 
 
 def bound_so_far(delivery: Delivery, check: Check, target: Target) -> Certificate:

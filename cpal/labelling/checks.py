@@ -5,7 +5,7 @@ running check draws until its bound holds; an audit draws a fixed number. A "del
 found in the folder, less those of earlier deliveries. Its checks share one risk.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -142,6 +142,12 @@ class Delivery:
         """The latest that is finished."""
         audits = [check for check in self.checks if check.is_audit and self.is_finished(check)]
         return audits[-1] if audits else None
+
+    def without(self, items: list[int]) -> Delivery:
+        """As if those had an answer."""
+        is_unanswered = self.is_unanswered.copy()
+        is_unanswered[items] = False
+        return replace(self, is_unanswered=is_unanswered)
 
     def unanswered_files(self, check: Check) -> Ints:
         """(m,) how many of the files that a check froze are still there, and without an answer."""

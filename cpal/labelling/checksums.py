@@ -110,6 +110,10 @@ class CheckedConnection(sqlite3.Connection):
             raise DamagedTable(table)
         return rows[0][0]
 
+    def row_numbers(self, table: str) -> list[int]:
+        """Without verifying the table, which would read all of it."""
+        return [number for (number,) in super().execute(f"SELECT rowid FROM {table}")]
+
     def empty_damaged(self, table: str) -> None:
         """Empty a damaged table that has no indexes, by pointing it at a fresh page.
 

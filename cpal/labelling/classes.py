@@ -71,6 +71,11 @@ class Classes:
         return Classes(names, current_id, spellings, former)
 
     @property
+    def newest(self) -> int:
+        """The id of the class that was added last; 0 before the first."""
+        return max(self.names, default=0)
+
+    @property
     def last_renamed(self) -> int:
         """Since when the classes have had their names, in milliseconds."""
         return max((holders[-1].until for holders in self.former.values()), default=0)

@@ -34,7 +34,7 @@ def freeze(
     if not delivery.checks:
         project.store.add_delivery(delivery.files)
     frozen = np.rec.fromarrays([items, delivery.open_files[items], labels, sureness], dtype=FROZEN)
-    newest_class = max(State.of(project).classes.names)
+    newest_class = State.of(project).classes.newest
     project.store.add_check(CheckRow(delivery.number, kind, batch.number, newest_class, frozen[frozen["files"] > 0]))
     return deliveries_of(project)[delivery.number - 1].checks[-1]
 
@@ -90,9 +90,9 @@ def next_draws(
 
 
 def save_draws(project: Project, delivery: Delivery, check: Check, route: Route, draws: Draws) -> None:
-    """Also note the unanswered items that could not be drawn, which the bound from here on does not cover."""
+    """Also note the items that could not be drawn. The bound from here on does not cover them, even after an undo."""
     was_drawable = np.isin(check.items, route.items) & (delivery.open_files[check.items] > 0)
-    is_lost = check.left_after(len(check.draws)) & delivery.is_unanswered[check.items] & ~was_drawable
+    is_lost = check.left_after(len(check.draws)) & ~was_drawable
     project.store.drop(check.number, set(check.items[is_lost].tolist()) - check.dropped.keys(), len(check.draws))
     bets = zip(draws.items.tolist(), draws.losses.tolist(), draws.rates.tolist(), strict=True)
     project.store.add_draws(check.number, [DrawRow(item, loss=loss, rate=rate) for item, loss, rate in bets])

@@ -69,12 +69,12 @@ def export(project: Project, models: Models, options: ExportOptions) -> Exported
     blank = {item for path, item in state.files.items() if item not in state.labels and path not in model_labels}
     suggestions = _suggestions(project, models, state, sorted(blank))
     rows = [_export_row(path, item, state, model_labels, suggestions) for path, item in state.files.items()]
+    if options.folders and root:  # first, since it may still refuse
+        copy_into_class_folders({row.path: row.label for row in rows if row.label}, root, options.folders)
     write_csv(project, options.out, [ExportRow._fields, *rows])
     if target and model_labels:
         project.store.set_export_level(file_checksum(options.out), asdict(target))
     remember_export(project, state, options.out)
-    if options.folders and root:
-        copy_into_class_folders({row.path: row.label for row in rows if row.label}, root, options.folders)
     sets = None
     if options.model_file:
         predictor, sets = image_predictor(project, state, models)
@@ -108,7 +108,7 @@ def _check_targets(project: Project, state: State, root: Path | None, options: E
 
 
 def _target_with_labels(project: Project) -> Target | None:
-    target = Target.stored(project) or Target()
+    target = Target.of(project)
     return target if certified_classes(project, target).any() else None
 
 
@@ -132,7 +132,7 @@ def _export_row(
 def _suggestions(project: Project, models: Models, state: State, items: list[int]) -> dict[int, list[int]]:
     """The present model's likeliest classes; without one, the classes that people disagree about, if any."""
     if not items or not state.has_two_classes:
-        return {item: sorted({label for label in state.answers.get(item, {}).values() if label}) for item in items}
+        return {item: list(state.disputed_classes(item)) for item in items}
     classifier = models.classifier(state)
     probabilities = classifier.learner.predict_proba(classifier.features(project, items))
     return dict(zip(items, classifier.top_classes(probabilities), strict=True))

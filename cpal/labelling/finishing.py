@@ -14,10 +14,10 @@ import numpy as np
 from cpal.labelling import routes
 from cpal.labelling.ballots import error_rates, latest_model, to_ask_again
 from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save_batch, settling, suggesting
-from cpal.labelling.certificates import Target, certified_classes, keep_certificates
+from cpal.labelling.certificates import Target, aim_at, certified_classes
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import freeze, next_draws, save_draws
-from cpal.labelling.progress import Span, Standing, loose_ends, save_forecast, standings
+from cpal.labelling.progress import Span, Standing, needed_items, save_forecast, standings, useful_questions
 from cpal.labelling.project import Project
 from cpal.labelling.readiness import is_exploring, should_learn
 from cpal.labelling.routes import LARGEST_BATCH, SMALLEST_BATCH, Route
@@ -30,31 +30,34 @@ SHORTLIST = 3
 """A learning batch is spread over so many times its size of the most doubtful items."""
 
 
-def finishing_batch(project: Project, models: Models, target: Target, size: int | None, new: bool) -> Drawn | None:
+def finishing_batch(
+    project: Project, models: Models, target: Target, size: int | None, new: bool, ahead: int = 0
+) -> Drawn | None:
     """See `Session.finishing_batch`."""
     with project.transaction():
-        if target != Target.stored(project):
-            project.set(target={"max_error": target.max_error, "overall": target.overall})
-        keep_certificates(project, target)
+        aim_at(project, target)
         state = State.of(project)
-        unfinished = [standing for standing in standings(project, target) if len(standing.unfinished)]
-    needed = np.concatenate([loose_ends(project), *(standing.unfinished for standing in unfinished)])
-    if not len(needed):
-        return None
+        found = standings(project, target)
+        if not len(needed_items(project, found)):
+            return None
+        pending = [] if new else useful_questions(project, found)
     batch = state.open_batch
-    if batch and not new and (batch.open_repeats or np.isin(state.waiting(batch), needed).any()):
+    if batch and len(pending) > (0 if batch.kind == "audit" else ahead):  # an audit shows nothing before its end
         return Drawn(batch, is_new=False)
-    if first := first_questions(project, state, size or LARGEST_BATCH):
-        return save_batch(project, state, *first)
-    if disputed := sorted(state.conflicts & state.paths.keys()):  # they may be all that holds the bound up
-        return save_batch(project, state, "query", map(settling, disputed[: size or LARGEST_BATCH]))
-    if unfinished:
-        return _Round(project, state, models, target, size, unfinished[0]).batch()
-    return save_batch(project, state, "query", _repeats(project)[: size or LARGEST_BATCH])
+    most = size or LARGEST_BATCH
+    if first := first_questions(project, state, most, pending):
+        return save_batch(project, state, *first, pending)
+    if disputed := sorted((state.conflicts & state.paths.keys()) - set(pending)):  # they may hold the bound up
+        return save_batch(project, state, "query", map(settling, disputed[:most]), pending)
+    for standing in found:
+        if len((rest := standing.without(pending)).unfinished):
+            return _Round(project, state, models, target, size, rest, pending).batch()
+    return save_batch(project, state, "query", _repeats(project, pending)[:most], pending)
 
 
-def _repeats(project: Project) -> list[Question]:
-    return [Question(each.question.item, Guess(each.guess, 0, 0, 0), "repeat") for each in to_ask_again(project)]
+def _repeats(project: Project, pending: list[int]) -> list[Question]:
+    ballots = [ballot for ballot in to_ask_again(project) if ballot.question.item not in pending]
+    return [Question(ballot.question.item, Guess(ballot.guess, 0, 0, 0), "repeat") for ballot in ballots]
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class _Round:
     size: int | None
     """How many questions the person wants, if not as many as suit the work."""
     standing: Standing
+    pending: list[int]
+    """The items that the person is still answering, and that `standing` counts as answered."""
 
     @property
     def delivery(self) -> Delivery:
@@ -80,9 +85,9 @@ class _Round:
     def batch(self) -> Drawn:
         if not self.state.has_two_classes:
             picks = self.classifier.query(self.size or SMALLEST_BATCH, self.standing.unfinished.tolist())
-            return save_batch(self.project, self.state, "query", map(Question, picks))
+            return save_batch(self.project, self.state, "query", map(Question, picks), self.pending)
         if self.size == 1 and self.repeats:
-            return save_batch(self.project, self.state, "query", self.repeats)
+            return save_batch(self.project, self.state, "query", self.repeats, self.pending)
         open_items = self.delivery.open_items
         items = open_items[routes.never_shown(self.project, open_items)]
         by_hand = len(self.standing.unfinished)
@@ -106,7 +111,7 @@ class _Round:
     @cached_property
     def repeats(self) -> list[Question]:
         """Up to half of the batch."""
-        return _repeats(self.project)[: max(1, (self.size or LARGEST_BATCH) // 2)]
+        return _repeats(self.project, self.pending)[: max(1, (self.size or LARGEST_BATCH) // 2)]
 
     def _has_certified(self, check: Check) -> bool:
         return self.standing.certificate is not None and self.standing.certificate.check.number == check.number
@@ -170,7 +175,7 @@ class _Round:
 
         with project.transaction():
             # Answers may have come while the model trained, and only unanswered items may be drawn.
-            delivery = deliveries_of(project)[self.delivery.number - 1]
+            delivery = deliveries_of(project)[self.delivery.number - 1].without(self.pending)
             if check and delivery.open_draws(check):  # they count as errors until they are answered
                 given_up = check.bets.items[delivery.open_files[check.bets.items] > 0][:most]
                 return save(given_up, check.labels_of(given_up))
@@ -189,8 +194,8 @@ class _Round:
         for question in hidden:
             questions.insert(int(rng.integers(len(questions) + 1)), question)
         with self.project.transaction():
-            drawn = save_batch(self.project, self.state, kind, questions)
-            save_forecast(self.project, self.delivery, self.target, answers_left, len(questions))
+            drawn = save_batch(self.project, self.state, kind, questions, self.pending)
+            save_forecast(self.project, self.delivery, self.target, answers_left, len(drawn.batch.suggestions))
         return drawn
 
     def _rng(self, purpose: str = "") -> np.random.Generator:

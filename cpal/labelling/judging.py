@@ -56,9 +56,10 @@ def judging(project: Project, not_blind: Set[int], voted_on: Set[int] = frozense
         deliveries = deliveries_of(project)
         yield
         after = State.of(project).answers
-        seen = {*not_blind, *project.store.suggested_items()}
+        seen = {*not_blind, *project.store.shown_items()}
         _cast_first_votes(project, seen)
-        _judge(project, deliveries, {item for item in after if after[item] != before.get(item)} | voted_on, seen)
+        changed = {item for item in before.keys() | after.keys() if after.get(item) != before.get(item)}
+        _judge(project, deliveries, changed | voted_on, seen)
         keep_certificates(project)
 
 

@@ -16,7 +16,8 @@ ID_KEY = "cpal_id"
 """The key of a task's data that holds the item's id."""
 BATCH_KEY = "cpal_batch"
 """The key that holds the batch's number, if it asks again about answered items."""
-BROWSER_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp")
+BROWSER_TYPES = {".jpg": "image/jpeg"} | {f".{kind}": f"image/{kind}" for kind in ("jpeg", "png", "gif", "webp", "bmp")}
+"""The media type of each suffix that every browser shows."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Question:
     confidence: float | None = None
     """The model's probability of the suggestion."""
 
-    @property
-    def picture(self) -> str:
-        return f"data:image/jpeg;base64,{base64.b64encode(self.jpeg).decode()}"
+
+def data_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def config_xml(classes: Sequence[str]) -> str:
@@ -55,10 +56,10 @@ def tasks_json(questions: Sequence[Question], folder_name: str, batch: int | Non
     """
     tasks = []
     for question in questions:
-        if PurePosixPath(question.path).suffix.lower() in BROWSER_SUFFIXES:
+        if PurePosixPath(question.path).suffix.lower() in BROWSER_TYPES:
             image = "/data/local-files/?d=" + quote(f"{folder_name}/{question.path}")
         else:
-            image = question.picture
+            image = data_url(question.jpeg)
         data: dict[str, object] = {"image": image, ID_KEY: question.id}
         if batch:
             data[BATCH_KEY] = str(batch)

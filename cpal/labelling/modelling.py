@@ -120,17 +120,18 @@ class Models:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._classifier: Classifier | None = None
-        self._features_checksum: int | None = None
+        self._features_checksum: tuple[int, ...] | None = None
         self._labels: dict[int, int] = {}
 
     def classifier(self, state: State) -> Classifier:
         """That of a state's labels. Later calls leave it as it is."""
         items = sorted(state.paths.keys() - set(state.calibration))
         require(items, "Only the calibration sample is left in the image folder. Add images, and run cpal init.")
-        classes = list(state.classes.names)
+        # A page starts before any class is named, and the learner wants two. Until they have labels it uses neither.
+        classes = list(state.classes.names) if len(state.classes.names) >= 2 else [*state.classes.names, -1, -2]
         labels = state.training
         with self._project.transaction(write=False):  # so that the checksum is that of the features
-            checksum = self._project.store.features_checksum()
+            checksum = self._project.store.checksums("features")
             kept = self._classifier
             if kept is None or checksum != self._features_checksum or not np.array_equal(kept.items, items):
                 kept = self._classifier = None  # frees its memory first

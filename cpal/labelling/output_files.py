@@ -31,11 +31,16 @@ def check_target(project: Project, out: Path) -> None:
             suffix.lower() not in OTHER_FORMATS,
             f"{out}: cpal writes no {suffix} files. Use .csv for labels, which spreadsheets open, and .pt for a model.",
         )
-    if out.exists() and out.stat().st_size:
-        is_earlier_output = project.store.is_output(file_checksum(out))
-        require(
-            is_earlier_output, f"{out} holds something else, or has been edited. Choose another name, or delete it."
-        )
+    require(
+        may_overwrite(project, out),
+        f"{out} holds something else, or has been edited. Choose another name, or delete it.",
+    )
+
+
+def may_overwrite(project: Project, out: Path) -> bool:
+    if not out.is_file():
+        return not out.exists()
+    return not out.stat().st_size or project.store.is_output(file_checksum(out))
 
 
 def write_csv(project: Project, out: Path, rows: Iterable[Sequence[str]]) -> None:

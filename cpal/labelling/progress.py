@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cpal.labelling.ballots import split_ballots, to_ask_again
-from cpal.labelling.batches import changed_items
+from cpal.labelling.batches import changed_items, undone_items
 from cpal.labelling.certificates import Certificate, Target, best_certificate, bound_so_far
 from cpal.labelling.checks import Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import least_draws
@@ -26,6 +26,12 @@ class Standing:
     """The best that meets the target, with today's classes."""
     unfinished: Ints
     """The unanswered items that it leaves without a label."""
+
+    def without(self, items: list[int]) -> Standing:
+        """As if those had an answer."""
+        return Standing(
+            self.delivery.without(items), self.certificate, self.unfinished[~np.isin(self.unfinished, items)]
+        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,26 @@ def loose_ends(project: Project) -> list[int]:
     """The items that need a person whatever the checks say."""
     state = State.of(project)
     disputed = sorted(state.conflicts & state.paths.keys())
-    return [*state.unanswered(state.calibration), *changed_items(project, state), *disputed, *split_ballots(project)]
+    first = [*undone_items(project, state), *state.unanswered(state.calibration), *changed_items(project, state)]
+    return [*first, *disputed, *split_ballots(project)]
+
+
+def needed_items(project: Project, found: list[Standing]) -> Ints:
+    """Those that keep the folder from being done."""
+    return np.concatenate([np.array(loose_ends(project), np.int64), *(standing.unfinished for standing in found)])
+
+
+def useful_questions(project: Project, found: list[Standing]) -> list[int]:
+    """The items that the open batch waits for, unless their answers would no longer bring the end nearer."""
+    state = State.of(project)
+    batch = state.open_batch
+    if not batch:
+        return []
+    unfinished = [standing.delivery for standing in found if len(standing.unfinished)]
+    if batch.kind == "check" and unfinished and not any(delivery.running_check for delivery in unfinished):
+        return []  # a new class has ended its check
+    waiting = state.waiting(batch)
+    return waiting if batch.open_repeats or np.isin(waiting, needed_items(project, found)).any() else []
 
 
 def read_progress(project: Project, target: Target, found: list[Standing]) -> Progress:
@@ -92,7 +117,7 @@ def read_progress(project: Project, target: Target, found: list[Standing]) -> Pr
     by_hand = sum(len(standing.unfinished) for standing in unfinished)
     has_room = any(len(each.unfinished) > faultless_draws(each.delivery, target) for each in unfinished)
     others = len(loose_ends(project))
-    open_questions = len(state.waiting(state.open_batch)) if state.open_batch else 0
+    open_questions = len(useful_questions(project, found))
     return Progress(
         target=target,
         deliveries=[_of_delivery(state, standing, target) for standing in found if standing.delivery.files.any()],
@@ -129,7 +154,7 @@ def _of_delivery(state: State, standing: Standing, target: Target) -> DeliveryPr
 
 def _situation(project: Project, delivery: Delivery, target: Target) -> list[float]:
     """What a forecast is for."""
-    newest_class = max(State.of(project).classes.names)
+    newest_class = State.of(project).classes.newest
     return [delivery.number, int(delivery.files.sum()), newest_class, target.max_error, target.overall]
 
 

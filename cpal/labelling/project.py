@@ -27,6 +27,10 @@ ID = re.compile(rf"([{CODE_LETTERS}]{{{CODE_LENGTH}}})-(\d{{1,9}})")
 """An item's id: the project's code of consonants and the item's number, which no spreadsheet takes for a date."""
 
 
+class FolderChanged(InputError):
+    """The image folder is not as it was last scanned."""
+
+
 class Project:
     """A project's folder, with its store open."""
 

@@ -62,7 +62,7 @@ def audit_batch(project: Project, models: Models, size: int) -> Drawn:
     state = State.of(project)
     if unfinished := _unfinished_audit(deliveries_of(project)):
         return Drawn(Batch.read(project, unfinished.batch), is_new=False)
-    target = Target.stored(project) or Target()
+    target = Target.of(project)
     found = standings(project, target)
     delivery = max(found, key=lambda each: (len(each.unfinished), len(each.delivery.open_items))).delivery
     items = np.setdiff1d(delivery.open_items, state.calibration)

@@ -8,7 +8,7 @@ import numpy as np
 from cpal.conformal.betting import NO_EVIDENCE, Evidence, Floats
 from cpal.conformal.check_plan import LOSSES, Allowance, Plan, plan_check
 from cpal.conformal.error_rates import ErrorRates
-from cpal.labelling.ballots import error_rates
+from cpal.labelling.ballots import ballots_of, error_rates
 from cpal.labelling.certificates import Target
 from cpal.labelling.checks import Check, Delivery, Ints, Mask
 from cpal.labelling.project import Project
@@ -61,8 +61,8 @@ def faultless_draws(delivery: Delivery, target: Target) -> float:
 
 
 def never_shown(project: Project, items: Ints) -> Mask:
-    """An image that was shown with a suggestion can give no blind answer, so no check may hold it."""
-    return ~np.isin(items, project.store.suggested_items())
+    """Which can give a blind answer: not one that was shown with the model's label, or whose answer was undone."""
+    return ~np.isin(items, [*project.store.shown_items(), *ballots_of(project)])
 
 
 def drawable(project: Project, delivery: Delivery, check: Check) -> Mask:
@@ -85,7 +85,7 @@ def continued_route(
     items = check.items[among]
     rates = error_rates(project)
     chances = rates.at(sureness)
-    so_far = expected_evidence(delivery, check, rates)
+    so_far = expected_evidence(project, delivery, check, rates)
     plan = plan_check(chances, check.files[among], allowance(delivery, target), check.risk, so_far)
     return Route(items, check.files[among], chances, plan, len(delivery.open_items) - len(items), so_far)
 
@@ -95,12 +95,13 @@ def is_clearly_better(fresh: Route, continued: Route) -> bool:
     return fresh.answers < SWITCHING_GAIN * continued.answers or SWITCHING_GAIN * fresh.plan.hope > continued.plan.hope
 
 
-def expected_evidence(delivery: Delivery, check: Check, rates: ErrorRates) -> Evidence:
+def expected_evidence(project: Project, delivery: Delivery, check: Check, rates: ErrorRates) -> Evidence:
     """As it is likely to be once the open draws that still have a file are settled."""
     items = check.bets.items
     sureness = check.sureness[check.drawn]
     is_open = ~check.is_settled & (delivery.files[items] > 0)
-    chances = is_open * np.where(delivery.is_unanswered[items], rates.at(sureness), rates.after_differing(sureness))
+    has_differed = np.isin(items, list(ballots_of(project)))
+    chances = is_open * np.where(has_differed, rates.after_differing(sureness), rates.at(sureness))
     found_files = check.files[check.drawn] * (check.found + chances)
     return Evidence.of(check.bets, np.where(is_open, chances, check.wrong), found_files)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from cpal.data.backbone import Backbone
 from cpal.data.images import ImageFormat
 from cpal.data.ranges import range_warnings
-from cpal.errors import InputError, require
+from cpal.errors import require
 from cpal.labelling.deep_ranges import fit_ranges, known_extremes, save_extremes
 from cpal.labelling.embedding import Embedding, project_backbone, project_format, require_embedding_as
 from cpal.labelling.image_files import ImageFile, embedded_chunks, list_files
-from cpal.labelling.project import Project
+from cpal.labelling.project import FolderChanged, Project
 from cpal.labelling.resaves import Departures, record_replacements
 from cpal.labelling.store import FileRow
 
@@ -162,4 +162,4 @@ def require_unchanged(project: Project, root: Path) -> None:
     now = {file.path: file.sha256 for file in list_files(root, known)}
     differing = sorted(path for path in before.keys() | now.keys() if before.get(path) != now.get(path))
     if differing:
-        raise InputError(f"The image folder has changed, for one at {differing[0]}. Run: {project.command('init')}")
+        raise FolderChanged(f"The image folder has changed, for one at {differing[0]}. Run: {project.command('init')}")

@@ -5,28 +5,35 @@ What needs torch is imported by the method that uses it, so that a status or an 
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from cpal.errors import require
+from cpal.labelling.acts import Act, apply_act, is_open
+from cpal.labelling.agenda import Agenda, read_agenda
+from cpal.labelling.batch_folders import note_added
 from cpal.labelling.batches import Drawn
-from cpal.labelling.certificates import Target, keep_certificates
+from cpal.labelling.certificates import Target, aim_at, keep_certificates
 from cpal.labelling.classes import Names, Renamed, add_classes, canonical, rename_class
 from cpal.labelling.judging import record_and_judge
-from cpal.labelling.project import Project
+from cpal.labelling.output_files import check_target, may_overwrite
+from cpal.labelling.project import STORE, Project
 from cpal.labelling.recording import Answer, Recorded
+from cpal.labelling.scan_options import ScanOptions
 from cpal.labelling.state import Batch, State
 from cpal.labelling.status import Status, read_status
 
 if TYPE_CHECKING:
     from cpal.labelling.exporting import Exported, ExportOptions
+    from cpal.labelling.gallery import Gallery, Tile
     from cpal.labelling.importing import Imported
     from cpal.labelling.modelling import Models
+    from cpal.labelling.pictures import PictureFile
     from cpal.labelling.predicting import Predicted
-    from cpal.labelling.setup import Scanned, ScanOptions
+    from cpal.labelling.setup import Scanned
     from cpal.labelling.suspects import Suspect
 
 
@@ -62,6 +69,15 @@ class Session:
             session.close()
             raise
 
+    @classmethod
+    def resume(cls, folder: Path, options: ScanOptions, device: str = "auto") -> tuple[Self, Scanned | None]:
+        """`initialise`, unless the project is as the options want it. Then its image folder is not looked at."""
+        if (folder.expanduser() / STORE).is_file():
+            with cls(folder, device, create=True) as session, session._turn() as project:
+                if options.are_met_by(project):
+                    return cls(folder, device), None
+        return cls.initialise(folder, options, device)
+
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
@@ -96,7 +112,7 @@ class Session:
         from cpal.labelling import setup
 
         with self._turn() as project:
-            prepared = setup.prepare(project.folder, options or setup.ScanOptions(), project.device)
+            prepared = setup.prepare(project.folder, options or ScanOptions(), project.device)
             return setup.update(project, prepared)
 
     def add_classes(self, names: Iterable[str]) -> list[str]:
@@ -118,20 +134,23 @@ class Session:
 
             return next_batch(project, self._models, size, new)
 
-    def finishing_batch(self, target: Target, size: int | None = None, new: bool = False) -> Drawn | None:
+    def finishing_batch(
+        self, target: Target, size: int | None = None, new: bool = False, ahead: int = 0
+    ) -> Drawn | None:
         """The open batch, or else the one that brings the folder nearest to done; None once it is done.
 
         Args:
             target: the error that the person accepts.
             size: how many questions, unless fewer would end the work. By default, as many as suit it.
             new: give up the rest of an open batch.
+            ahead: draw it although so many questions are still open, which then lead it. A person need not wait.
         """
         with self._turn_to_draw(1 if size is None else size) as project:
             from cpal.labelling.finishing import finishing_batch
             from cpal.labelling.scanning import require_unchanged
 
             require_unchanged(project, project.images())
-            return finishing_batch(project, self._models, target, size, new)
+            return finishing_batch(project, self._models, target, size, new, ahead)
 
     def review_batch(self, kind: Literal["skipped", "conflicts"], size: int) -> Drawn:
         """Ask again about "can't tell" items, or about disputed ones."""
@@ -145,7 +164,7 @@ class Session:
         with self._turn() as project:
             from cpal.labelling.suspects import rank_suspects
 
-            return rank_suspects(project)
+            return rank_suspects(project, State.of(project))
 
     def suspects_batch(self, size: int) -> Drawn:
         """Ask again about the first of `suspects`. The answers replace the old labels, whoever gave those."""
@@ -199,9 +218,73 @@ class Session:
         from cpal.labelling.importing import import_file
 
         with self._turn() as project:
-            return import_file(project, path, by, new_classes, resolve, names)
+            imported = import_file(project, path, by, new_classes, resolve, names)
+            with suppress(OSError):  # the answers are safe, and the next batch's writing does this too
+                note_added(project)
+            return imported
+
+    def act(self, act: Act) -> list[int]:
+        """Apply what a person did on the page, unless it has been applied. It is on the disk when this returns.
+
+        Returns:
+            The items that somebody else had labelled otherwise in the meantime. Their labels are not overwritten.
+        """
+        with self._turn() as project:
+            return apply_act(project, act)
+
+    # What a page shows
+
+    def aim_at(self, target: Target | None) -> None:
+        """Set the target of the agenda and the gallery. None keeps the project's own, if it has one."""
+        with self._turn() as project:
+            aim_at(project, target or Target.of(project))
+
+    def agenda(self) -> Agenda:
+        """It trains no model."""
+        with self._turn() as project:
+            return project.cached(read_agenda)
+
+    def is_open(self, item: int, turn: int) -> bool:
+        """Whether a question of the agenda still waits for its answer."""
+        with self._turn() as project:
+            return is_open(project, item, turn)
+
+    def picture(self, item: int) -> PictureFile:
+        from cpal.labelling.pictures import picture_files
+
+        with self._turn() as project:
+            return picture_files(project, [item])[0]
+
+    def gallery(self) -> Gallery:
+        """Tiles must go through `note_shown` before a person sees them."""
+        with self._turn() as project:
+            from cpal.labelling.gallery import read_gallery
+
+            return read_gallery(project, self._models)
+
+    def note_shown(self, tiles: Iterable[Tile]) -> None:
+        """An image that is seen with the model's label can never again give a blind answer."""
+        with self._turn() as project:
+            project.store.add_shown(tile.item for tile in tiles if tile.source == "model")
+
+    def warm_up(self) -> None:
+        """Load the features and build the graph, so that no later call waits for that."""
+        with self._turn() as project:
+            state = State.of(project)
+            if state.has_two_classes:
+                self._models.classifier(state).learner.own_prediction()
 
     # Outputs
+
+    def check_output(self, out: Path) -> None:
+        """Raise unless an export may go there."""
+        with self._turn() as project:
+            check_target(project, out)
+
+    def may_overwrite(self, out: Path) -> bool:
+        """Whether nothing is there but an untouched earlier output."""
+        with self._turn() as project:
+            return may_overwrite(project, out)
 
     def export(self, options: ExportOptions) -> Exported:
         """Write every file with its label and that label's source."""

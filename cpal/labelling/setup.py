@@ -14,26 +14,9 @@ from cpal.labelling.folder_labels import FolderLabels, add_folder_classes, class
 from cpal.labelling.image_files import ImageFile, list_files
 from cpal.labelling.migration import apply_reread, reread
 from cpal.labelling.project import STORE, Project, require_outside
+from cpal.labelling.scan_options import ScanOptions
 from cpal.labelling.scanning import Changes, known_files, scan
 from cpal.labelling.state import State
-
-
-@dataclass(frozen=True)
-class ScanOptions:
-    images: Path | None = None
-    """The image folder; None keeps the project's own."""
-    classes: Sequence[str] = ()
-    """Names to add."""
-    backbone: str | None = None
-    """A timm name; None keeps the project's own, or is the default for a new project."""
-    image_size: int | None = None
-    """The side that the backbone sees; None as for `backbone`."""
-    calibrate: int = 0
-    """How many items to set aside as a calibration sample."""
-    seed: int | None = None
-    """For a new project; None draws one."""
-    labels_from_folders: bool = False
-    """Make a class of each folder in the image folder, and give it to the files at any depth below."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +61,12 @@ def prepare(folder: Path, options: ScanOptions, device: str) -> Prepared:
         return Prepared(options, names, images)
     if not images:
         raise InputError("A new project needs --images FOLDER.")
-    has_classes = len(names) >= 2 or options.labels_from_folders
+    has_classes = len(names) >= 2 or options.labels_from_folders or not options.needs_classes
     require(has_classes, "A new project needs at least two classes, as in --classes cat,dog.")
     files = list_files(images, {})
     folders = _class_folders(images, files, options)
     require(
-        len({canonical(name) for name in [*names, *folders.values()]}) >= 2,
+        not folders or len({canonical(name) for name in [*names, *folders.values()]}) >= 2,
         f"{images} has only one class's folder. Give the folder that holds those of all classes with --images.",
     )
     require(options.calibrate < len(files), f"--calibrate must be below the number of images, {len(files)}.")
@@ -104,7 +87,8 @@ def update(project: Project, prepared: Prepared) -> Scanned:
     with project.transaction():
         false_copies = apply_reread(project, read_again)
         added = add_classes(project, prepared.classes) + add_folder_classes(project, folders)
-        require(len(Classes.of(project).names) >= 2, "A project needs at least two classes: --classes cat,dog.")
+        has_classes = len(Classes.of(project).names) >= 2 or bool(project.store.files()) or not options.needs_classes
+        require(has_classes, "A project needs at least two classes: --classes cat,dog.")
         if project.setting("seed") is None:
             project.set(seed=secrets.randbits(32) if options.seed is None else options.seed)
             project.set_image_folder(root)

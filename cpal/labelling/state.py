@@ -25,8 +25,8 @@ class Batch:
     """Its items in order, each with the class that the model suggests."""
     confidences: dict[int, float] = field(default_factory=dict)
     """The model's probability for each suggestion."""
-    has_repeats: bool = False
-    """Whether it asks about some items again, so that its answers must be told from earlier ones."""
+    repeats: frozenset[int] = frozenset()
+    """The items that it asks about again, so that its answers must be told from earlier ones."""
     open_repeats: frozenset[int] = frozenset()
     """Those of them that it has no answer for."""
 
@@ -42,7 +42,7 @@ class Batch:
             parts,
             suggestions,
             confidences={guess.item: guess.confidence for guess in guesses if suggestions[guess.item]},
-            has_repeats=bool(repeats),
+            repeats=frozenset(guess.item for guess in repeats),
             open_repeats=frozenset(guess.item for guess in repeats if guess.vote is None),
         )
 
@@ -122,6 +122,10 @@ class State:
     def unanswered(self, items: Collection[int]) -> list[int]:
         """Those of the items that have a file and no answer."""
         return [item for item in items if item in self.paths and item not in self.answers]
+
+    def disputed_classes(self, item: int) -> tuple[int, ...]:
+        """Those of a conflict; none for any other item."""
+        return tuple(sorted(set(filter(None, self.answers[item].values())))) if item in self.conflicts else ()
 
     @property
     def pool(self) -> list[int]:

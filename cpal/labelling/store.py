@@ -67,7 +67,7 @@ CREATE TABLE draws (
     id INTEGER PRIMARY KEY, of_check INTEGER NOT NULL REFERENCES checks, item INTEGER NOT NULL REFERENCES items,
     hits INTEGER NOT NULL, loss REAL NOT NULL, rate REAL NOT NULL, wrong INTEGER, found INTEGER,
     disputed INTEGER NOT NULL);
--- An unanswered item that a check could no longer draw after so many draws.
+-- An item that a check could no longer draw after so many draws.
 CREATE TABLE dropped (
     of_check INTEGER NOT NULL REFERENCES checks, item INTEGER NOT NULL REFERENCES items, draws INTEGER NOT NULL,
     PRIMARY KEY (of_check, item));
@@ -107,6 +107,16 @@ CREATE TABLE replacements (item INTEGER PRIMARY KEY REFERENCES items, old INTEGE
 -- The classes in whose folders an item lay, when labels were last taken from the folders.
 CREATE TABLE sorted_into (
     item INTEGER NOT NULL REFERENCES items, class INTEGER NOT NULL REFERENCES classes, PRIMARY KEY (item, class));
+-- Such a row takes its person's answer back, and gives none.
+ALTER TABLE answers ADD COLUMN withdrawn INTEGER NOT NULL DEFAULT 0;
+-- The part of a split batch that the question was dealt to, from 0.
+ALTER TABLE questions ADD COLUMN part INTEGER;
+-- The items that a gallery has shown with the model's label.
+CREATE TABLE shown (item INTEGER PRIMARY KEY REFERENCES items);
+-- The class that a person last gave an item in a gallery.
+CREATE TABLE reviewed (item INTEGER PRIMARY KEY REFERENCES items, class INTEGER REFERENCES classes);
+-- How many of its numbered acts each page has had applied.
+CREATE TABLE senders (name TEXT PRIMARY KEY, acts INTEGER NOT NULL);
 """
 DROPPED_IN_FORMAT_2 = """
 DROP TABLE frozen;
@@ -133,6 +143,7 @@ class AnswerRow(NamedTuple):
     final: bool
     source: str
     origin: str | None
+    withdrawn: bool
 
 
 class SaidRow(NamedTuple):
@@ -280,6 +291,10 @@ class Store:
         own = [self._writes[table] for table in tables] or [self._db.total_changes]
         return self._value("PRAGMA data_version"), self._rollbacks, *own
 
+    def checksums(self, *tables: str) -> tuple[int, ...]:
+        """They change with those tables' rows, are alike on every connection, and are read without the rows."""
+        return tuple(map(self._db.stored_total, tables))
+
     def guard(self) -> None:
         """From now on, verify each table before it is first used, and keep its checksum up to date."""
         self._db.guard()
@@ -388,6 +403,11 @@ class Store:
         """Every file of the last scan, by path."""
         return [FileRow(*row) for row in self._rows("SELECT path, stamp, sha256, item FROM files ORDER BY path")]
 
+    def file_content(self, path: str) -> tuple[str, bool]:
+        """A readable file's checksum, and whether it is deep."""
+        [(sha256, is_deep)] = self._rows("SELECT sha256, deep FROM files JOIN items ON id = item WHERE path = ?", path)
+        return sha256, bool(is_deep)
+
     def items_by_path(self) -> dict[str, int]:
         """The item of each readable file, by path."""
         return dict(self._rows("SELECT path, item FROM files WHERE item IS NOT NULL ORDER BY path"))
@@ -422,13 +442,15 @@ class Store:
         """Each embedded item with its vector, one at a time. Use them up inside a transaction."""
         return self._db.execute("SELECT item, vector FROM features")
 
+    def is_embedded(self) -> bool:
+        """Whether there are readable files, and all have features. It reads no vector, and so verifies none."""
+        embedded = set(self._db.row_numbers("features"))
+        items = self.items_by_path().values()
+        return bool(items) and embedded.issuperset(items)
+
     def vector_bytes(self) -> int:
         """The length of a vector; 0 if there is none."""
         return self._value("SELECT length(vector) FROM features LIMIT 1") or 0
-
-    def features_checksum(self) -> int:
-        """Changes with any vector, and is read without reading them."""
-        return self._db.stored_total("features")
 
     def add_vector(self, item: int, vector: bytes) -> None:
         """Does nothing if the item has one."""
@@ -503,19 +525,43 @@ class Store:
 
     def answers(self) -> list[AnswerRow]:
         """Every answer ever given, the oldest first."""
-        rows = self._rows("SELECT id, item, class, person, final, source, origin FROM answers ORDER BY id")
-        return [
-            AnswerRow(number, item, label, person, bool(final), source, origin)
-            for number, item, label, person, final, source, origin in rows
-        ]
+        query = "SELECT id, item, class, person, final, source, origin, withdrawn FROM answers ORDER BY id"
+        return list(map(AnswerRow._make, self._rows(query)))
 
     def add_answers(self, answers: Iterable[tuple[int, int | None, str, str | None]], final: bool, source: str) -> None:
         """Each answer is (item, class, person, origin)."""
         query = "INSERT INTO answers (item, class, person, origin, final, source) VALUES (?, ?, ?, ?, ?, ?)"
         self._write_many(query, [(*answer, final, source) for answer in answers])
 
+    def add_withdrawals(self, answers: Iterable[tuple[int, str]], source: str) -> None:
+        """Each answer is (item, person)."""
+        query = "INSERT INTO answers (item, person, source, final, withdrawn) VALUES (?, ?, ?, 0, 1)"
+        self._write_many(query, [(*answer, source) for answer in answers])
+
     def move_answer(self, answer: int, item: int) -> None:
         self._write("UPDATE answers SET item = ? WHERE id = ?", item, answer)
+
+    # senders, shown and reviewed
+
+    def acts_applied(self, sender: str) -> int:
+        return self._value("SELECT acts FROM senders WHERE name = ?", sender) or 0
+
+    def set_acts_applied(self, sender: str, acts: int) -> None:
+        self._write("INSERT OR REPLACE INTO senders VALUES (?, ?)", sender, acts)
+
+    def shown_items(self) -> list[int]:
+        """Those that a batch or a gallery has shown with the model's label."""
+        return self._column("SELECT item FROM questions WHERE suggestion IS NOT NULL UNION SELECT item FROM shown")
+
+    def add_shown(self, items: Iterable[int]) -> None:
+        self._write_many("INSERT OR IGNORE INTO shown VALUES (?)", [(item,) for item in items])
+
+    def reviewed(self) -> list[tuple[int, int | None]]:
+        return self._rows("SELECT item, class FROM reviewed")
+
+    def add_reviewed(self, labels: Iterable[tuple[int, int | None]]) -> None:
+        """Each is (item, class)."""
+        self._write_many("INSERT OR REPLACE INTO reviewed VALUES (?, ?)", labels)
 
     # said
 
@@ -563,10 +609,6 @@ class Store:
         """In how many batches each item has been, if in any."""
         return dict(self._rows("SELECT item, count(*) FROM questions GROUP BY item"))
 
-    def suggested_items(self) -> list[int]:
-        """Those that any batch showed with a suggestion."""
-        return self._column("SELECT DISTINCT item FROM questions WHERE suggestion IS NOT NULL")
-
     def add_batch(self, kind: str, suggestions: Mapping[int, int | None]) -> int:
         """Store a batch of one part, and return its number."""
         with self.transaction():
@@ -575,8 +617,15 @@ class Store:
             self._write_many("INSERT INTO questions (batch, position, item, suggestion) VALUES (?, ?, ?, ?)", rows)
         return number
 
-    def set_parts(self, batch: int, parts: int) -> None:
-        self._write("UPDATE batches SET parts = ? WHERE number = ?", parts, batch)
+    def deal(self, batch: int) -> dict[int, int]:
+        """The part of each item of a batch that has one."""
+        return dict(self._rows("SELECT item, part FROM questions WHERE batch = ? AND part IS NOT NULL", batch))
+
+    def set_deal(self, batch: int, parts: int, deal: Mapping[int, int]) -> None:
+        with self.transaction():
+            rows = [(deal.get(item), batch, position) for position, item in enumerate(self.questions(batch))]
+            self._write_many("UPDATE questions SET part = ? WHERE batch = ? AND position = ?", rows)
+            self._write("UPDATE batches SET parts = ? WHERE number = ?", parts, batch)
 
     # written
 
@@ -688,6 +737,11 @@ class Store:
         """The item and the role of each that has no vote, by id."""
         rows = self._rows("SELECT id, item, role FROM guesses WHERE vote IS NULL")
         return {number: (item, role) for number, item, role in rows}
+
+    def move_open_guesses(self, source: int, target: int, items: Iterable[int]) -> None:
+        """From one batch to another."""
+        query = "UPDATE guesses SET batch = ? WHERE batch = ? AND item = ? AND vote IS NULL"
+        self._write_many(query, [(target, source, item) for item in items])
 
     def set_votes(self, votes: Iterable[tuple[int, str, int]]) -> None:
         """Each is (vote, role, id of the guess)."""

@@ -25,23 +25,23 @@ class Suspect:
     score: float
     """The estimated log-odds that the label is wrong. It ranks labels, and guarantees nothing."""
     reviews: int
-    """How often it has been answered as a suspect, or to end a conflict."""
+    """How often this label has been given to it as a suspect, to end a conflict, or in a gallery."""
 
 
-def rank_suspects(project: Project) -> list[Suspect]:
+def rank_suspects(project: Project, state: State) -> list[Suspect]:
     """See `Session.suspects`.
 
     The calibration sample is left out: correcting only the labels that a model doubts would flatter that model.
     """
-    state = State.of(project)
     require(state.has_two_classes, f"Finding wrong labels needs labels of two classes. Run: {project.command('next')}")
     labels = dict(sorted(state.training.items()))
     items = sorted(state.paths)
     features = torch.from_numpy(stored_features(project, items)).to(float64_device(project.device))
     rows = torch.from_numpy(np.searchsorted(items, list(labels)))
     found = suspects(features, rows, torch.tensor(list(labels.values())))
-    guesses = project.store.guesses().values()
-    reviews = Counter(guess.item for guess in guesses if guess.role == "settle" and guess.vote is not None)
+    settled = [(guess.item, guess.vote) for guess in project.store.guesses().values() if guess.role == "settle"]
+    reviewed = [*settled, *project.store.reviewed()]
+    reviews = Counter(item for item, label in reviewed if label and state.classes.current(label) == labels.get(item))
     ranked = [
         Suspect(item, labels[item], alternative, score, reviews[item])
         for item, alternative, score in zip(labels, found.alternatives.tolist(), found.scores.tolist(), strict=True)
@@ -52,4 +52,5 @@ def rank_suspects(project: Project) -> list[Suspect]:
 def suspects_batch(project: Project, size: int) -> Drawn:
     """It shows neither the old label nor the model's, so that neither sways the answer."""
     state = State.of(project)
-    return save_batch(project, state, "suspects", [settling(suspect.item) for suspect in rank_suspects(project)[:size]])
+    ranked = rank_suspects(project, state)
+    return save_batch(project, state, "suspects", [settling(suspect.item) for suspect in ranked[:size]])

@@ -71,7 +71,7 @@ def test_a_later_export_continues_the_earlier_one(desk, kind):
 
 def test_tasks_carry_their_score_and_batch_and_every_export_brings_that_back(desk):
     with Session(desk.project) as session:
-        batch = replace(session.next_batch(2).batch, suggestions={1: 1, 2: 1}, confidences={1: 0.75}, has_repeats=True)
+        batch = replace(session.next_batch(2).batch, suggestions={1: 1, 2: 1}, confidences={1: 0.75}, repeats={1})
         [folder] = session.write_batch(batch)
     tasks = json.loads((folder / "label-studio.json").read_text())
     assert [task["predictions"][0].get("score") for task in tasks] == [0.75, None]

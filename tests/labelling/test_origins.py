@@ -129,7 +129,7 @@ def test_answers_know_their_batch_and_whether_they_were_blind(desk, monkeypatch)
     with Session(desk.project) as session:
         session._project.store.add_batch("query", {1: None, 2: None})
         session._project.store.add_batch("query", {1: None, 3: None})
-        session.write_batch(replace(session.state().latest_batch, has_repeats=True))
+        session.write_batch(replace(session.state().latest_batch, repeats={1}))
     one, two, three = map(desk.state().id, (1, 2, 3))
     assert [list(row.values())[2:] for row in desk.rows()] == [["", "2"]] * 2
     plain = ("id", "label")

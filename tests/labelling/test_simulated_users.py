@@ -5,7 +5,7 @@ import pytest
 
 from cpal.errors import InputError
 from cpal.labelling.answer import Answer
-from cpal.labelling.ballots import split_ballots
+from cpal.labelling.ballots import ballots_of, split_ballots
 from cpal.labelling.certificates import Target, keep_certificates
 from cpal.labelling.checks import deliveries_of
 from cpal.labelling.finishing import finishing_batch
@@ -190,6 +190,23 @@ def test_the_forecast_spans_an_easy_folder_and_a_hard_one(chances):
             person.answer(project, drawn.batch)
     fewest, most = np.transpose(spans[:3])  # before any check
     assert fewest.max() < 1.2 * person.answers and person.answers <= most.min()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_drawing_ahead_carries_the_open_questions_and_asks_none_twice(seed):
+    model, truth = folder(lambda margins: 0.6 * (margins < 0.1), seed)
+    person = Person(truth, slip_rate=0.05, rng=np.random.default_rng(seed), ahead=6)
+    with new_project(4, seed) as project:
+        set_files(project, [1] * ITEMS)
+        left_open = []
+        while batch := person.next_batch(project, model, Target()):
+            assert State.of(project).waiting(batch)[: len(left_open)] == left_open
+            person.answer(project, batch)
+            left_open = State.of(project).waiting(State.of(project).latest_batch)
+        export = person.export(project, Target())
+        votes = [len(ballot.votes) for ballot in ballots_of(project).values()]
+        assert person.answers == len(State.of(project).answers) + sum(votes) - len(votes)
+    assert person.answers < 400 and len(export.wrong) <= 0.05 * len(export.labels)
 
 
 def test_a_check_that_is_given_up_comes_again_within_the_size():

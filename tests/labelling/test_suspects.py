@@ -29,6 +29,15 @@ def test_suspects_come_first_and_their_answers_replace_anyones(labelled):
     assert "1 in conflict" in labelled.say([(rows[0]["id"], other)], "--by", "bob")
 
 
+def test_a_review_covers_only_the_label_that_it_gave(labelled):
+    labelled("next", "--suspects", "--size", 2)
+    first, _ = labelled.rows()
+    labelled.answer()
+    labelled.say([(first["id"], WRONG[first["path"]])], "--resolve")
+    labelled("next", "--suspects", "--size", 1)
+    assert [row["id"] for row in labelled.rows()] == [first["id"]]
+
+
 def test_a_repeated_file_or_an_export_is_no_reply(desk):
     rows = [(path, WRONG.get(path, desk.truth({"path": path}))) for path in desk.state().files]
     desk("add", desk.write([("path", "label"), *rows], "first.csv"))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cpal.cli.sentences.bounds import counted
+from cpal.labelling.batch_folders import part_names, saved_name
 from cpal.labelling.project import OPEN_FILE, command_line
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ def describe_batch(drawn: Drawn, parts: list[Path], project: Path) -> str:
         lines.append("--new gives up its unanswered images.")
     lines += [f"Label {part / 'sheet.html'}, or fill in labels.csv beside it." for part in parts]
     lines += [f"{file} lists those that have no answer yet." for part in parts if (file := part / OPEN_FILE).exists()]
+    files = [saved_name(name) for name in part_names(batch.number, len(parts))]
     options = ["--by", "NAME"] if len(parts) > 1 else []
-    lines.append(f"Then: {command_line(project, 'add', 'FILE', *options)}")
+    lines.append("Then add the file that you filled in, or the one that a sheet has saved among your downloads:")
+    lines += [command_line(project, "add", file, *options) for file in files]
     return "\n".join(lines)

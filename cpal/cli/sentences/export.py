@@ -32,11 +32,17 @@ def describe_export(exported: Exported, project: Path) -> str:
     return "\n".join(lines)
 
 
-def _guarantee(guarantee: Guarantee, project: Path) -> list[str]:
-    lines = _classes(guarantee.classes) if guarantee.bounds else []
+def describe_bounds(guarantee: Guarantee) -> list[str]:
+    lines = []
     for bound in guarantee.bounds:
         first, *others = _bound(bound, guarantee.target)
         lines += [of_delivery(first, bound.number, guarantee.deliveries), *others]
+    return lines
+
+
+def _guarantee(guarantee: Guarantee, project: Path) -> list[str]:
+    lines = _classes(guarantee.classes) if guarantee.bounds else []
+    lines += describe_bounds(guarantee)
     finish = command_line(project, "next", *guarantee.target.options)
     if guarantee.unfinished:
         lines.append(f"{guarantee.unfinished} files are not certified, and have no label. To finish them: {finish}")
@@ -45,7 +51,9 @@ def _guarantee(guarantee: Guarantee, project: Path) -> list[str]:
     return lines
 
 
-def _classes(classes: list[ClassCounts]) -> list[str]:
+def class_rows(classes: list[ClassCounts]) -> list[tuple[str | int, ...]]:
+    """With their header."""
+
     def cell(errors: int, checked: int) -> str:
         return f"{errors} of {checked}" if checked else "unknown"
 
@@ -53,7 +61,11 @@ def _classes(classes: list[ClassCounts]) -> list[str]:
         (row.name or "(can't tell)", row.model_labels, cell(row.wrongly_given, row.given), cell(row.missed, row.seen))
         for row in classes
     ]
-    lines = [table([("class", "model labels", "wrongly given", "missed"), *rows])]
+    return [("class", "model labels", "wrongly given", "missed"), *rows]
+
+
+def _classes(classes: list[ClassCounts]) -> list[str]:
+    lines = [table(class_rows(classes))]
     if unchecked := [row.name or "" for row in classes if row.model_labels and not row.given]:
         lines.append(f"No check drew a model label of {listed(unchecked)}, so nothing is known of those by themselves.")
     return lines

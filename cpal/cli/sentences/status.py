@@ -32,11 +32,11 @@ def describe_status(status: Status, project: Path) -> str:
 
 def describe_outlook(status: Status, project: Path) -> str:
     """How far the folder is from done, and what to run next."""
-    lines = _progress(status.progress, status.skipped) if status.progress else []
+    lines = describe_progress(status.progress, status.skipped) if status.progress else []
     return "\n".join([*lines, _advise(status.next_step, project)])
 
 
-def _progress(progress: Progress, cant_tell: int) -> list[str]:
+def describe_progress(progress: Progress, cant_tell: int) -> list[str]:
     lines = []
     for delivery in progress.deliveries:
         if sentence := _delivery(delivery, progress.target):
@@ -47,7 +47,7 @@ def _progress(progress: Progress, cant_tell: int) -> list[str]:
         exception = f', but for {cant_tell} marked "can\'t tell"' if cant_tell else ""
         lines.append(f"The folder is done at {error} error: every image has a label{exception}.")
         return lines
-    fewest, most = map(_rounded, progress.answers_left)
+    fewest, most = map(rounded, progress.answers_left)
     answers = counted(most, "more answer")
     amount = f"About {answers}" if fewest == most else f"Between {fewest} and {answers}"
     lines.append(f"{amount} should finish the folder at {error} error.")
@@ -87,7 +87,7 @@ def _delivery(delivery: DeliveryProgress, target: Target) -> str:
     return f"Certified: {bound}{rest}"
 
 
-def _rounded(answers: int) -> int:
+def rounded(answers: int) -> int:
     """To two digits, which is more than the estimate is good for."""
     return int(float(f"{answers:.2g}"))
 

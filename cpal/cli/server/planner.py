@@ -1,0 +1,128 @@
+"""The slow work behind the page, in a thread and a session of its own: draw ahead, take in changes, and export."""
+
+import math
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cpal.cli.sentences.export import describe_export
+from cpal.cli.sentences.init import describe_scan
+from cpal.errors import CpalError
+from cpal.labelling.agenda import Agenda
+from cpal.labelling.project import FolderChanged
+from cpal.labelling.session import Session
+
+if TYPE_CHECKING:
+    from cpal.labelling.exporting import Exported
+
+ANSWERS_PER_SECOND = 2
+"""A quick person's, with a margin."""
+LEAST_AHEAD = 3
+MOST_AHEAD = 30
+"""The next batch is drawn while so many questions are open. More would leave the model too far behind."""
+RETRY_SECONDS = 5
+CHOOSING = "Choosing the next images…"
+SCANNING = "Taking in the changes to the image folder…"
+
+
+class Planner:
+    """Only `follow` and `notice_change` are called from outside, and both return at once."""
+
+    def __init__(self, session: Session, out: Path | None, say: Callable[[str], None]) -> None:
+        self.session = session
+        self.activity = CHOOSING
+        self.problem = ""
+        self.is_warm = False
+        """Whether the model is loaded. Until then, questions come at random rather than late."""
+        self.export: tuple[tuple[int, ...], Exported] | None = None
+        """The latest, with the version of the agenda that it is of."""
+        self._out = out
+        self._say = say
+        self._ahead = 2 * LEAST_AHEAD
+        self._planned_for: tuple[int, ...] | None = None
+        self._retry_at = math.inf
+        self._is_due = threading.Event()
+        self._is_stopping = False
+        self._thread = threading.Thread(target=self._run, name="planner", daemon=True)
+
+    def start(self) -> None:
+        self._is_due.set()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._is_due.set()
+        self._thread.join()
+
+    def follow(self, agenda: Agenda) -> None:
+        """Start whatever the project needs, now that it stands so."""
+        is_running_out = agenda.is_done or agenda.waiting <= self._ahead
+        if (is_running_out and agenda.version != self._planned_for) or time.monotonic() > self._retry_at:
+            self._is_due.set()
+
+    def notice_change(self) -> None:
+        """Of the image folder."""
+        self._retry_at = min(self._retry_at, time.monotonic())
+
+    def _run(self) -> None:
+        while self._is_due.wait() and not self._is_stopping:
+            self._is_due.clear()
+            self._retry_at = math.inf
+            try:
+                self._plan_or_scan()
+                self.problem = ""
+            except (CpalError, OSError) as error:
+                self._fail(str(error), f"error: {error}")
+            except Exception:
+                self._fail("cpal has failed to go on. Its terminal says why.", traceback.format_exc())
+
+    def _fail(self, problem: str, details: str) -> None:
+        if problem != self.problem:
+            self._say(details)
+        self.problem = problem
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+
+    def _plan_or_scan(self) -> None:
+        try:
+            self._plan()
+        except FolderChanged:
+            self.activity = SCANNING
+            try:
+                self._say(describe_scan(self.session.scan(), self.session.folder))
+            finally:
+                self.activity = CHOOSING
+            self._plan()
+
+    def _plan(self) -> None:
+        agenda = self.session.agenda()
+        self._planned_for = agenda.version
+        start = time.monotonic()
+        drawn = self.session.finishing_batch(agenda.target, ahead=self._ahead)
+        if drawn is None:
+            self._export(agenda)
+        elif not self.is_warm:
+            self.session.warm_up()
+        elif drawn.is_new and agenda.status.labelled:
+            answers_meanwhile = math.ceil(ANSWERS_PER_SECOND * (time.monotonic() - start))
+            # Slowly down, since a batch that needed no model says little of the next.
+            self._ahead = min(MOST_AHEAD, max(LEAST_AHEAD + answers_meanwhile, self._ahead - 1))
+        self.is_warm = self.is_warm or drawn is not None
+
+    def _export(self, agenda: Agenda) -> None:
+        from cpal.labelling.exporting import ExportOptions
+
+        if self.export and self.export[0] == agenda.version and self.export[1].out.is_file():
+            return
+        exported = self.session.export(ExportOptions(self._out or self._free_file(), agenda.target))
+        words = describe_export(exported, self.session.folder)
+        self._say(words.splitlines()[-1] if self.export else f"The folder is done.\n{words}")
+        self.export = (agenda.version, exported)
+
+    def _free_file(self) -> Path:
+        """In the project's folder. One that a person has edited stays."""
+        names = chain(["labels.csv"], (f"labels-copy-{number}.csv" for number in count(1)))
+        return next(filter(self.session.may_overwrite, (self.session.folder / name for name in names)))

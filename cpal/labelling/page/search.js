@@ -1,0 +1,64 @@
+// Find a class from a few letters or one key.
+
+const tidy = (name) => name.replace(/[\u200b\ufeff]/g, "").normalize("NFC").trim().replace(/\s+/g, " ");
+/** Equal for two spellings of one name, as `classes.canonical` has it. */
+const canonical = (name) => tidy(name).normalize("NFKC").toLowerCase().replaceAll("ß", "ss").replaceAll("’", "'");
+const WITHOUT_STROKE = { ø: "o", ł: "l", đ: "d", ı: "i", æ: "ae", œ: "oe" };
+
+/** Without accents, and with spaces for underscores and hyphens. */
+function folded(name) {
+  const plain = canonical(name).normalize("NFD").replace(/[\u0300-\u036f]/g, "");
+  return plain.replace(/[øłđıæœ]/g, (letter) => WITHOUT_STROKE[letter]).replace(/[\s_-]+/g, " ").trim();
+}
+
+/** The typos (a letter added, dropped, changed or swapped) between `typed` and each start of `name`. */
+function typosToStarts(typed, name) {
+  const rows = [Array.from({ length: name.length + 1 }, (_, column) => column)];
+  for (let i = 1; i <= typed.length; i++) {
+    const row = (rows[i] = [i]);
+    for (let j = 1; j <= name.length; j++) {
+      row[j] = Math.min(rows[i - 1][j] + 1, row[j - 1] + 1, rows[i - 1][j - 1] + (typed[i - 1] !== name[j - 1]));
+      const isSwap = i > 1 && j > 1 && typed[i - 1] === name[j - 2] && typed[i - 2] === name[j - 1];
+      if (isSwap) row[j] = Math.min(row[j], rows[i - 2][j - 2] + 1);
+    }
+  }
+  return rows.at(-1);
+}
+
+const SURE = 3;
+/** 0 for the name itself, and more the further off it is. Up to `SURE`, the text is the start of a word. */
+function distance(text, name) {
+  if (canonical(text) === canonical(name)) return 0;
+  const typed = folded(text);
+  const plain = folded(name);
+  const joined = (words) => words.replaceAll(" ", "");
+  if (!typed) return canonical(name).includes(canonical(text)) ? 2 : Infinity;
+  if (joined(typed) === joined(plain)) return 1;
+  if (joined(plain).startsWith(joined(typed))) return 2;
+  if (plain.includes(` ${typed}`)) return SURE;
+  const typos = typosToStarts(typed, plain);
+  const allowed = /\d/.test(typed) ? 0 : Math.min(2, Math.floor(typed.length / 4)); // 1041 is no typo for 1042
+  if (typos.at(-1) <= allowed) return SURE + typos.at(-1);
+  if (plain.includes(typed)) return SURE + 3;
+  return typed.length > 4 && Math.min(...typos) <= allowed ? SURE + 4 : Infinity;
+}
+
+/** The classes that the text may mean, the likeliest first, and whether one has that very name. */
+function findClasses(text, classes) {
+  const found = classes.map((each) => ({ each, off: distance(text, each.name) })).filter(({ off }) => off < Infinity);
+  found.sort((a, b) => a.off - b.off);
+  return { matches: found.map(({ each }) => each), isExact: found[0]?.off === 0 };
+}
+
+/** A class's key by its id. No key is the start of another name, and a new class never shifts the others' keys. */
+function hotKeys(classes) {
+  const names = classes.map(({ name }) => folded(name));
+  const starting = Object.groupBy(names, (name) => name[0]);
+  const keys = new Map();
+  classes.forEach(({ id }, place) => {
+    const digit = "1234567890"[place];
+    if (/^\d$/.test(names[place]) && starting[names[place]].length === 1) keys.set(id, names[place]);
+    else if (digit && !starting[digit]) keys.set(id, digit);
+  });
+  return keys;
+}
