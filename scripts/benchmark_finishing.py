@@ -35,8 +35,8 @@ def finish(path: Path, seed: int, slip_rate: float = 0, ahead: int = 0) -> dict[
         set_files(project, [1] * len(truth), features)
         models = Models(project)
         while batch := person.next_batch(project, models, Target()):
-            if batch.kind != "check":
-                forecasts.append(np.add(read_status(project).progress.answers_left, person.answers))
+            progress = read_status(project).progress
+            forecasts.append((person.answers + progress.answers_left, progress.is_least))
             person.answer(project, batch)
         export = person.export(project, Target())
     return {
@@ -44,8 +44,8 @@ def finish(path: Path, seed: int, slip_rate: float = 0, ahead: int = 0) -> dict[
         "answers": person.answers,
         "batches": person.batches,
         "error": len(export.wrong) / max(1, len(export.labels)),
-        "too low": np.mean([most < person.answers for _, most in forecasts]),
-        "too high": np.mean([fewest > person.answers for fewest, _ in forecasts]),
+        "least": [total / person.answers for total, is_least in forecasts if is_least],
+        "about": [total / person.answers for total, is_least in forecasts if not is_least],
     }
 
 
@@ -70,8 +70,9 @@ def compare(sets: Path, release: Path, seeds: int, ahead: int) -> None:
         more = (runs["answers"] > before).sum()
         cells = [name, runs["items"][0], spread(before), spread(runs["answers"]), ratio(log_ratios[-1]), more]
         print("", *cells, f"{runs['batches'].median():.0f}", f"{runs['error'].max():.1%} |", sep=" | ", flush=True)
-        print(f"Of the forecasts while learning, {runs['too low'].mean():.0%} lay too low,", end=" ")
-        print(f"and {runs['too high'].mean():.0%} too high.")
+        for kind in ("least", "about"):
+            low, high = np.percentile(runs[kind].sum(), [5, 95])
+            print(f'Nine in ten "{kind}" forecasts gave {low:.2f} to {high:.2f} times the true total.')
         if ahead:
             on_page = [finish(sets / f"{file}.npz", seed, ahead=ahead)["answers"] for seed in range(seeds)]
             print(f"On the page: {spread(on_page)}, times as many: {ratio(np.log(on_page / runs['answers']))}")

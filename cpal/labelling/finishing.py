@@ -17,9 +17,9 @@ from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save
 from cpal.labelling.certificates import Target, aim_at, certified_classes
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import freeze, next_draws, save_draws
-from cpal.labelling.progress import Span, Standing, needed_items, save_forecast, standings, useful_questions
+from cpal.labelling.progress import Standing, needed_items, save_forecast, standings, useful_questions
 from cpal.labelling.project import Project
-from cpal.labelling.readiness import is_exploring, should_learn
+from cpal.labelling.readiness import is_exploring, is_untried, should_learn
 from cpal.labelling.routes import LARGEST_BATCH, SMALLEST_BATCH, Route
 from cpal.labelling.state import State
 
@@ -135,9 +135,7 @@ class _Round:
         items = self.standing.unfinished
         _, sureness = self.classifier.sureness(items)
         picks = items[sureness.argsort(kind="stable")][: self.size or LARGEST_BATCH]
-        return self._save(
-            "query", suggesting(self.classifier.guesses(picks)), [], answers_left=(len(items), len(items))
-        )
+        return self._save("query", suggesting(self.classifier.guesses(picks)), [], answers_left=len(items))
 
     def _learn(self, route: Route) -> Drawn:
         labels = len(self.state.training)
@@ -152,7 +150,10 @@ class _Round:
         picks = np.array(self.classifier.query(size - probe_count, candidates.tolist()))
         probes = self._rng().permutation(np.setdiff1d(route.items, picks))[:probe_count]
         blind = [Question(item, guess, "blind") for item, guess in self.classifier.guesses(probes).items()]
-        answers_left = routes.answers_with_learning(self.delivery, self.target, route, labels)
+        if is_untried(self.project, self.state):
+            answers_left = size + routes.faultless_draws(self.delivery, self.target)
+        else:
+            answers_left = routes.fewest_answers(self.delivery, self.target, route, labels)
         return self._save("query", suggesting(self.classifier.guesses(picks)), blind + self.repeats, answers_left)
 
     def _draw(self, route: Route, check: Check | None, labels: Ints, model: int) -> Drawn:
@@ -188,7 +189,7 @@ class _Round:
                 save_draws(project, delivery, check, route, draws)
         return drawn
 
-    def _save(self, kind: str, questions: list[Question], hidden: list[Question], answers_left: Span | None) -> Drawn:
+    def _save(self, kind: str, questions: list[Question], hidden: list[Question], answers_left: float | None) -> Drawn:
         """The `hidden` ones go to random places among the others, which keep their order."""
         rng = self._rng("places")
         for question in hidden:

@@ -1,6 +1,7 @@
 """How far a project is from having a label for every image, at some target."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,13 @@ from cpal.labelling.project import Project
 from cpal.labelling.routes import continued_route, drawable, faultless_draws
 from cpal.labelling.state import State
 
-type Span = tuple[float, float]
-"""The fewest answers that may be needed, and the most."""
+
+class Estimate(NamedTuple):
+    """Of the answers that remain."""
+
+    answers: float
+    is_least: bool = False
+    """Whether it holds only if all goes well. Until a check has its bound in sight, nothing better is known."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,10 @@ class Progress:
     target: Target
     deliveries: list[DeliveryProgress]
     is_done: bool
-    answers_left: tuple[int, int]
-    """A rough estimate of the fewest and the most. They meet once a check has its bound in sight."""
+    answers_left: int
+    """A rough estimate."""
+    is_least: bool
+    """See `Estimate`."""
     is_all_by_hand: bool
     """Whether it expects no bound to be reached, though there are enough images for one."""
 
@@ -112,8 +120,8 @@ def read_progress(project: Project, target: Target, found: list[Standing]) -> Pr
     """From the `standings` at that target."""
     state = State.of(project)
     unfinished = [standing for standing in found if len(standing.unfinished)]
-    spans = [_answers_left(project, standing, target) for standing in unfinished]
-    fewest, most = np.reshape(spans, (-1, 2)).sum(0)
+    estimates = [_answers_left(project, standing, target) for standing in unfinished]
+    expected = sum(estimate.answers for estimate in estimates)
     by_hand = sum(len(standing.unfinished) for standing in unfinished)
     has_room = any(len(each.unfinished) > faultless_draws(each.delivery, target) for each in unfinished)
     others = len(loose_ends(project))
@@ -122,8 +130,9 @@ def read_progress(project: Project, target: Target, found: list[Standing]) -> Pr
         target=target,
         deliveries=[_of_delivery(state, standing, target) for standing in found if standing.delivery.files.any()],
         is_done=not unfinished and not others,
-        answers_left=(max(round(fewest) + others, open_questions), max(round(most) + others, open_questions)),
-        is_all_by_hand=has_room and bool(fewest >= by_hand),
+        answers_left=max(round(expected) + others, open_questions),
+        is_least=expected < by_hand and any(estimate.is_least for estimate in estimates),
+        is_all_by_hand=has_room and expected >= by_hand,
     )
 
 
@@ -158,18 +167,18 @@ def _situation(project: Project, delivery: Delivery, target: Target) -> list[flo
     return [delivery.number, int(delivery.files.sum()), newest_class, target.max_error, target.overall]
 
 
-def save_forecast(project: Project, delivery: Delivery, target: Target, answers: Span | None, batch_size: int) -> None:
+def save_forecast(project: Project, delivery: Delivery, target: Target, answers: float | None, batch_size: int) -> None:
     """Keep what only a model can tell, for a status, which trains none. A running check needs no forecast."""
     forecast = {
         "for": _situation(project, delivery, target),
         "answered": len(State.of(project).answers),
-        "span": answers,
+        "answers": answers,
         "lasts": 2 * batch_size,
     }
     project.set(forecast=None if answers is None else forecast)
 
 
-def _answers_left(project: Project, standing: Standing, target: Target) -> Span:
+def _answers_left(project: Project, standing: Standing, target: Target) -> Estimate:
     delivery = standing.delivery
     by_hand = len(standing.unfinished)
     if_faultless = min(by_hand, faultless_draws(delivery, target))
@@ -177,17 +186,15 @@ def _answers_left(project: Project, standing: Standing, target: Target) -> Span:
     if forecast and forecast["for"] == _situation(project, delivery, target):
         since = len(State.of(project).answers) - forecast["answered"]
         if since <= forecast["lasts"]:
-            fewest, most = np.clip(np.subtract(forecast["span"], since), if_faultless, by_hand)
-            return fewest, most
+            return Estimate(min(by_hand, max(forecast["answers"] - since, if_faultless)), is_least=True)
     if standing.certificate and standing.certificate.labelled:
-        return by_hand, by_hand
+        return Estimate(by_hand)
     check = delivery.running_check
     if check and (among := drawable(project, delivery, check)).any():
         route = continued_route(project, delivery, target, check, among, check.sureness[among])
         repeats = len(to_ask_again(project))
         next_draws = delivery.open_draws(check) or least_draws(delivery, repeats)
-        most = min(by_hand, max(route.answers, next_draws))
         needs_luck = 0 < route.plan.hope < 1
-        fewest = min(by_hand, max(if_faultless - check.draws_in_use, next_draws)) if needs_luck else most
-        return fewest + repeats, most + repeats
-    return if_faultless, by_hand
+        draws = max(if_faultless - check.draws_in_use if needs_luck else route.answers, next_draws)
+        return Estimate(min(by_hand, draws) + repeats, is_least=needs_luck)
+    return Estimate(if_faultless, is_least=True)

@@ -38,10 +38,13 @@ def _may_meet_more_classes(project: Project, state: State) -> bool:
     return seen != {label for item, label in training.items() if item not in latest}
 
 
+def is_untried(project: Project, state: State) -> bool:
+    """Whether its errors so far say little of those that it will make."""
+    return len(ballots_of(project)) < MIN_GUESSES or is_exploring(state) or _may_meet_more_classes(project, state)
+
+
 def should_learn(project: Project, state: State, route: Route, target: Target) -> bool:
-    if len(ballots_of(project)) < MIN_GUESSES or is_exploring(state) or _may_meet_more_classes(project, state):
-        return True
-    return routes.learning_pays(route, target, len(state.training))
+    return is_untried(project, state) or routes.learning_pays(route, target, len(state.training))
 
 
 def has_settled(project: Project, state: State, classifier: Classifier) -> bool:

@@ -25,9 +25,9 @@ SWITCHING_GAIN = 0.85
 """A running check is left only for a new one that is expected to take at most this share of its answers."""
 LEARNING_EXPONENT = 0.6
 """Errors fall about as this power of the number of labels."""
-EASY_FOLDER = (0.5, 1.5)
-HARD_FOLDER = (3.0, 0.1)
-"""The forecast spans both, which look alike at first: a factor on the estimated errors, and their exponent."""
+HOPED_SHARE = 0.5
+HOPED_EXPONENT = 1.5
+"""The forecast is for an easy folder, with that share of the estimated errors. A hard one looks the same at first."""
 
 
 @dataclass(frozen=True)
@@ -132,19 +132,15 @@ def learning_pays(route: Route, target: Target, labels: int) -> bool:
     return bool(route.plan.price * route.files.mean() * (own + elsewhere) > 1)
 
 
-def answers_with_learning(delivery: Delivery, target: Target, route: Route, labels: int) -> tuple[float, float]:
-    """A rough forecast of the fewest answers and the most."""
+def fewest_answers(delivery: Delivery, target: Target, route: Route, labels: int) -> float:
+    """A hopeful forecast: the least over some amounts of further learning, with errors falling as the labels grow."""
     surest_first = route.chances.argsort()
-
-    def answers_if(factor: float, exponent: float) -> float:
-        """The least over some amounts of further learning."""
-        least = math.inf
-        for growth in (0, 0.5, 1, 2, 4, 8):
-            more = int(growth * labels)
-            if more < min(least, len(route.items)):
-                left = surest_first[: len(route.items) - more]
-                chances = np.minimum(factor * route.chances[left] / (1 + growth) ** exponent, 0.99)
-                least = min(least, new_route(delivery, target, route.items[left], chances).answers)
-        return least  # the further labels are among a route's others
-
-    return answers_if(*EASY_FOLDER), answers_if(*HARD_FOLDER)
+    fewest = math.inf
+    for growth in (0, 0.5, 1, 2, 4, 8):
+        more = int(growth * labels)
+        if more < min(fewest, len(route.items)):
+            left = surest_first[: len(route.items) - more]
+            chances = HOPED_SHARE * route.chances[left] / (1 + growth) ** HOPED_EXPONENT
+            later = new_route(delivery, target, route.items[left], chances)
+            fewest = min(fewest, later.answers)  # the further labels are among its others
+    return fewest

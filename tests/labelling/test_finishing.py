@@ -226,7 +226,7 @@ def test_a_forecast_is_not_kept_for_other_images(done):
             done.paint(done.images / f"red_{count}_{i}.png", "red", 1000 + count + i)
         words = done("init")
         done("next", *TARGET)
-    assert re.search(r"Between 6\d and 150 more answers", words)
+    assert re.search(r"If all goes well, 6\d more answers", words)
 
 
 def test_later_work_takes_nothing_away(done):

@@ -179,17 +179,18 @@ def test_one_question_at_a_time_settles_slips_too():
 
 
 @pytest.mark.parametrize("chances", [lambda margins: 0.6 * (margins < 0.1), lambda margins: 0.5 * (margins < 1)])
-def test_the_forecast_spans_an_easy_folder_and_a_hard_one(chances):
+def test_a_forecast_is_near_the_truth_or_says_that_it_is_the_least(chances):
     model, truth = folder(chances)
     person = Person(truth)
-    spans = []
+    totals = []
     with new_project(4, seed=0) as project:
         set_files(project, [1] * ITEMS)
-        while drawn := finishing_batch(project, model, Target(), None, False):
-            spans.append(np.add(read_status(project).progress.answers_left, person.answers))
-            person.answer(project, drawn.batch)
-    fewest, most = np.transpose(spans[:3])  # before any check
-    assert fewest.max() < 1.2 * person.answers and person.answers <= most.min()
+        while batch := person.next_batch(project, model, Target()):
+            progress = read_status(project).progress
+            totals.append((person.answers + progress.answers_left, progress.is_least))
+            person.answer(project, batch)
+    assert all(total < 1.6 * person.answers for total, _ in totals)
+    assert all(total > person.answers / 1.6 for total, is_least in totals if not is_least)
 
 
 @pytest.mark.parametrize("seed", range(3))

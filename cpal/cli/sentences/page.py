@@ -20,9 +20,9 @@ def describe_line(agenda: Agenda) -> dict[str, Any]:
     progress = status.progress
     assert progress
     answered = status.items - status.unanswered
-    fewest, most = map(rounded, progress.answers_left)
-    left = f"about {most:,} to go" if fewest == most else f"{fewest:,} to {most:,} to go"
-    likely = (fewest * most) ** 0.5
+    answers = rounded(progress.answers_left)
+    left = f"{answers:,} or more to go" if progress.is_least else f"about {answers:,} to go"
+    likely = answers * (2 if progress.is_least else 1)
     return {
         "answered": f"{answered:,} of {status.items:,} answered",
         "left": "done" if progress.is_done else left,
@@ -47,7 +47,7 @@ def _bound(progress: Progress) -> str:
 
 def describe_finish(exported: Exported, status: Status) -> dict[str, Any]:
     assert exported.guarantee
-    sentences = [f"People labelled {counted(exported.by_person, 'file')}, and the model {exported.by_model}."]
+    sentences = [f"{counted(exported.by_person, 'file')} labelled by hand, and {exported.by_model} by the model."]
     if status.skipped:
         sentences.append(f"{counted(status.skipped, 'image')} marked “can't tell” got no label.")
     sentences += [*describe_bounds(exported.guarantee), f"The labels are in {exported.out.resolve()}"]

@@ -47,10 +47,11 @@ def describe_progress(progress: Progress, cant_tell: int) -> list[str]:
         exception = f', but for {cant_tell} marked "can\'t tell"' if cant_tell else ""
         lines.append(f"The folder is done at {error} error: every image has a label{exception}.")
         return lines
-    fewest, most = map(rounded, progress.answers_left)
-    answers = counted(most, "more answer")
-    amount = f"About {answers}" if fewest == most else f"Between {fewest} and {answers}"
-    lines.append(f"{amount} should finish the folder at {error} error.")
+    answers = counted(rounded(progress.answers_left), "more answer")
+    if progress.is_least:
+        lines.append(f"If all goes well, {answers} finish the folder at {error} error. A hard one takes far more.")
+    else:
+        lines.append(f"About {answers} should finish the folder at {error} error.")
     if progress.is_all_by_hand:
         lines.append("That is all that are left, unless the model improves. More error, or --overall, takes fewer.")
     return lines

@@ -6,6 +6,7 @@ const SPECIAL_GROUPS = {
   conflicts: ["Conflicts", "The answers about these differ. Yours settles it."],
   skipped: ["Can’t tell", "These have no label."],
 };
+const NAME_ORDER = new Intl.Collator(undefined, { numeric: true });
 
 class Gallery {
   #grid = new Grid(
@@ -18,6 +19,7 @@ class Gallery {
   #selected = new Set();
   #cursor = null;
   #anchor = 0;
+  #tappedAt = -Infinity;
   /** By item: `{ label, source, receipt }` for those that were corrected since. */
   #corrected = new Map();
   /** For each correction, the latest last: how its tiles were before. */
@@ -47,7 +49,8 @@ class Gallery {
 
   get #keys() {
     const special = Object.keys(SPECIAL_GROUPS).filter((key) => this.#snapshot.counts[key]);
-    return [...special, ...backend.classes.map(({ id }) => `class ${id}`)];
+    const byName = backend.classes.toSorted((a, b) => NAME_ORDER.compare(a.name, b.name));
+    return [...special, ...byName.map(({ id }) => `class ${id}`)];
   }
 
   #classOfKey = (key) => backend.classes.find(({ id }) => `class ${id}` === key);
@@ -102,6 +105,7 @@ class Gallery {
   #click(place, event) {
     if (event.target.closest("button")) return this.enlarge(place);
     this.#cursor = null;
+    if (!this.#selected.size) this.#tappedAt = event.timeStamp;
     if (event.shiftKey) return this.#selectBetween(this.#anchor, place);
     this.#anchor = place;
     // The click shows that it is on screen, if only in part.
@@ -158,7 +162,9 @@ class Gallery {
     $("enlarged").showModal();
   }
 
-  pick(label) {
+  pick(label, event) {
+    // On a phone the classes come up with the first selection, perhaps under a double tap.
+    if (event.pointerType === "touch" && event.timeStamp - this.#tappedAt < DOUBLE_CLICK_MS) return false;
     const tiles = [...this.#selected].map((place) => this.#grid.tiles[place]);
     if (!tiles.length) {
       notify("Select some images first.", 1500);

@@ -1,6 +1,6 @@
 // A grid of any number of tiles, of which only those in sight exist. It knows which a person has seen.
 
-const TILE_SIDE = 150;
+const TILE_SIDE = 132;
 const LEAST_COLUMNS = 3;
 /** Pictures are fetched once the scrolling has rested so long, and not for all that fly by. */
 const REST_MS = 60;

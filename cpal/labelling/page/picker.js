@@ -146,7 +146,8 @@ class Picker {
     const { name, examples = [] } = classOf(label) ?? {};
     redraw($("examples"), [name, examples], () => {
       const about = examples.length ? `Labelled as ${name}` : `Nothing else is labelled as ${name} yet.`;
-      $("examples").firstChild.textContent = name ? about : "Point at a class, or mark it with ↓, to see examples.";
+      $("examples").hidden = !name;
+      $("examples").firstChild.textContent = about;
       $("examples").lastChild.replaceChildren(...examples.map(thumbnail));
     });
   }
