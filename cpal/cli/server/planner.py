@@ -30,7 +30,7 @@ SCANNING = "Taking in the changes to the image folder…"
 
 
 class Planner:
-    """Only `follow` and `notice_change` are called from outside, and both return at once."""
+    """Requests call only `follow` and `notice_change`, which both return at once."""
 
     def __init__(self, session: Session, out: Path | None, say: Callable[[str], None]) -> None:
         self.session = session
@@ -54,9 +54,12 @@ class Planner:
         self._thread.start()
 
     def stop(self) -> None:
+        """The last corrections still reach the export."""
         self._is_stopping = True
         self._is_due.set()
         self._thread.join()
+        if (agenda := self.session.agenda()).is_done:
+            self._export(agenda)
 
     def follow(self, agenda: Agenda) -> None:
         """Start whatever the project needs, now that it stands so."""

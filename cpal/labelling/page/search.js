@@ -1,6 +1,6 @@
 // Find a class from a few letters or one key.
 
-const tidy = (name) => name.replace(/[\u200b\ufeff]/g, "").normalize("NFC").trim().replace(/\s+/g, " ");
+const tidy = (name) => name.toWellFormed().replace(/[\u200b\ufeff]/g, "").normalize("NFC").trim().replace(/\s+/g, " ");
 /** Equal for two spellings of one name, as `classes.canonical` has it. */
 const canonical = (name) => tidy(name).normalize("NFKC").toLowerCase().replaceAll("ß", "ss").replaceAll("’", "'");
 const WITHOUT_STROKE = { ø: "o", ł: "l", đ: "d", ı: "i", æ: "ae", œ: "oe" };
