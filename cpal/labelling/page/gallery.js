@@ -219,7 +219,7 @@ class Gallery {
 const describeCorrection = ({ label, receipt }) => `${backend.isSaved(receipt) ? "✓" : "…"} ${labelName(label)}`;
 
 function describeTile({ label, source, others }) {
-  if (source === "none") return others.map(labelName).join(" or ") || "no answer";
-  if (others.length) return `${labelName(label)} → ${labelName(others[0])}?`;
+  if (source === "none") return others.map(labelName).join("\nor ") || "no answer";
+  if (others.length) return `${labelName(label)}\nor ${labelName(others[0])}?`;
   return source === "model" ? "by the model" : "by a person";
 }
