@@ -73,7 +73,7 @@ def label(
     """
     from cpal.cli.server.serving import serve
 
-    target = _target(max_error, overall)
+    target = Target(overall=True) if overall and max_error is None else _target(max_error, overall)
     out = out.expanduser() if out else None
     options = ScanOptions(images, _split_names(classes), backbone, image_size, seed=seed, needs_classes=False)
     session, scanned = Session.resume(folder, options, device)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from cpal.errors import require
 from cpal.labelling.answer import Answer
+from cpal.labelling.ballots import ballots_of
 from cpal.labelling.classes import Classes, add_classes, canonical
 from cpal.labelling.history import UNNAMED
 from cpal.labelling.judging import judging, record_and_judge
@@ -17,45 +18,37 @@ FIRST_TURN = 0
 
 @dataclass(frozen=True)
 class Act:
-    sender: str
-    """One load of the page."""
-    number: int
-    """Its acts are numbered from 1, and sent in order."""
+    name: str
+    """No other act has it."""
     kind: Literal["answer", "change", "correct", "undo"]
     """An answer to a question, a change of one's own, a correction of anyone's in the gallery, or a taking back."""
     items: list[int]
     label: int | str | None = None
     """The id of a class, the name of a new one, or None for "can't tell"."""
     turn: int = FIRST_TURN
-    """For an answer: see `agenda.Ask`."""
-    shown: list[int | str | None] = field(default_factory=list)
-    """For a correction: the people's label that the gallery showed for each item, if any."""
-    is_review: bool = True
-    """False for a correction that only undoes another, and so says nothing of whether the label is right."""
-
-    @property
-    def second_person(self) -> str:
-        """The name for its answers to questions that somebody else has answered first."""
-        return f"{UNNAMED}page {self.sender}"
+    """Of the question that it is about: see `agenda.Ask`."""
+    shown: list[list[int | str]] = field(default_factory=list)
+    """For a change or a correction: the people's labels that the page showed for each item."""
+    undoes: str = ""
+    """For an undo: the name of the act."""
 
 
 def apply_act(project: Project, act: Act) -> list[int]:
     """See `Session.act`."""
     with project.transaction():
-        if act.number <= project.store.acts_applied(act.sender):
+        if project.store.has_act(act.name):
             return []
-        project.store.set_acts_applied(act.sender, act.number)
+        first_row = project.store.last_answer() + 1
         label = _class_id(project, act.label)
-        match act.kind:
-            case "answer":
-                return [item for item in act.items if _answer(project, act, item, label)]
-            case "correct":
-                return _correct(project, act, label)
-            case "change":
-                record_and_judge(project, [Answer(item, label) for item in act.items], resolve=False, source=SOURCE)
-            case "undo":
-                _undo(project, act)
-        return []
+        overtaken = []
+        if act.kind == "answer":
+            overtaken = [item for item in act.items if _answer(project, act, item, label)]
+        elif act.kind == "undo":
+            _undo(project, act)
+        else:
+            overtaken = _relabel(project, act, label)
+        project.store.add_act(act.name, first_row, project.store.last_answer())
+    return overtaken
 
 
 def is_open(project: Project, item: int, turn: int) -> bool:
@@ -75,36 +68,45 @@ def _class_id(project: Project, label: int | str | None) -> int | None:
 
 
 def _answer(project: Project, act: Act, item: int, label: int | None) -> bool:
-    """Returns whether that made a conflict."""
-    state = State.of(project)
-    repeat = project.store.guesses().get(act.turn) if act.turn != FIRST_TURN else None
+    """One that comes second and differs counts as another person's. Returns whether that made a conflict."""
     if is_open(project, item, act.turn):
-        answer = Answer(item, label, batch=repeat.batch if repeat else None)
-    elif label in (None, state.labels.get(item), state.classes.current(repeat.vote) if repeat else None):
+        repeat = project.store.guesses().get(act.turn) if act.turn != FIRST_TURN else None
+        record_and_judge(project, [Answer(item, label, batch=repeat.batch if repeat else None)], False, SOURCE)
         return False
-    else:
-        answer = Answer(item, label, act.second_person)
-    recorded = record_and_judge(project, [answer], resolve=False, source=SOURCE)
-    return bool(answer.person and recorded.conflicts)
+    if label is None or label in _classes_given(project, item):
+        return False
+    second_person = f"{UNNAMED}act {act.name}"
+    return bool(record_and_judge(project, [Answer(item, label, second_person)], False, SOURCE).conflicts)
 
 
-def _correct(project: Project, act: Act, label: int | None) -> list[int]:
-    """Returns the items that it leaves alone, since they have got another label than the person saw."""
+def _relabel(project: Project, act: Act, label: int | None) -> list[int]:
+    """Returns the items that it leaves alone, since they have got a class that the person has not seen."""
     require(len(act.shown) == len(act.items), "A correction must say what each image was shown as.")
     state = State.of(project)
-    ids = [state.classes.find(each) if isinstance(each, str) else state.classes.current(each) for each in act.shown]
-    seen_as = dict(zip(act.items, ids, strict=True))
-    overtaken = {item for item, shown in seen_as.items() if state.labels.get(item) not in (shown, label, None)}
-    answers = [Answer(item, label, blind=False) for item in seen_as if item not in overtaken]
-    record_and_judge(project, answers, resolve=True, source=SOURCE)
-    if act.is_review:
+    overtaken = []
+    answers = []
+    for item, shown in zip(act.items, act.shown, strict=True):
+        seen = {state.classes.find(each) if isinstance(each, str) else state.classes.current(each) for each in shown}
+        # The answer to a repeated question is shown in place of the first, which is the person's own too.
+        if act.turn == FIRST_TURN and state.named_classes(item) - seen - {label}:
+            overtaken.append(item)
+        else:
+            answers.append(Answer(item, label, blind=act.kind == "change"))
+    record_and_judge(project, answers, resolve=act.kind == "correct", source=SOURCE)
+    if act.kind == "correct":
         project.store.add_reviewed((answer.item, label) for answer in answers)
-    return sorted(overtaken)
+    return overtaken
+
+
+def _classes_given(project: Project, item: int) -> set[int | None]:
+    """As an answer that stands, or as a vote."""
+    ballot = ballots_of(project).get(item)
+    return {*State.of(project).named_classes(item), *(ballot.votes[1:] if ballot else [])}
 
 
 def _undo(project: Project, act: Act) -> None:
-    """Its vote stays cast, so that a person who has seen the bound cannot improve it."""
-    answers = State.of(project).answers
-    own = [(item, who) for item in act.items for who in answers.get(item, {}) if who in ("", act.second_person)]
+    """What stood before the act stands again. Its vote stays cast, so that seeing the bound cannot improve that."""
     with judging(project, not_blind=set()):
-        project.store.add_withdrawals(own, SOURCE)
+        project.store.withdraw_answers_of(act.undoes)
+        project.store.drop_reviewed(act.items)
+        project.store.reopen_settling(act.turn)

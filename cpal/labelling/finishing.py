@@ -17,7 +17,7 @@ from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save
 from cpal.labelling.certificates import Target, aim_at, certified_classes
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import freeze, next_draws, save_draws
-from cpal.labelling.progress import Standing, needed_items, save_forecast, standings, useful_questions
+from cpal.labelling.progress import Standing, needed_items, save_forecast, save_purpose, standings, useful_questions
 from cpal.labelling.project import Project
 from cpal.labelling.readiness import is_exploring, is_untried, should_learn
 from cpal.labelling.routes import LARGEST_BATCH, SMALLEST_BATCH, Route
@@ -51,7 +51,9 @@ def finishing_batch(
         return save_batch(project, state, "query", map(settling, disputed[:most]), pending)
     for standing in found:
         if len((rest := standing.without(pending)).unfinished):
-            return _Round(project, state, models, target, size, rest, pending).batch()
+            drawn = _Round(project, state, models, target, size, rest, pending).batch()
+            save_purpose(project, drawn.batch, found)
+            return drawn
     return save_batch(project, state, "query", _repeats(project, pending)[:most], pending)
 
 

@@ -13,7 +13,7 @@ from scipy.special import logit
 
 from cpal.labelling.ballots import to_ask_again
 from cpal.labelling.certificates import Target, certified_classes
-from cpal.labelling.checks import NO_LABEL, Ints
+from cpal.labelling.checks import NO_LABEL, Ints, deliveries_of
 from cpal.labelling.modelling import Models
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
@@ -44,11 +44,11 @@ def read_gallery(project: Project, models: Models) -> Gallery:
     with project.transaction(write=False):
         state = State.of(project)
         certified = certified_classes(project, Target.of(project))
-        asked_again = {ballot.question.item for ballot in to_ask_again(project)}
+        still_blind = _still_blind(project)
     by_people = _people_tiles(project, state)
     groups: dict[str, list[Tile]] = defaultdict(list)
     for tile in sorted([*by_people, *_model_tiles(models, state, certified)], key=lambda tile: -tile.doubt):
-        if tile.item not in asked_again:
+        if tile.item not in still_blind:
             groups[f"class {tile.label}"].append(tile)
             if tile.others:
                 groups["suspects"].append(tile)
@@ -58,6 +58,16 @@ def read_gallery(project: Project, models: Models) -> Gallery:
         groups["skipped"].append(Tile(item, state.paths[item], None, "person"))
     shown = sum(len(tiles) for name, tiles in groups.items() if name != "suspects")
     return Gallery(dict(groups), hidden=len(state.paths) - shown)
+
+
+def _still_blind(project: Project) -> set[int]:
+    """The items whose answers can still count for a check: as a repeat, or as a change before an audit's end."""
+    items = {ballot.question.item for ballot in to_ask_again(project)}
+    for delivery in deliveries_of(project):
+        for check in delivery.checks:
+            if check.is_audit and not delivery.is_finished(check):
+                items.update(draw.item for draw in check.draws)
+    return items
 
 
 def _people_tiles(project: Project, state: State) -> list[Tile]:

@@ -24,8 +24,7 @@ class History:
         self.said = {(row.origin, row.person, row.item): row for row in project.store.said()}
         self.rows: dict[int, list[AnswerRow]] = defaultdict(list)
         for row in project.store.answers():
-            if not row.withdrawn:
-                self.rows[row.item].append(row)
+            self.rows[row.item].append(row)
 
     def repetitions(self, answers: list[Answer]) -> set[Answer]:
         """The answers that have been added before, and so must not undo a later correction."""

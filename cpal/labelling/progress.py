@@ -12,7 +12,7 @@ from cpal.labelling.checks import Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import least_draws
 from cpal.labelling.project import Project
 from cpal.labelling.routes import continued_route, drawable, faultless_draws
-from cpal.labelling.state import State
+from cpal.labelling.state import Batch, State
 
 
 class Estimate(NamedTuple):
@@ -113,7 +113,19 @@ def useful_questions(project: Project, found: list[Standing]) -> list[int]:
     if batch.kind == "check" and unfinished and not any(delivery.running_check for delivery in unfinished):
         return []  # a new class has ended its check
     waiting = state.waiting(batch)
+    if unfinished and project.setting("drawn_for") == _purpose(batch, found):
+        return waiting  # it may teach the model, or check it, with images that are certified already
     return waiting if batch.open_repeats or np.isin(waiting, needed_items(project, found)).any() else []
+
+
+def save_purpose(project: Project, batch: Batch, found: list[Standing]) -> None:
+    """Note that the batch was chosen with these certificates in mind."""
+    project.set(drawn_for=_purpose(batch, found))
+
+
+def _purpose(batch: Batch, found: list[Standing]) -> list[list[int]]:
+    certificates = [standing.certificate for standing in found if standing.certificate]
+    return [[batch.number], *([each.check.number, each.certified] for each in certificates)]
 
 
 def read_progress(project: Project, target: Target, found: list[Standing]) -> Progress:

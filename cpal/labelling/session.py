@@ -227,7 +227,7 @@ class Session:
         """Apply what a person did on the page, unless it has been applied. It is on the disk when this returns.
 
         Returns:
-            The items that somebody else had labelled otherwise in the meantime. Their labels are not overwritten.
+            The items that somebody else had labelled otherwise in the meantime. Those labels are not overwritten.
         """
         with self._turn() as project:
             return apply_act(project, act)

@@ -15,11 +15,8 @@ def standing_answers(history: Iterable[AnswerRow], current_id: Mapping[int, int]
     for answer in history:
         if answer.final:
             answers[answer.item].clear()
-        if answer.withdrawn:
-            answers[answer.item].pop(answer.person, None)
-        else:
-            answers[answer.item][answer.person] = current_id[answer.label] if answer.label else None
-    return {item: by_person for item, by_person in answers.items() if by_person}
+        answers[answer.item][answer.person] = current_id[answer.label] if answer.label else None
+    return dict(answers)
 
 
 def agreed_labels(answers: Mapping[int, ByPerson]) -> dict[int, int]:

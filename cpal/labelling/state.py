@@ -123,9 +123,13 @@ class State:
         """Those of the items that have a file and no answer."""
         return [item for item in items if item in self.paths and item not in self.answers]
 
+    def named_classes(self, item: int) -> set[int]:
+        """Those of its answers."""
+        return set(filter(None, self.answers.get(item, {}).values()))
+
     def disputed_classes(self, item: int) -> tuple[int, ...]:
         """Those of a conflict; none for any other item."""
-        return tuple(sorted(set(filter(None, self.answers[item].values())))) if item in self.conflicts else ()
+        return tuple(sorted(self.named_classes(item))) if item in self.conflicts else ()
 
     @property
     def pool(self) -> list[int]:

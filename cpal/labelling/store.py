@@ -107,7 +107,7 @@ CREATE TABLE replacements (item INTEGER PRIMARY KEY REFERENCES items, old INTEGE
 -- The classes in whose folders an item lay, when labels were last taken from the folders.
 CREATE TABLE sorted_into (
     item INTEGER NOT NULL REFERENCES items, class INTEGER NOT NULL REFERENCES classes, PRIMARY KEY (item, class));
--- Such a row takes its person's answer back, and gives none.
+-- Such a row was undone, and counts for nothing.
 ALTER TABLE answers ADD COLUMN withdrawn INTEGER NOT NULL DEFAULT 0;
 -- The part of a split batch that the question was dealt to, from 0.
 ALTER TABLE questions ADD COLUMN part INTEGER;
@@ -115,8 +115,8 @@ ALTER TABLE questions ADD COLUMN part INTEGER;
 CREATE TABLE shown (item INTEGER PRIMARY KEY REFERENCES items);
 -- The class that a person last gave an item in a gallery.
 CREATE TABLE reviewed (item INTEGER PRIMARY KEY REFERENCES items, class INTEGER REFERENCES classes);
--- How many of its numbered acts each page has had applied.
-CREATE TABLE senders (name TEXT PRIMARY KEY, acts INTEGER NOT NULL);
+-- Each act on a page that has been applied, with the ids of the answers that it added.
+CREATE TABLE acts (name TEXT PRIMARY KEY, first_answer INTEGER NOT NULL, last_answer INTEGER NOT NULL);
 """
 DROPPED_IN_FORMAT_2 = """
 DROP TABLE frozen;
@@ -143,7 +143,6 @@ class AnswerRow(NamedTuple):
     final: bool
     source: str
     origin: str | None
-    withdrawn: bool
 
 
 class SaidRow(NamedTuple):
@@ -524,8 +523,8 @@ class Store:
     # answers
 
     def answers(self) -> list[AnswerRow]:
-        """Every answer ever given, the oldest first."""
-        query = "SELECT id, item, class, person, final, source, origin, withdrawn FROM answers ORDER BY id"
+        """Every answer ever given and not undone, the oldest first."""
+        query = "SELECT id, item, class, person, final, source, origin FROM answers WHERE NOT withdrawn ORDER BY id"
         return list(map(AnswerRow._make, self._rows(query)))
 
     def add_answers(self, answers: Iterable[tuple[int, int | None, str, str | None]], final: bool, source: str) -> None:
@@ -533,21 +532,23 @@ class Store:
         query = "INSERT INTO answers (item, class, person, origin, final, source) VALUES (?, ?, ?, ?, ?, ?)"
         self._write_many(query, [(*answer, final, source) for answer in answers])
 
-    def add_withdrawals(self, answers: Iterable[tuple[int, str]], source: str) -> None:
-        """Each answer is (item, person)."""
-        query = "INSERT INTO answers (item, person, source, final, withdrawn) VALUES (?, ?, ?, 0, 1)"
-        self._write_many(query, [(*answer, source) for answer in answers])
+    def last_answer(self) -> int:
+        return self._value("SELECT coalesce(max(id), 0) FROM answers")
 
     def move_answer(self, answer: int, item: int) -> None:
         self._write("UPDATE answers SET item = ? WHERE id = ?", item, answer)
 
-    # senders, shown and reviewed
+    # acts, shown and reviewed
 
-    def acts_applied(self, sender: str) -> int:
-        return self._value("SELECT acts FROM senders WHERE name = ?", sender) or 0
+    def has_act(self, name: str) -> bool:
+        return bool(self._value("SELECT 1 FROM acts WHERE name = ?", name))
 
-    def set_acts_applied(self, sender: str, acts: int) -> None:
-        self._write("INSERT OR REPLACE INTO senders VALUES (?, ?)", sender, acts)
+    def add_act(self, name: str, first_answer: int, last_answer: int) -> None:
+        self._write("INSERT INTO acts VALUES (?, ?, ?)", name, first_answer, last_answer)
+
+    def withdraw_answers_of(self, act: str) -> None:
+        for span in self._rows("SELECT first_answer, last_answer FROM acts WHERE name = ?", act):
+            self._write("UPDATE answers SET withdrawn = 1 WHERE id BETWEEN ? AND ?", *span)
 
     def shown_items(self) -> list[int]:
         """Those that a batch or a gallery has shown with the model's label."""
@@ -562,6 +563,9 @@ class Store:
     def add_reviewed(self, labels: Iterable[tuple[int, int | None]]) -> None:
         """Each is (item, class)."""
         self._write_many("INSERT OR REPLACE INTO reviewed VALUES (?, ?)", labels)
+
+    def drop_reviewed(self, items: Iterable[int]) -> None:
+        self._write_many("DELETE FROM reviewed WHERE item = ?", [(item,) for item in items])
 
     # said
 
@@ -742,6 +746,10 @@ class Store:
         """From one batch to another."""
         query = "UPDATE guesses SET batch = ? WHERE batch = ? AND item = ? AND vote IS NULL"
         self._write_many(query, [(target, source, item) for item in items])
+
+    def reopen_settling(self, guess: int) -> None:
+        """Does nothing to a guess of another role."""
+        self._write("UPDATE guesses SET vote = NULL WHERE id = ? AND role = 'settle'", guess)
 
     def set_votes(self, votes: Iterable[tuple[int, str, int]]) -> None:
         """Each is (vote, role, id of the guess)."""

@@ -1,5 +1,6 @@
 """What the page sends, applied to a project whose model is fixed."""
 
+from collections import defaultdict
 from itertools import count
 
 import numpy as np
@@ -28,9 +29,16 @@ class Tab:
         self.model = FrozenModel(self.truth, np.random.default_rng(0).uniform(1, 2, ITEMS))
         self.person = Person(self.truth)
         self.numbers = count(1)
+        self.names = defaultdict(list)
 
-    def __call__(self, kind, item, label=None, sender="tab", **fields):
-        return apply_act(self.project, Act(sender, next(self.numbers), kind, [item], label, **fields))
+    def __call__(self, kind, item, label=None, **fields):
+        """An undo is of the item's last act."""
+        name = str(next(self.numbers))
+        if kind == "undo":
+            fields["undoes"] = self.names[item].pop()
+        else:
+            self.names[item].append(name)
+        return apply_act(self.project, Act(name, kind, [item], label, **fields))
 
     def right(self, item):
         return int(self.truth[item - 1])
@@ -64,7 +72,7 @@ def tab():
 
 
 def test_an_act_that_is_sent_again_counts_once(tab):
-    acts = [Act("tab", 1, "answer", [1], 1), Act("tab", 2, "change", [1], 2)]
+    acts = [Act("a", "answer", [1], 1), Act("b", "change", [1], 2, shown=[[1]])]
     for act in [*acts, *acts, acts[0]]:
         assert apply_act(tab.project, act) == []
     assert tab.labels() == {1: 2} and len(tab.project.store.answers()) == 2
@@ -72,11 +80,14 @@ def test_an_act_that_is_sent_again_counts_once(tab):
 
 def test_a_second_tab_overwrites_nothing_and_loses_nothing(tab):
     tab("answer", 1, 1)
-    assert tab("answer", 1, 1, sender="other") == [] and len(tab.project.store.answers()) == 1
-    assert tab("answer", 1, 2, sender="other") == [1]
+    assert tab("answer", 1, 1) == [] and len(tab.project.store.answers()) == 1
+    assert tab("answer", 1, 2) == [1]
     tab.draw()
     [ask] = read_agenda(tab.project).asks
     assert (ask.item, ask.disputed) == (1, (1, 2))
+    tab("answer", 1, 1, turn=ask.turn)
+    tab("undo", 1, turn=ask.turn)
+    assert read_agenda(tab.project).asks == [ask]
     tab("answer", 1, 2, turn=ask.turn)
     assert tab.labels() == {1: 2}
 
@@ -90,18 +101,21 @@ def test_a_new_class_comes_with_its_answer_or_not_at_all(tab):
     assert tab.labels() == {1: 4, 2: 4} and len(State.of(tab.project).classes.names) == 4
 
 
-def test_a_correction_leaves_a_label_that_the_person_has_not_seen(tab):
-    record_and_judge(tab.project, [Answer(1, 1, "ann"), Answer(2, 3, "ann")], False, "")
-    assert apply_act(tab.project, Act("tab", 1, "correct", [1, 2], 2, shown=[1, 1])) == [2]
+@pytest.mark.parametrize("kind", ["change", "correct"])
+def test_a_label_that_the_person_has_not_seen_is_left_alone(tab, kind):
+    record_and_judge(tab.project, [Answer(1, 1), Answer(2, 3), Answer(3, 1), Answer(3, 3, "ann")], False, "")
+    assert apply_act(tab.project, Act("a", kind, [1, 2, 3], 2, shown=[[1]] * 3)) == [2, 3]
     assert tab.labels() == {1: 2, 2: 3}
 
 
-def test_undo_leaves_other_peoples_answers(tab):
-    record_and_judge(tab.project, [Answer(1, 1, "ann")], False, "")
+def test_undo_restores_a_conflict_and_leaves_later_answers(tab):
+    record_and_judge(tab.project, [Answer(1, 1, "ann"), Answer(1, 2, "bob")], False, "")
+    tab("correct", 1, 3, shown=[[1, 2]])
+    tab("answer", 2, 1)
+    record_and_judge(tab.project, [Answer(2, 2)], True, "")
     for item in (1, 2):
-        tab("change", item, 2)
         tab("undo", item)
-    assert State.of(tab.project).answers == {1: {"ann": 1}}
+    assert State.of(tab.project).answers == {1: {"ann": 1, "bob": 2}, 2: {"": 2}}
 
 
 def test_undo_gives_a_check_no_fresh_first_answer(tab):
@@ -128,7 +142,7 @@ def test_an_undone_answer_is_asked_for_again_and_worsens_the_bound_until_then(ta
 def test_an_image_that_was_answered_during_a_draw_gets_no_model_label_by_undo(tab):
     tab.finish(Target(0.2))
     item = int(deliveries_of(tab.project)[0].open_items[0])
-    tab("change", item, 1)
+    tab("answer", item, 1)
     assert tab.finish().labels
     tab("undo", item)
     assert f"{item}/0" not in tab.person.export(tab.project, TARGET).labels

@@ -39,8 +39,17 @@ def test_the_least_sure_come_first_with_suspects_and_conflicts(session):
     ] == suspect
     assert [tile.item for name in ("conflicts", "skipped") for tile in gallery.groups[name]] == [5, 9]
     assert gallery.hidden == 300 - len(items)
-    session.act(Act("tab", 1, "correct", [1], other, shown=[other]))
+    session.act(Act("a", "correct", [1], other, shown=[[other]]))
     assert "suspects" not in session.gallery().groups
+
+
+def test_it_hides_the_answers_of_an_open_audit(session):
+    answer(session, session.next_batch(20).batch)
+    *first, last = session.audit_batch(10).batch.suggestions
+    session.record(Answer(item, right(session, item)) for item in first)
+    assert len(tiles(session)) == 20
+    session.record([Answer(last, right(session, last))])
+    assert len(tiles(session)) >= 30
 
 
 def test_it_shows_no_guess_that_must_stay_blind(desk, session):

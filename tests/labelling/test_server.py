@@ -16,7 +16,10 @@ from cpal.cli.server.guard import Guard
 from cpal.cli.server.planner import Planner
 from cpal.cli.server.routes import make_app
 from cpal.cli.server.serving import listen, server_config
+from cpal.cli.server.view import View
 from cpal.errors import InputError
+from cpal.labelling.acts import Act
+from cpal.labelling.certificates import Target
 from cpal.labelling.session import Session
 from tests.labelling.conftest import Desk
 
@@ -29,7 +32,7 @@ ROUTES = [
     ("POST", "/galleries/1"),
     ("POST", "/rename"),
 ]
-ACT = {"sender": "tab", "number": 1, "kind": "answer", "items": [1], "label": 1}
+ACT = {"name": "a", "kind": "answer", "items": [1], "label": 1}
 
 
 @pytest.fixture(scope="module")
@@ -96,9 +99,25 @@ def test_it_serves_only_the_projects_images_and_by_id(server):
 
 
 def test_a_refused_act_says_why_and_blocks_no_other(server):
-    acts = [ACT | {"label": "a" * 300}, ACT | {"number": 2, "kind": "undo"}]
+    acts = [ACT | {"label": "a" * 300}, ACT | {"name": "b", "kind": "undo"}]
     reply = json.loads(server.ask("POST", "/sync", body={"acts": acts}).body)
     assert reply["not_taken"] == [1] and len(reply["notices"]) == 1 and "cannot be a class" in reply["notices"][0]
+
+
+def test_the_finish_line_does_not_tell_on_a_single_answer(desk):
+    with Session(desk.project) as session:
+        while (batch := session.finishing_batch(Target(0.1)).batch).kind != "check":
+            desk.say([(session.state().id(item), colour(session, item)) for item in batch.suggestions])
+        view = View(session, Planner(session, None, print))
+        lines = []
+        for number, item in enumerate(list(batch.suggestions)[:5]):
+            session.act(Act(str(number), "answer", [item], colour(session, item) if number else None))
+            lines.append(view.read()["line"]["details"])
+    assert len(set(lines[:4])) == 1 and lines[4] != lines[0]
+
+
+def colour(session, item):
+    return session.state().paths[item].split("_")[0]
 
 
 def test_a_taken_port_is_an_error_only_if_it_was_asked_for(server):

@@ -210,6 +210,20 @@ def test_drawing_ahead_carries_the_open_questions_and_asks_none_twice(seed):
     assert person.answers < 400 and len(export.wrong) <= 0.05 * len(export.labels)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_after_a_partial_audit_each_batch_stays_open_until_it_is_answered(seed):
+    model, truth = folder(lambda margins: 0.3 * (margins < 0.5), seed)
+    person = Person(truth)
+    with new_project(4, seed) as project:
+        set_files(project, [1] * ITEMS)
+        person.answer(project, audit(project, model, person, size=120))
+        while drawn := finishing_batch(project, model, Target(), 3, False):
+            assert not finishing_batch(project, model, Target(), 3, False).is_new
+            person.answer(project, drawn.batch)
+            if person.batches > 25:
+                break
+
+
 def test_a_check_that_is_given_up_comes_again_within_the_size():
     model, truth = folder(lambda margins: 0)
     person = Person(truth)

@@ -6,7 +6,6 @@ from cpal.cli.sentences.bounds import counted, percent, percent_above
 from cpal.cli.sentences.export import class_rows, describe_bounds
 from cpal.cli.sentences.status import describe_progress, rounded
 from cpal.labelling.acts import Act
-from cpal.labelling.agenda import Agenda
 from cpal.labelling.progress import Progress
 from cpal.labelling.status import Status
 
@@ -14,22 +13,21 @@ if TYPE_CHECKING:
     from cpal.labelling.exporting import Exported
 
 
-def describe_line(agenda: Agenda) -> dict[str, Any]:
-    """The finish line in the page's header."""
-    status = agenda.status
-    progress = status.progress
+def describe_line(earlier: Status, status: Status) -> dict[str, Any]:
+    """The finish line in the page's header: the answers as they stand, and the outlook as it was a little earlier."""
+    progress = earlier.progress
     assert progress
     answered = status.items - status.unanswered
-    answers = rounded(progress.answers_left)
+    answers = rounded(max(1, progress.answers_left - earlier.unanswered + status.unanswered))
     left = f"{answers:,} or more to go" if progress.is_least else f"about {answers:,} to go"
     likely = answers * (2 if progress.is_least else 1)
     return {
         "answered": f"{answered:,} of {status.items:,} answered",
         "left": "done" if progress.is_done else left,
         "share": 1 if progress.is_done else answered / max(1, answered + likely),
-        "target": f"Target: at most {percent(agenda.target.max_error)} wrong",
+        "target": f"Target: at most {percent(progress.target.max_error)} wrong",
         "bound": _bound(progress),
-        "details": "\n".join(describe_progress(progress, status.skipped)),
+        "details": "\n".join(describe_progress(progress, earlier.skipped)),
     }
 
 

@@ -1,16 +1,16 @@
 """What the page may ask of the server. Each route calls a `Session`."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from itertools import count
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from fastapi import Body, FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from pydantic import BaseModel, Field
 
-from cpal.cli.sentences.page import describe_finish, describe_gallery, describe_line, describe_overtaken
+from cpal.cli.sentences.page import describe_gallery, describe_overtaken
 from cpal.cli.server.planner import Planner
+from cpal.cli.server.view import View
 from cpal.errors import CpalError, InputError
 from cpal.labelling.acts import Act
 from cpal.labelling.project import FolderChanged
@@ -24,6 +24,7 @@ SIDES = {"small": 256, "large": 1600}
 KEPT_GALLERIES = 4
 """One for each tab."""
 MOST_TILES = 2000
+TILE_FIELDS = ("item", "path", "label", "source", "others")
 Place = Annotated[int, Body(ge=0)]
 Text = Annotated[str, Body()]
 
@@ -41,6 +42,7 @@ class Sync(BaseModel):
 def make_app(session: Session, planner: Planner) -> FastAPI:
     """The session is for what must be quick, so it is another than the planner's."""
     app = FastAPI(openapi_url=None)
+    view = View(session, planner)
     galleries: dict[int, Gallery] = {}
     gallery_numbers = count(1)
 
@@ -53,7 +55,7 @@ def make_app(session: Session, planner: Planner) -> FastAPI:
 
     @app.get("/")
     def page() -> Response:
-        data = {"code": session.state().code, "view": _view(session, planner)}
+        data = {"code": session.state().code, "view": view.read()}
         html = render_page(session.folder.resolve().name, data, is_sheet=False)
         return HTMLResponse(html, headers={"Cache-Control": "no-store"})
 
@@ -62,8 +64,7 @@ def make_app(session: Session, planner: Planner) -> FastAPI:
         """The acts are on the disk before the reply is sent."""
         notices, not_taken = _apply(session, body.acts)
         is_open = not body.showing or session.is_open(body.showing.item, body.showing.turn)
-        view = _view(session, planner)
-        return JSONResponse({"notices": notices, "not_taken": not_taken, "is_open": is_open, "view": view})
+        return JSONResponse({"notices": notices, "not_taken": not_taken, "is_open": is_open, "view": view.read()})
 
     @app.get("/pictures/{item}")
     def picture(item: int, size: Literal["small", "large", "original"] = "large") -> Response:
@@ -86,7 +87,7 @@ def make_app(session: Session, planner: Planner) -> FastAPI:
             raise InputError("This review is out of date. Open it again.")
         chosen = galleries[number].groups.get(group, [])[start : min(end, start + MOST_TILES)]
         session.note_shown(chosen)
-        return JSONResponse([tile._replace(doubt=0)._asdict() for tile in chosen])  # JSON has no infinity
+        return JSONResponse([{field: getattr(tile, field) for field in TILE_FIELDS} for tile in chosen])
 
     @app.post("/rename")
     def rename(old: Text, new: Text) -> Response:
@@ -115,23 +116,3 @@ def _apply(session: Session, acts: Iterable[Act]) -> tuple[list[str], list[int]]
             notices.append(f"{error} That answer was not saved.")
             not_taken += act.items
     return notices, not_taken
-
-
-def _view(session: Session, planner: Planner) -> dict[str, Any]:
-    """All that the page shows but the gallery. Reading it also keeps the planner going."""
-    agenda = session.agenda()
-    planner.follow(agenda)
-    version, exported = planner.export or (None, None)
-    asks = agenda.asks if planner.is_warm else [*agenda.asks, *agenda.starters]
-    return {
-        "classes": [
-            {"id": label, "name": name, "examples": agenda.examples.get(label, [])}
-            for label, name in agenda.classes.items()
-        ],
-        "questions": [] if agenda.is_done else [asdict(ask) for ask in asks],
-        "line": describe_line(agenda),
-        "is_done": agenda.is_done,
-        "export": describe_finish(exported, agenda.status) if exported and version == agenda.version else None,
-        "activity": planner.activity,
-        "problem": planner.problem,
-    }

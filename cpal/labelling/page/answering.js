@@ -33,8 +33,7 @@ class Answering {
 
   /** Each image once. One that is being asked about again is left out, so that its first answer sways nobody. */
   get #recent() {
-    const hidden = this.current && !("label" in this.current) ? [this.current.item] : [];
-    const items = new Set(hidden);
+    const items = new Set([...backend.questions, backend.showing ?? {}].map(({ item }) => item));
     return this.#history.filter(({ item }) => !items.has(item) && items.add(item)).slice(0, IN_SIGHT);
   }
 
@@ -73,7 +72,8 @@ class Answering {
     const { item, turn, path, suggestion, disputed } = entry;
     const isChange = "label" in entry;
     const next = backend.questionAfter(entry);
-    const receipt = backend.send({ kind: isChange ? "change" : "answer", items: [item], label, turn });
+    const change = isChange && { kind: "change", shown: [classesAmong([entry.label])] };
+    const receipt = backend.send({ kind: "answer", items: [item], label, turn, ...change });
     const before = isChange ? { before: entry.label } : {};
     this.#remember([{ item, turn, path, suggestion, disputed, label, receipt, ...before }, ...this.#history]);
     this.show(next ?? this.#questions[0]);
@@ -81,19 +81,18 @@ class Answering {
     return true;
   }
 
-  /** The image comes back on the stage, so that its answer is never changed unseen. */
+  /** The image comes back on the stage. */
   undo() {
     const [last, ...earlier] = this.#history;
     if (!last) return notify("There is nothing to undo.", 1500);
     const { label, receipt, before, ...question } = last;
+    const { item, turn, disputed } = question;
+    const wasChange = "before" in last;
     this.#remember(earlier);
-    if ("before" in last) {
-      backend.send({ kind: "change", items: [last.item], label: before });
-      this.show({ ...question, label: before });
-    } else {
-      backend.send({ kind: "undo", items: [last.item] });
-      this.show({ ...question, turn: 0 });
-    }
+    // The answer to a repeated question is a vote, which stays. It can only be changed.
+    if (turn && !disputed.length && !wasChange) return this.show({ ...question, label });
+    backend.send({ kind: "undo", items: [item], undoes: receipt, turn: wasChange ? 0 : turn });
+    this.show(wasChange ? { ...question, label: before } : question);
   }
 
   /** Through the last answers, and on through the questions. */

@@ -20,9 +20,9 @@ class Gallery {
   #cursor = null;
   #anchor = 0;
   #tappedAt = -Infinity;
-  /** By item: `{ label, source, receipt }` for those that were corrected since. */
+  /** By item: `{ label, receipt }` for those that were corrected since. */
   #corrected = new Map();
-  /** For each correction, the latest last: how its tiles were before. */
+  /** For each correction, the latest last: its receipt, and what `#corrected` had for its items before. */
   #undoable = [];
 
   constructor() {
@@ -55,7 +55,6 @@ class Gallery {
 
   #classOfKey = (key) => backend.classes.find(({ id }) => `class ${id}` === key);
   #nameOfKey = (key) => SPECIAL_GROUPS[key]?.[0] ?? this.#classOfKey(key)?.name ?? "Nothing to show yet";
-  #now = (tile) => this.#corrected.get(tile.item) ?? tile;
 
   #openGroup(key) {
     const { counts, tiles } = this.#snapshot;
@@ -170,43 +169,37 @@ class Gallery {
       notify("Select some images first.", 1500);
       return false;
     }
-    this.#undoable.push(tiles.map((tile) => ({ tile, before: this.#corrected.get(tile.item) })));
-    this.#correct(tiles, label);
+    const items = tiles.map(({ item }) => item);
+    const receipt = backend.send({ kind: "correct", items, label, shown: tiles.map((tile) => this.#shownAs(tile)) });
+    this.#undoable.push({ receipt, before: new Map(items.map((item) => [item, this.#corrected.get(item)])) });
+    for (const item of items) this.#corrected.set(item, { label, receipt });
+    answering.forget(items);
     this.clear();
     picker.render();
     return true;
   }
 
-  #correct(tiles, label, isReview = true) {
-    const items = tiles.map(({ item }) => item);
-    const shown = tiles.map(this.#now).map((now) => (now.source === "person" ? now.label : null));
-    const receipt = backend.send({ kind: "correct", items, label, shown, is_review: isReview });
-    for (const item of items) this.#corrected.set(item, { label, source: "person", receipt });
-    answering.forget(items);
+  /** The people's labels that a tile shows. */
+  #shownAs({ item, label, source, others }) {
+    if (this.#corrected.has(item)) return classesAmong([this.#corrected.get(item).label]);
+    return { person: classesAmong([label]), none: others, model: [] }[source];
   }
 
-  /** What had no answer of a person's gets none, so that a model's label never becomes theirs. */
   undo() {
-    const changes = this.#undoable.pop();
-    if (!changes) return notify("There is nothing to undo.", 1500);
-    const formerLabel = ({ tile, before = tile }) => (before.source === "person" ? before.label : undefined);
-    for (const [label, group] of Map.groupBy(changes, formerLabel)) {
-      const tiles = group.map(({ tile }) => tile);
-      if (label === undefined) backend.send({ kind: "undo", items: tiles.map(({ item }) => item) });
-      else this.#correct(tiles, label, false);
+    const { receipt, before } = this.#undoable.pop() ?? {};
+    if (!before) return notify("There is nothing to undo.", 1500);
+    backend.send({ kind: "undo", items: [...before.keys()], undoes: receipt });
+    for (const [item, correction] of before) {
+      if (correction) this.#corrected.set(item, correction);
+      else this.#corrected.delete(item);
     }
-    for (const { tile, before } of changes) {
-      if (before) this.#corrected.set(tile.item, before);
-      else this.#corrected.delete(tile.item);
-    }
-    notify(`Undone for ${counted(changes.length, "image")}.`, 2000);
+    notify(`Undone for ${counted(before.size, "image")}.`, 2000);
     this.update();
   }
 
   /** Their corrections were not taken. */
   forget(items) {
     for (const item of items) this.#corrected.delete(item);
-    this.#undoable = this.#undoable.map((changes) => changes.filter(({ tile }) => !items.includes(tile.item)));
   }
 
   #askToRename() {

@@ -10,6 +10,7 @@ function classOf(label) {
 }
 
 const labelName = (label) => (label === CANT_TELL ? "can’t tell" : (classOf(label)?.name ?? "a former class"));
+const classesAmong = (labels) => labels.filter((label) => label !== CANT_TELL && label !== undefined);
 const thumbnail = (item) => make("img", { loading: "lazy", alt: "", draggable: false, src: backend.picture(item, "small") });
 
 /** Ask for a class's name. `accept` gets it with the event, and returns whether the dialog may close. */

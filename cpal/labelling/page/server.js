@@ -26,8 +26,6 @@ class ServerBackend {
   /** The question on the stage, if any. */
   showing = null;
   #view = DATA.view;
-  #sender = randomToken();
-  #sent = 0;
   /** In order. Those that an earlier load of the page left behind come first. */
   #outbox = [];
   /** A question that has been answered elsewhere. */
@@ -35,7 +33,8 @@ class ServerBackend {
   #wake = () => {};
 
   start() {
-    this.#outbox = kept.keys(`${this.storageKey}/outbox/`).flatMap((key) => kept.read(key) ?? []);
+    const leftBehind = kept.keys(this.#keyOf("")).flatMap((key) => kept.read(key) ?? []);
+    this.#outbox = leftBehind.toSorted((a, b) => a.time - b.time);
     document.addEventListener("visibilitychange", () => this.#wake());
     window.addEventListener("storage", ({ key }) => key === `${this.storageKey}/history` && this.#wake());
     window.addEventListener("beforeunload", (event) => this.#outbox.length && !kept.works && event.preventDefault());
@@ -67,35 +66,27 @@ class ServerBackend {
   }
 
   picture = (item, size) => address(`pictures/${item}`, { size });
-  isSaved = (receipt) => !this.#outbox.some((act) => `${act.sender}/${act.number}` === receipt);
+  isSaved = (receipt) => !this.#outbox.some((act) => act.name === receipt);
   isOver = (question) => this.isDone || question === this.#answeredElsewhere;
   /** A check needs its answers in the order of the draws, so a question that was passed over comes next. */
   questionAfter = () => undefined;
 
-  send(act) {
-    this.#sent += 1;
-    this.#outbox.push({ ...act, sender: this.#sender, number: this.#sent });
-    this.#keepOutbox(this.#sender);
+  #keyOf = (name) => `${this.storageKey}/outbox/${name}`;
+
+  /** Returns a receipt, for `isSaved` and an undo. */
+  send(fields) {
+    const time = Math.max(Date.now(), (this.#outbox.at(-1)?.time ?? 0) + 1);
+    const act = { ...fields, name: randomToken(), time };
+    this.#outbox.push(act);
+    kept.write(this.#keyOf(act.name), act);
     this.#renderSaving();
     this.#wake();
-    return `${this.#sender}/${this.#sent}`;
+    return act.name;
   }
 
-  #keepOutbox(sender) {
-    const key = `${this.storageKey}/outbox/${sender}`;
-    const acts = this.#outbox.filter((act) => act.sender === sender);
-    if (acts.length) kept.write(key, acts);
-    else kept.remove(key);
-  }
-
-  /** Another tab may still be adding to its own outbox. */
   #forgetSaved(acts) {
     this.#outbox = this.#outbox.filter((act) => !acts.includes(act));
-    for (const [sender, own] of Map.groupBy(acts, (act) => act.sender)) {
-      const key = `${this.storageKey}/outbox/${sender}`;
-      if (sender === this.#sender) this.#keepOutbox(sender);
-      else if (kept.read(key)?.at(-1).number === own.at(-1).number) kept.remove(key);
-    }
+    for (const { name } of acts) kept.remove(this.#keyOf(name));
   }
 
   async #keepInStep() {

@@ -64,15 +64,20 @@ class SheetBackend {
     return this.isOver(question) ? { ...question, label: this.#labelOf(question) } : question;
   }
 
-  send({ kind, items, label }) {
+  /** Returns the labels that it replaced, as a receipt for an undo. */
+  send({ kind, items, label, undoes }) {
+    const replaced = {};
     for (const { id } of items.map((item) => this.#byItem.get(item))) {
-      if (kind === "undo") delete this.#work.labels[id];
-      else this.#work.labels[id] = label ?? "?";
+      replaced[id] = this.#work.labels[id];
+      const name = kind === "undo" ? undoes[id] : (label ?? "?");
+      if (name === undefined) delete this.#work.labels[id];
+      else this.#work.labels[id] = name;
       this.#work.named[id] = DATA.lastRenamed;
     }
     this.#work.isInFile = false;
     kept.write(this.storageKey, this.#work);
     this.#render();
+    return replaced;
   }
 
   async gallery() {
