@@ -23,10 +23,11 @@ from cpal.learners.pretrained import as_network
 from cpal.learners.rebuilt import Probe, require_same_network
 from cpal.learners.recipe import Recipe, channel_moments
 from cpal.learners.training_run import CudaGraphTrainingRun, TrainingRun, image_bytes_to_train, read_labelled
-from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, check_device, fast_dtype, resolve_device
+from cpal.numerics.devices import CPU, LIGHTNING_PRECISIONS, check_device, fast_dtype, has_arithmetic, resolve_device
 from cpal.numerics.memory import how_many_fit, layer_output_bytes
 from cpal.numerics.modes import default_modes, exact_convolutions
 from cpal.numerics.tensors import derive_seed
+from cpal.progress import log_once
 from cpal.store import Record
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, and only training needs it
@@ -197,7 +198,12 @@ class Cnn(Learner):
         return silent_trainer(device, **module.trainer_defaults, logger=False)
 
     def _dtype(self, device: torch.device) -> torch.dtype:
-        return fast_dtype(device) if self.precision == "auto" else getattr(torch, self.precision)
+        if self.precision == "auto":
+            return fast_dtype(device)
+        dtype = getattr(torch, self.precision)
+        if not has_arithmetic(device, dtype):
+            log_once(f"cpal finds no hardware for {self.precision} on {device}, so precision=auto may be far quicker.")
+        return dtype
 
     def _run(self, items: Items, classes: int, fit: Fit, device: torch.device) -> TrainingRun:
         module = self.module_for(items, classes, fit)

@@ -1,5 +1,6 @@
-"""torch's AdamW and torch's Muon as one optimiser, since Lightning's automatic optimisation takes only one."""
+"""Muon and torch's AdamW as one optimiser, since Lightning's automatic optimisation takes only one."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -7,10 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.amp import GradScaler
 
+from cpal.numerics.devices import has_arithmetic
+
 Group = dict[str, Any]
 State = dict[Tensor, dict[str, Any]]
 
 MUON_MOMENTUM = 0.9
+NEWTON_SCHULZ_STEPS = 5
+NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
+"""Keller Jordan's, as in `torch.optim.Muon`."""
+MIN_NORM = 1e-7
 
 
 class MuonAdamW(torch.optim.Optimizer):
@@ -109,38 +116,42 @@ class _AdamW:
 
 
 class _Muon:
-    """Steps one group by torch's Muon, which takes only matrices and a Python rate.
+    """Steps one group as `torch.optim.Muon` does, but with a tensor as its rate, and in a precision that is quick.
 
-    So it steps zero matrices at the rate 1, which turns them into the updates, and those are then applied.
+    torch's always multiplies in bfloat16, which a processor without it emulates at a small fraction of its speed.
     """
 
     def __init__(self, group: Group, state: State) -> None:
+        first = group["params"][0]
         self.group = group
         self.state = state
-        self.lr, self.decay = group["params"][0].new_zeros(2)
-        self.updates = [torch.zeros_like(_as_matrix(weight)) for weight in group["params"]]
-        self.muon = torch.optim.Muon(self.updates, lr=1.0, weight_decay=0.0, momentum=MUON_MOMENTUM)
+        self.lr, self.decay = first.new_zeros(2)
+        self.dtype = torch.bfloat16 if has_arithmetic(first.device, torch.bfloat16) else torch.float32
+        self.for_scaler = torch.optim.Optimizer(group["params"], {})  # a scaler finds gradients through an optimiser
 
     def send_rates(self) -> None:
         self.lr.fill_(self.group["lr"])
         self.decay.fill_(1 - self.group["lr"] * self.group["weight_decay"])
 
+    @torch.no_grad()
     def step(self, scaler: GradScaler | None) -> None:
-        stepped = []
-        for update, weight in zip(self.updates, self.group["params"], strict=True):
-            update.grad = None if weight.grad is None else _as_matrix(weight.grad)
-            if update.grad is not None:
-                update.zero_()
-                self.muon.state[update]["momentum_buffer"] = _as_matrix(self._momentum(weight))
-                stepped.append((update, weight))
+        weights = [weight for weight in self.group["params"] if weight.grad is not None]
         if scaler and scaler.is_enabled():
             # To skip a step that overflowed, the scaler would wait for the device. So those entries become 0 instead.
-            scaler.unscale_(self.muon)
-            for _, weight in stepped:
+            scaler.unscale_(self.for_scaler)
+            for weight in weights:
                 weight.grad.nan_to_num_(0, 0, 0)
-        self.muon.step()
-        for update, weight in stepped:
-            _as_matrix(weight).mul_(self.decay).addcmul_(update, self.lr)
+        for weight in weights:
+            _as_matrix(weight).mul_(self.decay).addcmul_(self._update(weight), self.lr)
+
+    def _update(self, weight: Any) -> Tensor:
+        """What a step at the rate 1 adds to the weight's matrix. This advances its momentum."""
+        gradient = _as_matrix(weight.grad)
+        momentum = _as_matrix(self._momentum(weight)).lerp_(gradient, 1 - MUON_MOMENTUM)
+        nesterov = gradient.lerp(momentum, MUON_MOMENTUM)
+        direction = _orthogonalised(nesterov.to(self.dtype)).to(weight.dtype)
+        outputs, inputs = direction.shape
+        return direction.mul_(-math.sqrt(max(1, outputs / inputs)))
 
     def _momentum(self, weight: Tensor) -> Tensor:
         """It has the weight's shape, so that a checkpoint suits any memory layout."""
@@ -151,6 +162,19 @@ class _Muon:
 
 def _part(group: Group, state: State) -> _AdamW | _Muon:
     return _Muon(group, state) if group.get("name") == "muon" else _AdamW(group, state)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """The matrix with its singular values brought near to 1, by the Newton-Schulz iteration."""
+    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    wide = matrix.T if is_tall else matrix  # its Gram matrix is the smaller one
+    wide = wide / wide.norm().clamp(min=MIN_NORM)
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = wide @ wide.T
+        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        wide = torch.addmm(wide, polynomial, wide, beta=a)
+    return wide.T if is_tall else wide
 
 
 def _as_matrix(weight: Tensor) -> Tensor:

@@ -108,14 +108,24 @@ def move_to_device(value: Any, device: torch.device) -> Any:
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     """The precision at which a network runs quickest on a device."""
+    if has_arithmetic(device, torch.bfloat16):
+        return torch.bfloat16
+    if device.type == "cuda" and has_arithmetic(device, torch.float16):
+        return torch.float16
+    return torch.float32
+
+
+def has_arithmetic(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether a device is known to multiply matrices in hardware at a network's precision. Emulation is far slower."""
+    if dtype not in (torch.bfloat16, torch.float16):
+        return True
     if device.type == "cuda":
         generation, _ = torch.cuda.get_device_capability(device)  # tensor cores came with 7, and bfloat16 with 8
-        if generation >= 8:
-            return torch.bfloat16
-        return torch.float16 if generation == 7 else torch.float32
-    if device == CPU and torch.cpu.get_capabilities().get("avx512_bf16"):
-        return torch.bfloat16
-    return torch.float32
+        return generation >= (8 if dtype == torch.bfloat16 else 7)
+    if device.type == "mps":
+        return dtype == torch.float16
+    instructions = "avx512_bf16" if dtype == torch.bfloat16 else "avx512_fp16"
+    return device == CPU and bool(torch.cpu.get_capabilities().get(instructions))
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -130,7 +130,9 @@ def set_gradients(*networks):
             parameter.grad = torch.empty_like(parameter).copy_(gradient)
 
 
-def test_the_joined_optimiser_steps_as_torchs_own_two():
+@pytest.mark.parametrize("has_bfloat16, tolerance", [(True, 1e-6), (False, 5e-3)])
+def test_the_joined_optimiser_steps_as_torchs_own_two(monkeypatch, has_bfloat16, tolerance):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
     ours = nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 9), nn.Linear(9, 5), nn.Linear(5, 2))
     theirs = deepcopy(ours)
     hidden = [theirs[1].weight, theirs[2].weight]
@@ -145,7 +147,7 @@ def test_the_joined_optimiser_steps_as_torchs_own_two():
         set_gradients(ours, theirs)
         for stepper in (*optimisers, *schedulers):
             stepper.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=tolerance, rtol=0)
 
 
 def test_the_optimisers_state_loads_into_another_memory_layout():
