@@ -11,6 +11,7 @@ from torch import nn
 
 import cpal
 from cpal.data import digits
+from cpal.dataset_items.randomness import fixed_randomness
 from cpal.experiment.tables import read_csv
 from cpal.learners import Fit
 from cpal.learners.cnn import Cnn
@@ -173,7 +174,9 @@ def test_a_users_module_may_be_on_a_gpu_and_keep_state_in_python(gpu):
 @pytest.mark.parametrize("options", [{}, {"muon_lr": 0.02, "lr": 1e-9}], ids=["adamw", "muon alone"])
 def test_float16_learns_and_survives_an_overflow(cuda, options, monkeypatch):
     monkeypatch.setattr("cpal.learners.training_run.LOSS_SCALE", 2.0**24)  # the first steps overflow
-    module = nn.Sequential(nn.Flatten(), nn.Linear(196, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 10))
+    with fixed_randomness():  # from some first weights, one hidden layer alone cannot fit half of the items
+        hidden = [nn.Linear(196, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU()]
+        module = nn.Sequential(nn.Flatten(), *hidden, nn.Linear(32, 10))
     learner = Cnn(module, Recipe(steps=100, batch_size=40, **options), str(cuda), "float16")
     [model] = learner.fit(SCANS.inputs, 10, FITS[:1])
     assert (model.predict(SCANS.inputs[:40]).outputs.argmax(1) == SCANS.labels[:40]).float().mean() > 0.5
