@@ -8,6 +8,7 @@ SETS is a folder from `feature_sets.py`. cleanlab's results are kept in OUT, so 
 import argparse
 import json
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
 from cpal.experiment.statistics import estimate
-from cpal.learners.suspects import suspects
+from cpal.learners.suspects import Suspects, quick_suspects, suspects
 
 SETS = ("digits", "yaleb_pixels", "caltech_dinov2", "fashion_dinov2")
 NOISES = ("random", "similar class")
@@ -120,9 +121,18 @@ def cleanlab_runs(path: Path, noise: str, seeds: int, out: Path) -> pd.DataFrame
     return pd.read_json(file)
 
 
-def cpal_precision(case: Case) -> float:
-    found = suspects(torch.from_numpy(case.features), torch.arange(len(case.labels)), torch.from_numpy(case.labels))
+def cpal_precision(case: Case, rank: Callable[..., Suspects] = suspects) -> float:
+    found = rank(torch.from_numpy(case.features), torch.arange(len(case.labels)), torch.from_numpy(case.labels))
     return case.precision(found.scores.numpy())
+
+
+def compare_with_gallery(path: Path) -> None:
+    """On all of a set that is too large for the gallery to rank as `--suspects` does."""
+    data = np.load(path)
+    for noise in NOISES:
+        cases = [flipped(data["features"], data["labels"], noise, seed) for seed in range(2)]
+        full, quick = (np.mean([cpal_precision(case, rank) for case in cases]) for rank in (suspects, quick_suspects))
+        print(f"All {len(data['labels'])} of {path.stem}, {noise}: {100 * full:.1f}; in the gallery {100 * quick:.1f}")
 
 
 def main() -> None:
@@ -147,6 +157,7 @@ def main() -> None:
             print(f"| {name} | {noise} | {figures} | {best.name} |", flush=True)
     print(f"Mean difference: {estimate(np.mean(all_gains, 0)).percent('+')}")
     print(f"Lowest in a single run: {100 * np.min(all_gains):+.1f}")
+    compare_with_gallery(arguments.sets / "fashion_dinov2.npz")
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def _people_tiles(project: Project, state: State) -> list[Tile]:
         for item, label in state.labels.items()
         if item in state.paths
     }
-    for suspect in rank_suspects(project, state) if state.has_two_classes else []:
+    for suspect in rank_suspects(project, state, is_quick=True) if state.has_two_classes else []:
         if not suspect.reviews:
             others = (suspect.alternative,) if suspect.score > 0 else ()
             tiles[suspect.item] = tiles[suspect.item]._replace(others=others, doubt=suspect.score)

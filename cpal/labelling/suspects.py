@@ -11,7 +11,7 @@ from cpal.labelling.batches import Drawn, save_batch, settling
 from cpal.labelling.modelling import stored_features
 from cpal.labelling.project import Project
 from cpal.labelling.state import State
-from cpal.learners.suspects import suspects
+from cpal.learners.suspects import quick_suspects, suspects
 from cpal.numerics.devices import float64_device
 
 
@@ -28,7 +28,7 @@ class Suspect:
     """How often this label has been given to it as a suspect, to end a conflict, or in a gallery."""
 
 
-def rank_suspects(project: Project, state: State) -> list[Suspect]:
+def rank_suspects(project: Project, state: State, is_quick: bool = False) -> list[Suspect]:
     """See `Session.suspects`.
 
     The calibration sample is left out: correcting only the labels that a model doubts would flatter that model.
@@ -38,7 +38,7 @@ def rank_suspects(project: Project, state: State) -> list[Suspect]:
     items = sorted(state.paths)
     features = torch.from_numpy(stored_features(project, items)).to(float64_device(project.device))
     rows = torch.from_numpy(np.searchsorted(items, list(labels)))
-    found = suspects(features, rows, torch.tensor(list(labels.values())))
+    found = (quick_suspects if is_quick else suspects)(features, rows, torch.tensor(list(labels.values())))
     settled = [(guess.item, guess.vote) for guess in project.store.guesses().values() if guess.role == "settle"]
     reviewed = [*settled, *project.store.reviewed()]
     reviews = Counter(item for item, label in reviewed if label and state.classes.current(label) == labels.get(item))

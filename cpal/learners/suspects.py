@@ -13,8 +13,10 @@ from cpal.learners.label_noise import fit_label_noise
 from cpal.learners.pool_graphs import WHITENING_FLOORS
 from cpal.numerics.cells import split, surroundings
 from cpal.numerics.copies import first_copies
+from cpal.numerics.discriminant import discriminant
 from cpal.numerics.feature_maps import FeatureMap, sampled_maps
 from cpal.numerics.modes import default_modes
+from cpal.numerics.tensors import row_blocks
 from cpal.progress import progress
 
 MAX_AT_ONCE = 4096
@@ -26,6 +28,9 @@ CANDIDATES = 30
 """The classes that are weighed for an item: its label, and the likeliest others."""
 NEAR_COPY_CREDIT = 2.0
 """The log-odds that near copies take off by agreeing, however many they are: they may be separate photos."""
+MOST_WITHOUT_WAITING = 2500
+LABEL_CREDIT = 3.0
+"""The log-odds that a label is right before its image is looked at: about 20 to 1."""
 
 
 class Suspects(NamedTuple):
@@ -69,6 +74,24 @@ def suspects(features: Tensor, rows: Tensor, labels: Tensor) -> Suspects:
     has_near_copies = torch.isin(firsts, firsts[is_near_copy])
     scores = found.scores[case_of_item] - NEAR_COPY_CREDIT * has_near_copies
     return Suspects(scores, classes[found.alternatives[case_of_item]])
+
+
+@default_modes
+def quick_suspects(features: Tensor, rows: Tensor, labels: Tensor) -> Suspects:
+    """`suspects` for a person who is waiting: with many labels, by linear discriminant analysis alone."""
+    if len(rows) <= MOST_WITHOUT_WAITING:
+        return suspects(features, rows, labels)
+    classes, labels = labels.to(features.device).unique(return_inverse=True)
+    points = features[rows.to(features.device)]
+    weights, biases = discriminant(points, labels, len(classes))
+    result = Suspects(points.new_empty(len(labels)), torch.empty_like(labels))
+    for block in row_blocks(len(labels), len(classes)):
+        logits = torch.addmm(biases, points[block], weights)
+        own = logits.gather(1, labels[block, None])[:, 0]
+        others = logits.scatter_(1, labels[block, None], -torch.inf)
+        result.scores[block] = others.logsumexp(1) - own - LABEL_CREDIT
+        result.alternatives[block] = classes[others.argmax(1)]
+    return result
 
 
 def _first_of_agreeing_copies(firsts: Tensor, labels: Tensor) -> Tensor:

@@ -136,3 +136,13 @@ def test_the_callers_modes_change_nothing():
 def test_one_class_is_refused():
     with pytest.raises(InputError, match="two classes"):
         score_all(torch.eye(3), torch.zeros(3, dtype=torch.long))
+
+
+def test_many_labels_are_ranked_quickly_by_a_linear_model(monkeypatch, device):
+    monkeypatch.setattr(module, "MOST_WITHOUT_WAITING", 10)
+    features, truth = blobs(spread=0.5)
+    is_wrong = torch.arange(300) % 13 == 0
+    labels = 7 * torch.where(is_wrong, (truth + 1) % 6, truth)
+    found = module.quick_suspects(features.to(device), torch.arange(300), labels)
+    assert torch.equal(found.scores.cpu() > 0, is_wrong)
+    assert torch.equal(found.alternatives.cpu()[is_wrong], 7 * truth[is_wrong])
