@@ -144,7 +144,7 @@ def read_progress(project: Project, target: Target, found: list[Standing]) -> Pr
         is_done=not unfinished and not others,
         answers_left=max(round(expected) + others, open_questions),
         is_least=expected < by_hand and any(estimate.is_least for estimate in estimates),
-        is_all_by_hand=has_room and expected >= by_hand,
+        is_all_by_hand=has_room and bool(expected >= by_hand),
     )
 
 

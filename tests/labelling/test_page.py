@@ -61,6 +61,10 @@ def test_one_command_and_the_keyboard_finish_a_folder(tmp_path, backbone, page):
 
         corrected_in_the_gallery(page, desk, rows)
 
+        paint(desk.images / "red_late.png", "red", 999)
+        page.keyboard.press("Alt+r")
+        page.wait_for_selector("#caption:has-text('red_late.png')", timeout=page_user.PATIENCE_MS)
+
 
 def corrected_in_the_gallery(page, desk, rows):
     """Two of the model's labels are corrected, exported, and given back."""

@@ -12,6 +12,7 @@ import pytest
 import uvicorn
 from PIL import Image
 
+from cpal.cli.server.export_file import ExportFile
 from cpal.cli.server.guard import Guard
 from cpal.cli.server.planner import Planner
 from cpal.cli.server.routes import make_app
@@ -114,6 +115,26 @@ def test_the_finish_line_does_not_tell_on_a_single_answer(desk):
             session.act(Act(str(number), "answer", [item], colour(session, item) if number else None))
             lines.append(view.read()["line"]["details"])
     assert len(set(lines[:4])) == 1 and lines[4] != lines[0]
+
+
+def test_a_finished_export_follows_corrections_or_says_that_it_cannot(desk):
+    def correct(name, items, label):
+        session.act(Act(name, "correct", items, label, shown=[[1, 2, 3]] * len(items)))
+        export.update(session.agenda())
+        return {row["path"]: row["label"] for row in desk.read(desk.project / "labels.csv")}
+
+    with Session(desk.project) as session:
+        export = ExportFile(session, None, print)
+        while drawn := session.finishing_batch(Target(0.2)):
+            export.update(session.agenda())
+            assert not (desk.project / "labels.csv").exists()
+            checked = list(drawn.batch.suggestions)
+            desk.say([(session.state().id(item), colour(session, item)) for item in checked])
+        export.update(session.agenda())
+        item = session.state().pool[0]
+        labels = correct("a", [item], "mauve")
+        assert labels[session.state().paths[item]] == "mauve" and all(labels.values()) and not export.warning
+        assert correct("b", checked, "mauve") == labels and "out of date" in export.warning
 
 
 def colour(session, item):

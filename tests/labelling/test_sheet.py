@@ -65,11 +65,12 @@ def test_a_batch_by_keyboard_with_a_reload(desk, page):
 def test_a_class_is_found_whatever_its_accents_underscores_or_a_typo(desk, page):
     open_sheet(desk, page, 1, MANY)
     found = {"creme": "Crème brûlée", "brulee": "Crème brûlée", "sea horse": "sea_horse", "seahorse": "sea_horse"}
-    found |= {"odlphin": "dolphin", "dolpj": "dolphin", "kind 1": "kind 1", "kind 95": "New class “kind 95”…"}
+    found |= {"odlphin": "dolphin", "gren": "New class “gren”…", "kind 1": "kind 1", "kind 95": "New class “kind 95”…"}
     for text, name in found.items():
         page.fill("#search", text)
         assert page.text_content("#choices [data-marked] .name") == name
-    assert page.text_content("#choices > :last-child .name").startswith("New class")
+    page.fill("#search", "dolpj")
+    assert page.locator("#choices .name").all_text_contents() == ["New class “dolpj”…", "dolphin"]
 
 
 def test_no_key_labels_a_picture_unseen(desk, page):
@@ -95,6 +96,11 @@ def test_no_key_labels_a_picture_unseen(desk, page):
     assert recent(page) == [suggested, "green", "blue"] and page.input_value("#search") == "1x"
     page.keyboard.press("Control+z")  # is the text box's own
     assert len(recent(page)) == 3
+    page.keyboard.press("Escape")
+    say(page, "1")
+    page.wait_for_timeout(300)
+    page.keyboard.type("x1")
+    assert len(recent(page)) == 3 and page.input_value("#search") == "1x1"
 
 
 def test_a_picture_that_does_not_load_cannot_be_labelled(desk, page):

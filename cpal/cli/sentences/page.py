@@ -34,6 +34,8 @@ def describe_line(earlier: Status, status: Status) -> dict[str, Any]:
 def _bound(progress: Progress) -> str:
     """That of the delivery at hand, or at the end the worst."""
     unfinished = [delivery for delivery in progress.deliveries if delivery.unfinished][:1]
+    if progress.is_all_by_hand:
+        return "No bound in sight"
     if unfinished and unfinished[0].new_classes:
         return "A new class needs a check"
     bounds = [each.bound for each in unfinished or progress.deliveries if each.bound]
@@ -51,6 +53,16 @@ def describe_finish(exported: Exported, status: Status) -> dict[str, Any]:
     sentences += [*describe_bounds(exported.guarantee), f"The labels are in {exported.out.resolve()}"]
     rows = class_rows(exported.guarantee.classes) if exported.by_model else []
     return {"sentences": sentences, "table": [list(map(str, row)) for row in rows]}
+
+
+def describe_cost_of_a_class(status: Status) -> str:
+    """Nothing before the first check."""
+    if not status.progress or not any(delivery.bound for delivery in status.progress.deliveries):
+        return ""
+    return (
+        "The model must then learn it, and pass a new and longer check. Images that Review has shown with the "
+        "model's label will need yours, and in a small folder all may."
+    )
 
 
 def describe_gallery(hidden: int) -> str:

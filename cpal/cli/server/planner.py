@@ -5,26 +5,24 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from cpal.cli.sentences.export import describe_export
 from cpal.cli.sentences.init import describe_scan
+from cpal.cli.server.export_file import ExportFile
 from cpal.errors import CpalError
 from cpal.labelling.agenda import Agenda
 from cpal.labelling.project import FolderChanged
 from cpal.labelling.session import Session
-
-if TYPE_CHECKING:
-    from cpal.labelling.exporting import Exported
 
 ANSWERS_PER_SECOND = 2
 """A quick person's, with a margin."""
 LEAST_AHEAD = 3
 MOST_AHEAD = 30
 """The next batch is drawn while so many questions are open. More would leave the model too far behind."""
-RETRY_SECONDS = 5
+PAUSE_SECONDS = 5
+LONGEST_PAUSE_SECONDS = 60
+PAUSE_FACTOR = 10
+"""It looks at the image folder and the export again after a pause of so many times as long as its last work."""
 CHOOSING = "Choosing the next images…"
 SCANNING = "Taking in the changes to the image folder…"
 
@@ -38,13 +36,11 @@ class Planner:
         self.problem = ""
         self.is_warm = False
         """Whether the model is loaded. Until then, questions come at random rather than late."""
-        self.export: tuple[tuple[int, ...], Exported] | None = None
-        """The latest, with the version of the agenda that it is of."""
-        self._out = out
+        self.export = ExportFile(session, out, say)
         self._say = say
         self._ahead = 2 * LEAST_AHEAD
         self._planned_for: tuple[int, ...] | None = None
-        self._retry_at = math.inf
+        self._looks_again_at = math.inf
         self._is_due = threading.Event()
         self._is_stopping = False
         self._thread = threading.Thread(target=self._run, name="planner", daemon=True)
@@ -58,23 +54,23 @@ class Planner:
         self._is_stopping = True
         self._is_due.set()
         self._thread.join()
-        if (agenda := self.session.agenda()).is_done:
-            self._export(agenda)
+        self.export.update(self.session.agenda())
 
     def follow(self, agenda: Agenda) -> None:
         """Start whatever the project needs, now that it stands so."""
         is_running_out = agenda.is_done or agenda.waiting <= self._ahead
-        if (is_running_out and agenda.version != self._planned_for) or time.monotonic() > self._retry_at:
+        if (is_running_out and agenda.version != self._planned_for) or time.monotonic() > self._looks_again_at:
             self._is_due.set()
 
     def notice_change(self) -> None:
         """Of the image folder."""
-        self._retry_at = min(self._retry_at, time.monotonic())
+        self._looks_again_at = min(self._looks_again_at, time.monotonic())
 
     def _run(self) -> None:
         while self._is_due.wait() and not self._is_stopping:
             self._is_due.clear()
-            self._retry_at = math.inf
+            self._looks_again_at = math.inf
+            start = time.monotonic()
             try:
                 self._plan_or_scan()
                 self.problem = ""
@@ -82,12 +78,14 @@ class Planner:
                 self._fail(str(error), f"error: {error}")
             except Exception:
                 self._fail("cpal has failed to go on. Its terminal says why.", traceback.format_exc())
+            end = time.monotonic()
+            pause = min(LONGEST_PAUSE_SECONDS, max(PAUSE_SECONDS, PAUSE_FACTOR * (end - start)))
+            self._looks_again_at = min(self._looks_again_at, end + pause)
 
     def _fail(self, problem: str, details: str) -> None:
         if problem != self.problem:
             self._say(details)
         self.problem = problem
-        self._retry_at = time.monotonic() + RETRY_SECONDS
 
     def _plan_or_scan(self) -> None:
         try:
@@ -105,27 +103,11 @@ class Planner:
         self._planned_for = agenda.version
         start = time.monotonic()
         drawn = self.session.finishing_batch(agenda.target, ahead=self._ahead)
-        if drawn is None:
-            self._export(agenda)
-        elif not self.is_warm:
+        if drawn and not self.is_warm:
             self.session.warm_up()
-        elif drawn.is_new and agenda.status.labelled:
+            self.is_warm = True
+        elif drawn and drawn.is_new and agenda.status.labelled:
             answers_meanwhile = math.ceil(ANSWERS_PER_SECOND * (time.monotonic() - start))
             # Slowly down, since a batch that needed no model says little of the next.
             self._ahead = min(MOST_AHEAD, max(LEAST_AHEAD + answers_meanwhile, self._ahead - 1))
-        self.is_warm = self.is_warm or drawn is not None
-
-    def _export(self, agenda: Agenda) -> None:
-        from cpal.labelling.exporting import ExportOptions
-
-        if self.export and self.export[0] == agenda.version and self.export[1].out.is_file():
-            return
-        exported = self.session.export(ExportOptions(self._out or self._free_file(), agenda.target))
-        words = describe_export(exported, self.session.folder)
-        self._say(words.splitlines()[-1] if self.export else f"The folder is done.\n{words}")
-        self.export = (agenda.version, exported)
-
-    def _free_file(self) -> Path:
-        """In the project's folder. One that a person has edited stays."""
-        names = chain(["labels.csv"], (f"labels-copy-{number}.csv" for number in count(1)))
-        return next(filter(self.session.may_overwrite, (self.session.folder / name for name in names)))
+        self.export.update(self.session.agenda())

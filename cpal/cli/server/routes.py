@@ -90,13 +90,13 @@ def make_app(session: Session, planner: Planner) -> FastAPI:
         return JSONResponse([{field: getattr(tile, field) for field in TILE_FIELDS} for tile in chosen])
 
     @app.post("/rename")
-    def rename(old: Text, new: Text) -> Response:
-        session.rename(old, new)
+    def rename(old: Text, new: Text, merge: Annotated[bool, Body()] = False) -> Response:
+        session.rename(old, new, merge)
         return JSONResponse({})
 
     @app.get("/export")
     def export() -> Response:
-        if not planner.export or not (file := planner.export[1].out).is_file():
+        if not planner.export.latest or not (file := planner.export.latest[1].out).is_file():
             raise HTTPException(404)
         return FileResponse(file, filename=file.name, headers={"Cache-Control": "no-store"})
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from cpal.cli.sentences.page import describe_finish, describe_line
+from cpal.cli.sentences.page import describe_cost_of_a_class, describe_finish, describe_line
 from cpal.cli.server.planner import Planner
 from cpal.labelling.agenda import Agenda
 from cpal.labelling.session import Session
@@ -25,7 +25,7 @@ class View:
         planner.follow(agenda)
         if _line_moves(self._for_line, agenda):
             self._for_line = agenda
-        version, exported = planner.export or (None, None)
+        version, exported = planner.export.latest or (None, None)
         asks = agenda.asks if planner.is_warm else [*agenda.asks, *agenda.starters]
         return {
             "classes": [
@@ -37,7 +37,8 @@ class View:
             "is_done": agenda.is_done,
             "export": describe_finish(exported, agenda.status) if exported and version == agenda.version else None,
             "activity": planner.activity,
-            "problem": planner.problem,
+            "problem": planner.problem or planner.export.warning,
+            "cost_of_a_class": describe_cost_of_a_class(agenda.status),
         }
 
 

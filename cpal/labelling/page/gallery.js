@@ -19,7 +19,6 @@ class Gallery {
   #selected = new Set();
   #cursor = null;
   #anchor = 0;
-  #tappedAt = -Infinity;
   /** By item: `{ label, receipt }` for those that were corrected since. */
   #corrected = new Map();
   /** For each correction, the latest last: its receipt, and what `#corrected` had for its items before. */
@@ -35,7 +34,6 @@ class Gallery {
   async open() {
     this.#snapshot = null;
     this.#corrected.clear();
-    this.#undoable = [];
     this.#grid.open(0);
     this.clear();
     const opening = (this.opening = Symbol());
@@ -68,7 +66,14 @@ class Gallery {
 
   stepGroup(step) {
     const key = this.#snapshot && this.#keys[this.#keys.indexOf(this.#key) + step];
-    if (key) this.#openGroup(key);
+    if (key) this.#goTo(key);
+  }
+
+  /** After corrections the groups are sorted anew. */
+  #goTo(key) {
+    this.#key = key;
+    if (this.#corrected.size) this.open();
+    else this.#openGroup(key);
   }
 
   update() {
@@ -76,7 +81,7 @@ class Gallery {
     const rows = snapshot ? this.#keys.map((key) => [key, this.#nameOfKey(key), snapshot.counts[key] ?? 0]) : [];
     const button = ([key, name, count]) => {
       const className = key in SPECIAL_GROUPS ? "special" : "";
-      const properties = { className, ariaCurrent: key === this.#key ? "true" : null, onclick: () => this.#openGroup(key) };
+      const properties = { className, ariaCurrent: key === this.#key ? "true" : null, onclick: () => this.#goTo(key) };
       return make("button", properties, nameOf(name), make("small", {}, numeral(count)));
     };
     redraw($("groups"), [rows, this.#key], () => $("groups").replaceChildren(...rows.map(button)));
@@ -85,7 +90,6 @@ class Gallery {
     $("rename").hidden = !snapshot || !backend.rename || !this.#classOfKey(this.#key);
     $("select-all").disabled = !this.#grid.count;
     $("select-none").disabled = !this.#selected.size;
-    document.body.toggleAttribute("data-selecting", this.#selected.size > 0);
     if (this.#selected.size) picker.hint("Choose their class", `${counted(this.#selected.size, "image")} selected`);
     else picker.hint("To correct labels", "Select images, then a class");
     this.#grid.repaint();
@@ -104,7 +108,6 @@ class Gallery {
   #click(place, event) {
     if (event.target.closest("button")) return this.enlarge(place);
     this.#cursor = null;
-    if (!this.#selected.size) this.#tappedAt = event.timeStamp;
     if (event.shiftKey) return this.#selectBetween(this.#anchor, place);
     this.#anchor = place;
     // The click shows that it is on screen, if only in part.
@@ -161,9 +164,7 @@ class Gallery {
     $("enlarged").showModal();
   }
 
-  pick(label, event) {
-    // On a phone the classes come up with the first selection, perhaps under a double tap.
-    if (event.pointerType === "touch" && event.timeStamp - this.#tappedAt < DOUBLE_CLICK_MS) return false;
+  pick(label) {
     const tiles = [...this.#selected].map((place) => this.#grid.tiles[place]);
     if (!tiles.length) {
       notify("Select some images first.", 1500);
@@ -171,7 +172,8 @@ class Gallery {
     }
     const items = tiles.map(({ item }) => item);
     const receipt = backend.send({ kind: "correct", items, label, shown: tiles.map((tile) => this.#shownAs(tile)) });
-    this.#undoable.push({ receipt, before: new Map(items.map((item) => [item, this.#corrected.get(item)])) });
+    const before = new Map(items.map((item) => [item, this.#corrected.get(item)]));
+    this.#undoable.push({ receipt, before, snapshot: this.#snapshot });
     for (const item of items) this.#corrected.set(item, { label, receipt });
     answering.forget(items);
     this.clear();
@@ -186,7 +188,7 @@ class Gallery {
   }
 
   undo() {
-    const { receipt, before } = this.#undoable.pop() ?? {};
+    const { receipt, before, snapshot } = this.#undoable.pop() ?? {};
     if (!before) return notify("There is nothing to undo.", 1500);
     backend.send({ kind: "undo", items: [...before.keys()], undoes: receipt });
     for (const [item, correction] of before) {
@@ -194,7 +196,8 @@ class Gallery {
       else this.#corrected.delete(item);
     }
     notify(`Undone for ${counted(before.size, "image")}.`, 2000);
-    this.update();
+    if (snapshot === this.#snapshot) this.update();
+    else this.open();
   }
 
   /** Their corrections were not taken. */
@@ -204,8 +207,18 @@ class Gallery {
 
   #askToRename() {
     const { name } = this.#classOfKey(this.#key);
-    const accept = (typed) => typed === name || backend.rename(name, typed);
-    askForName({ title: "Rename this class", name, note: "Its labels stay.", button: "Rename", accept });
+    const rename = async (typed, merge) => {
+      await backend.rename(name, typed, merge);
+      this.open();
+    };
+    const accept = (typed) => {
+      const other = classOf(typed);
+      if (!other || other.name === name) return rename(typed, false);
+      const note = `All labels of “${name}” become this class. That cannot be undone.`;
+      askForName({ title: "Merge the two?", name: other.name, note, button: "Merge", accept: (into) => rename(into, true) });
+      return false;
+    };
+    askForName({ title: "Rename this class", name, note: "Its labels stay. Another’s name merges the two.", button: "Rename", accept });
   }
 }
 

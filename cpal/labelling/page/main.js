@@ -1,6 +1,10 @@
 // Joins the parts, and gives each key its job.
 
-const picker = new Picker((label, event) => mayAnswer() && activeView().pick(label, event));
+const SLOW_TYPING_MS = 800;
+const picker = new Picker((label, event) => {
+  lastHotKey = null;
+  return mayAnswer() && activeView().pick(label, event);
+});
 const answering = new Answering();
 const gallery = new Gallery();
 const activeView = () => (answering.isActive ? answering : gallery);
@@ -13,6 +17,7 @@ function mayAnswer() {
 }
 
 function showView(name) {
+  lastHotKey = null;
   document.body.dataset.view = name;
   answering.setActive(name === "label");
   if (name === "gallery") gallery.open();
@@ -24,7 +29,10 @@ function update() {
   activeView().update();
 }
 
-const undo = () => mayAnswer() && activeView().undo();
+function undo() {
+  lastHotKey = null;
+  if (mayAnswer()) activeView().undo();
+}
 
 function shortcut(event) {
   const isTyping = $("search").value !== ""; // then the text box has its own undo
@@ -70,24 +78,36 @@ function keyOfPicker(event) {
   return actions[event.key];
 }
 
-/** The 4 of a new class 4x4 is a key, and has labelled the image. The x comes too soon to be about the next. */
+/** The 4 of a new class 4x4 is a key, and has labelled the image. Take that back, and go on with the name. */
+function takeAsName(rest) {
+  const { key } = lastHotKey;
+  undo();
+  picker.reset(key + rest);
+  $("search").focus();
+  notify(`${key} was taken as the start of a name. If it was your answer, press Esc and give it again.`);
+}
+
+/** A character that comes too soon to be about the next picture. */
 function restOfAName(event) {
   const { key, at } = lastHotKey ?? {};
-  if (!key || event.key.length > 1 || [key, " "].includes(event.key) || event.timeStamp - at > GLANCE_MS) return undefined;
-  return () => {
-    lastHotKey = null;
-    undo();
-    picker.reset(key + event.key);
-    $("search").focus();
-  };
+  const isRest = key && event.key.length === 1 && ![key, " "].includes(event.key) && event.timeStamp - at <= GLANCE_MS;
+  return isRest ? () => takeAsName(event.key) : undefined;
 }
+
+// One that comes a little later shows itself by fitting no class.
+$("search").addEventListener("input", (event) => {
+  if (!lastHotKey) return;
+  lastHotKey.nextAt ??= event.timeStamp;
+  if (!picker.text || lastHotKey.nextAt - lastHotKey.at > SLOW_TYPING_MS) lastHotKey = null;
+  else if (!findClasses(picker.text, backend.classes).matches.length) takeAsName($("search").value);
+});
 
 function hotKey(event) {
   const [label] = event.key === "?" ? [CANT_TELL] : ([...picker.keys].find(([, key]) => key === event.key) ?? []);
   if (label === undefined) return undefined;
   return () => {
     const isTaken = picker.onPick(label, event);
-    lastHotKey = isTaken && label !== CANT_TELL && answering.isActive ? { key: event.key, at: event.timeStamp } : null;
+    if (isTaken && label !== CANT_TELL && answering.isActive) lastHotKey = { key: event.key, at: event.timeStamp };
   };
 }
 

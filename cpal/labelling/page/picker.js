@@ -30,11 +30,12 @@ function askForName({ title, name, note, button, accept }) {
     else if (accept(typed, event)) dialog.close();
   };
   input.value = name;
-  dialog.showModal();
+  if (!dialog.open) dialog.showModal();
 }
 
 class Picker {
   keys = new Map();
+  /** The classes in the list, with null for the row that makes a new one. */
   #rows = [];
   #marked = -1;
   #buttons = new Map();
@@ -79,8 +80,9 @@ class Picker {
   }
 
   takeMarked(event) {
-    if (this.#marked >= this.#rows.length) this.confirmNew();
-    else if (this.#marked >= 0) this.onPick(this.#rows[this.#marked].id, event);
+    const row = this.#rows[this.#marked];
+    if (row === null) this.confirmNew();
+    else if (row) this.onPick(row.id, event);
   }
 
   moveMark(step) {
@@ -91,11 +93,12 @@ class Picker {
   }
 
   confirmNew() {
-    const [nearest] = this.text ? this.#rows : [];
+    const nearest = this.text && this.#rows.find(Boolean);
+    const others = nearest ? `There is already “${nearest.name}”.` : `There ${describeClassCount(backend.classes.length)} so far.`;
     askForName({
       title: "Add a new class?",
       name: this.text,
-      note: nearest ? `There is already “${nearest.name}”.` : `There ${describeClassCount(backend.classes.length)} so far.`,
+      note: `${others} ${backend.costOfAClass}`,
       button: "Add",
       accept: (name, event) => this.onPick(classOf(name)?.id ?? name, event),
     });
@@ -112,11 +115,10 @@ class Picker {
     const list = $("choices");
     const { classes } = backend;
     redraw(list, [classes, this.text], () => {
-      const { matches, isExact } = this.text ? findClasses(this.text, classes) : { matches: classes, isExact: true };
+      const { matches, fit } = this.text ? findClasses(this.text, classes) : { matches: classes, fit: FIT.same };
       this.keys = hotKeys(classes);
-      this.#rows = matches;
-      const buttons = matches.map((each) => this.#button(each));
-      if (!isExact) buttons.push(this.#newButton());
+      this.#rows = fit === FIT.same ? matches : matches.toSpliced(fit <= SURE ? matches.length : 0, 0, null);
+      const buttons = this.#rows.map((each) => (each ? this.#button(each) : this.#newButton()));
       const isInPlace = buttons.length === list.children.length && buttons.every((each, row) => each === list.children[row]);
       if (!isInPlace) list.replaceChildren(...buttons);
       list.toggleAttribute("data-few", classes.length <= FEW_CLASSES);

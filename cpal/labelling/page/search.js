@@ -25,29 +25,32 @@ function typosToStarts(typed, name) {
   return rows.at(-1);
 }
 
-const SURE = 3;
-/** 0 for the name itself, and more the further off it is. Up to `SURE`, the text is the start of a word. */
-function distance(text, name) {
-  if (canonical(text) === canonical(name)) return 0;
+/** How a text fits a name, the best first. Enter takes a class only up to `SURE`: goat is no typo for boat. */
+const FIT = { same: 0, spelling: 1, start: 2, wordStart: 3, longTypo: 4, typo: 5, part: 6, typoInStart: 7 };
+const SURE = FIT.longTypo;
+const LONG = 6;
+
+function fitOf(text, name) {
+  if (canonical(text) === canonical(name)) return FIT.same;
   const typed = folded(text);
   const plain = folded(name);
   const joined = (words) => words.replaceAll(" ", "");
-  if (!typed) return canonical(name).includes(canonical(text)) ? 2 : Infinity;
-  if (joined(typed) === joined(plain)) return 1;
-  if (joined(plain).startsWith(joined(typed))) return 2;
-  if (plain.includes(` ${typed}`)) return SURE;
+  if (!typed) return canonical(name).includes(canonical(text)) ? FIT.start : Infinity;
+  if (joined(typed) === joined(plain)) return FIT.spelling;
+  if (joined(plain).startsWith(joined(typed))) return FIT.start;
+  if (plain.includes(` ${typed}`)) return FIT.wordStart;
   const typos = typosToStarts(typed, plain);
   const allowed = /\d/.test(typed) ? 0 : Math.min(2, Math.floor(typed.length / 4)); // 1041 is no typo for 1042
-  if (typos.at(-1) <= allowed) return SURE + typos.at(-1);
-  if (plain.includes(typed)) return SURE + 3;
-  return typed.length > 4 && Math.min(...typos) <= allowed ? SURE + 4 : Infinity;
+  if (typos.at(-1) <= allowed) return typed.length >= LONG && typos.at(-1) === 1 ? FIT.longTypo : FIT.typo;
+  if (plain.includes(typed)) return FIT.part;
+  return typed.length > 4 && Math.min(...typos) <= allowed ? FIT.typoInStart : Infinity;
 }
 
-/** The classes that the text may mean, the likeliest first, and whether one has that very name. */
+/** The classes that the text may mean, the likeliest first, and how well the first fits. */
 function findClasses(text, classes) {
-  const found = classes.map((each) => ({ each, off: distance(text, each.name) })).filter(({ off }) => off < Infinity);
-  found.sort((a, b) => a.off - b.off);
-  return { matches: found.map(({ each }) => each), isExact: found[0]?.off === 0 };
+  const found = classes.map((each) => ({ each, fit: fitOf(text, each.name) })).filter(({ fit }) => fit < Infinity);
+  found.sort((a, b) => a.fit - b.fit);
+  return { matches: found.map(({ each }) => each), fit: found[0]?.fit ?? Infinity };
 }
 
 /** A class's key by its id. No key is the start of another name, and a new class never shifts the others' keys. */

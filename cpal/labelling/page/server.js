@@ -62,7 +62,11 @@ class ServerBackend {
   }
 
   get waitingText() {
-    return this.canAnswer && !this.#view.problem ? this.#view.activity : "";
+    return this.canAnswer ? this.#view.activity : "";
+  }
+
+  get costOfAClass() {
+    return this.#view.cost_of_a_class;
   }
 
   picture = (item, size) => address(`pictures/${item}`, { size });
@@ -130,9 +134,9 @@ class ServerBackend {
     return snapshot && { ...snapshot, tiles };
   }
 
-  rename(old, name) {
-    post("rename", { old, new: name }).then(() => this.#wake(), notify);
-    return true;
+  async rename(old, name, merge) {
+    await post("rename", { old, new: name, merge }).catch(notify);
+    this.#wake();
   }
 
   #renderSaving() {

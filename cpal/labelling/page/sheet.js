@@ -4,6 +4,7 @@ class SheetBackend {
   storageKey = `cpal/${DATA.code}/${DATA.name}`;
   canAnswer = true;
   waitingText = "";
+  costOfAClass = "";
   /** The question on the stage, if any. */
   showing = null;
   /** The answers that the project has had since this page was written, by id. */
