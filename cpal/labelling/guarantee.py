@@ -101,7 +101,7 @@ def _by_path(state: State, paths: list[str], certificates: list[Certificate]) ->
     unlabelled: dict[int, list[str]] = defaultdict(list)
     for path in paths:
         unlabelled[state.files[path]].append(path)
-    labels = {}
+    labels: dict[str, int] = {}
     for certificate in certificates:
         check = certificate.check
         for item, label, files in np.column_stack([check.items, check.labels, certificate.files]).tolist():
