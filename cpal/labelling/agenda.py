@@ -7,6 +7,7 @@ import numpy as np
 
 from cpal.labelling.acts import FIRST_TURN
 from cpal.labelling.ballots import to_ask_again
+from cpal.labelling.batches import undone_items
 from cpal.labelling.certificates import Target
 from cpal.labelling.progress import Standing, needed_items, standings, useful_questions
 from cpal.labelling.project import Project
@@ -35,9 +36,9 @@ class Agenda:
     target: Target
     status: Status
     asks: list[Ask]
-    """The first of the open batch's."""
+    """Those whose answers were undone, and then the first of the open batch's."""
     waiting: int
-    """How many it has in all."""
+    """How many that batch has in all."""
     starters: list[Ask]
     """Random ones, for the seconds in which the model is still being loaded."""
     classes: dict[int, str]
@@ -57,13 +58,16 @@ def read_agenda(project: Project) -> Agenda:
     target = Target.of(project)
     found = standings(project, target)
     waiting = useful_questions(project, found)
+    undone = undone_items(project, state)
+    others = [item for item in waiting if item not in undone][:MOST_ASKS]
+    asks = asks_of(project, state.open_batch, others) if state.open_batch else []
     checksums = project.store.checksums("files", "classes", "answers", "guesses", "draws")
     return Agenda(
         target=target,
         status=read_status(project, target),
-        asks=asks_of(project, state.open_batch, waiting[:MOST_ASKS]) if state.open_batch else [],
+        asks=[*(Ask(item, state.paths[item]) for item in undone), *asks],
         waiting=len(waiting),
-        starters=_starters(project, found, waiting),
+        starters=_starters(project, found, [*undone, *waiting]),
         classes=state.classes.names,
         examples=class_examples(project, waiting),
         version=(*checksums, hash(target)),

@@ -13,7 +13,16 @@ import numpy as np
 
 from cpal.labelling import routes
 from cpal.labelling.ballots import error_rates, latest_model, to_ask_again
-from cpal.labelling.batches import Drawn, Guess, Question, first_questions, save_batch, settling, suggesting
+from cpal.labelling.batches import (
+    Drawn,
+    Guess,
+    Question,
+    first_questions,
+    save_batch,
+    settling,
+    suggesting,
+    undone_items,
+)
 from cpal.labelling.certificates import Target, aim_at, certified_classes
 from cpal.labelling.checks import Check, Delivery, Ints, deliveries_of
 from cpal.labelling.drawing import freeze, next_draws, save_draws
@@ -42,7 +51,9 @@ def finishing_batch(
             return None
         pending = [] if new else useful_questions(project, found)
     batch = state.open_batch
-    if batch and len(pending) > (0 if batch.kind == "audit" else ahead):  # an audit shows nothing before its end
+    # An audit shows nothing before its end, and an undone answer counts as an error until it is given again.
+    must_wait = batch and (batch.kind == "audit" or set(pending) & set(undone_items(project, state)))
+    if batch and len(pending) > (0 if must_wait else ahead):
         return Drawn(batch, is_new=False)
     most = size or LARGEST_BATCH
     if first := first_questions(project, state, most, pending):

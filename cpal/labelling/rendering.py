@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-PARTS = ("search", "stage", "picker", "answering", "grid", "gallery", "main")
+PARTS = ("search", "stage", "picker", "name_start", "answering", "grid", "gallery", "main")
 
 
 def render_page(title: str, data: dict[str, Any], is_sheet: bool) -> str:

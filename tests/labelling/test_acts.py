@@ -139,6 +139,19 @@ def test_an_undone_answer_is_asked_for_again_and_worsens_the_bound_until_then(ta
     assert tab.finish() == before
 
 
+def test_undone_answers_come_first_and_finish_the_folder_again(tab):
+    tab.person.ahead = 50
+    before = tab.finish()
+    undone = list(tab.names)[-6:]
+    for item in undone:
+        tab("undo", item)
+        tab.draw()
+    for _ in undone:
+        item = read_agenda(tab.project).asks[0].item
+        tab("answer", item, tab.right(item))
+    assert read_agenda(tab.project).is_done and tab.person.export(tab.project, TARGET) == before
+
+
 def test_an_image_that_was_answered_during_a_draw_gets_no_model_label_by_undo(tab):
     tab.finish(Target(0.2))
     item = int(deliveries_of(tab.project)[0].open_items[0])

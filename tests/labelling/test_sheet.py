@@ -65,7 +65,13 @@ def test_a_batch_by_keyboard_with_a_reload(desk, page):
 def test_a_class_is_found_whatever_its_accents_underscores_or_a_typo(desk, page):
     open_sheet(desk, page, 1, MANY)
     found = {"creme": "Crème brûlée", "brulee": "Crème brûlée", "sea horse": "sea_horse", "seahorse": "sea_horse"}
-    found |= {"odlphin": "dolphin", "gren": "New class “gren”…", "kind 1": "kind 1", "kind 95": "New class “kind 95”…"}
+    found |= {
+        "odlphin": "dolphin",
+        "golphin": "New class “golphin”…",
+        "gren": "New class “gren”…",
+        "kind 1": "kind 1",
+        "kind 95": "New class “kind 95”…",
+    }
     for text, name in found.items():
         page.fill("#search", text)
         assert page.text_content("#choices [data-marked] .name") == name
@@ -99,8 +105,13 @@ def test_no_key_labels_a_picture_unseen(desk, page):
     page.keyboard.press("Escape")
     say(page, "1")
     page.wait_for_timeout(300)
-    page.keyboard.type("x1")
-    assert len(recent(page)) == 3 and page.input_value("#search") == "1x1"
+    page.keyboard.type("x1\n")
+    assert len(recent(page)) == 3 and page.input_value("#naming input") == "1x1"
+    page.keyboard.press("Escape")
+    page.keyboard.press("Escape")
+    look(page)
+    page.evaluate(burst, ["1", "1", " ", "d"])
+    assert len(recent(page)) == 3 and page.input_value("#search") == "11 d"
 
 
 def test_a_picture_that_does_not_load_cannot_be_labelled(desk, page):
@@ -136,6 +147,8 @@ def test_the_overview_selects_only_what_was_on_screen(desk, page):
     page.evaluate("scroller.scrollTop = scroller.scrollHeight")
     page.locator(f".tile[title='{last}']").click(modifiers=["Shift"])
     page.keyboard.type("1")
+    assert page.inner_text("#count") == "0 of 200"
+    page.keyboard.press("Enter")
     labels = [row["label"] for row in desk.read(save(desk, page))]
     assert labels[0] == labels[-1] == "red" and not any(labels[40:160])
     page.locator(f".tile[title='{last}'] button").click()

@@ -34,7 +34,8 @@ class Answering {
   /** Each image once. One that is being asked about again is left out, so that its first answer sways nobody. */
   get #recent() {
     const items = new Set([...backend.questions, backend.showing ?? {}].map(({ item }) => item));
-    return this.#history.filter(({ item }) => !items.has(item) && items.add(item)).slice(0, IN_SIGHT);
+    const latest = this.#history.filter(({ item }) => !items.has(item) && items.add(item)).slice(0, IN_SIGHT);
+    return latest.filter(({ label }) => label === CANT_TELL || classOf(label)); // its class may have been merged away
   }
 
   setActive(isActive) {

@@ -1,15 +1,13 @@
 // Joins the parts, and gives each key its job.
 
-const SLOW_TYPING_MS = 800;
+const nameStart = new NameStart();
 const picker = new Picker((label, event) => {
-  lastHotKey = null;
+  nameStart.forget();
   return mayAnswer() && activeView().pick(label, event);
 });
 const answering = new Answering();
 const gallery = new Gallery();
 const activeView = () => (answering.isActive ? answering : gallery);
-/** The key that gave the last answer, in case it turns out to be the start of a name. */
-let lastHotKey = null;
 
 function mayAnswer() {
   if (!backend.canAnswer) notify("Nothing can be saved just now, so that was not counted.", 2500);
@@ -17,7 +15,7 @@ function mayAnswer() {
 }
 
 function showView(name) {
-  lastHotKey = null;
+  nameStart.forget();
   document.body.dataset.view = name;
   answering.setActive(name === "label");
   if (name === "gallery") gallery.open();
@@ -30,7 +28,7 @@ function update() {
 }
 
 function undo() {
-  lastHotKey = null;
+  nameStart.forget();
   if (mayAnswer()) activeView().undo();
 }
 
@@ -78,37 +76,11 @@ function keyOfPicker(event) {
   return actions[event.key];
 }
 
-/** The 4 of a new class 4x4 is a key, and has labelled the image. Take that back, and go on with the name. */
-function takeAsName(rest) {
-  const { key } = lastHotKey;
-  undo();
-  picker.reset(key + rest);
-  $("search").focus();
-  notify(`${key} was taken as the start of a name. If it was your answer, press Esc and give it again.`);
-}
-
-/** A character that comes too soon to be about the next picture. */
-function restOfAName(event) {
-  const { key, at } = lastHotKey ?? {};
-  const isRest = key && event.key.length === 1 && ![key, " "].includes(event.key) && event.timeStamp - at <= GLANCE_MS;
-  return isRest ? () => takeAsName(event.key) : undefined;
-}
-
-// One that comes a little later shows itself by fitting no class.
-$("search").addEventListener("input", (event) => {
-  if (!lastHotKey) return;
-  lastHotKey.nextAt ??= event.timeStamp;
-  if (!picker.text || lastHotKey.nextAt - lastHotKey.at > SLOW_TYPING_MS) lastHotKey = null;
-  else if (!findClasses(picker.text, backend.classes).matches.length) takeAsName($("search").value);
-});
-
 function hotKey(event) {
   const [label] = event.key === "?" ? [CANT_TELL] : ([...picker.keys].find(([, key]) => key === event.key) ?? []);
-  if (label === undefined) return undefined;
-  return () => {
-    const isTaken = picker.onPick(label, event);
-    if (isTaken && label !== CANT_TELL && answering.isActive) lastHotKey = { key: event.key, at: event.timeStamp };
-  };
+  // In the gallery a digit only marks its class, since it may start a name and would label many images at once.
+  if (label === undefined || (label !== CANT_TELL && !answering.isActive)) return undefined;
+  return () => picker.onPick(label, event) && label !== CANT_TELL && nameStart.note(event);
 }
 
 function actionOf(event) {
@@ -119,7 +91,7 @@ function actionOf(event) {
   const isOnButton = event.target.matches("button, a");
   if (isOnButton && ["Enter", " "].includes(event.key)) return undefined;
   if (picker.text) return keyOfPicker(event);
-  return restOfAName(event) ?? hotKey(event) ?? keyOfView(event) ?? keyOfPicker(event);
+  return nameStart.actionOf(event) ?? hotKey(event) ?? keyOfView(event) ?? keyOfPicker(event);
 }
 
 document.addEventListener("keydown", (event) => {

@@ -93,6 +93,7 @@ class Picker {
   }
 
   confirmNew() {
+    nameStart.beforeNewClass();
     const nearest = this.text && this.#rows.find(Boolean);
     const others = nearest ? `There is already “${nearest.name}”.` : `There ${describeClassCount(backend.classes.length)} so far.`;
     askForName({
@@ -115,8 +116,9 @@ class Picker {
     const list = $("choices");
     const { classes } = backend;
     redraw(list, [classes, this.text], () => {
-      const { matches, fit } = this.text ? findClasses(this.text, classes) : { matches: classes, fit: FIT.same };
       this.keys = hotKeys(classes);
+      const fitting = this.text ? classes.filter(({ id }) => this.keys.get(id) === this.text) : classes;
+      const { matches, fit } = fitting.length || !this.text ? { matches: fitting, fit: FIT.same } : findClasses(this.text, classes);
       this.#rows = fit === FIT.same ? matches : matches.toSpliced(fit <= SURE ? matches.length : 0, 0, null);
       const buttons = this.#rows.map((each) => (each ? this.#button(each) : this.#newButton()));
       const isInPlace = buttons.length === list.children.length && buttons.every((each, row) => each === list.children[row]);

@@ -41,7 +41,8 @@ function fitOf(text, name) {
   if (plain.includes(` ${typed}`)) return FIT.wordStart;
   const typos = typosToStarts(typed, plain);
   const allowed = /\d/.test(typed) ? 0 : Math.min(2, Math.floor(typed.length / 4)); // 1041 is no typo for 1042
-  if (typos.at(-1) <= allowed) return typed.length >= LONG && typos.at(-1) === 1 ? FIT.longTypo : FIT.typo;
+  const startsAlike = plain.slice(0, 2).includes(typed[0]); // as after a swap, and unlike donkey and monkey
+  if (typos.at(-1) <= allowed) return typed.length >= LONG && typos.at(-1) === 1 && startsAlike ? FIT.longTypo : FIT.typo;
   if (plain.includes(typed)) return FIT.part;
   return typed.length > 4 && Math.min(...typos) <= allowed ? FIT.typoInStart : Infinity;
 }

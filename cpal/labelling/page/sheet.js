@@ -65,20 +65,21 @@ class SheetBackend {
     return this.isOver(question) ? { ...question, label: this.#labelOf(question) } : question;
   }
 
-  /** Returns the labels that it replaced, as a receipt for an undo. */
+  /** Returns a receipt for an undo, which leaves a label that has been changed again. */
   send({ kind, items, label, undoes }) {
-    const replaced = {};
+    const { labels, named } = this.#work;
+    const receipt = { given: label ?? "?", replaced: {} };
     for (const { id } of items.map((item) => this.#byItem.get(item))) {
-      replaced[id] = this.#work.labels[id];
-      const name = kind === "undo" ? undoes[id] : (label ?? "?");
-      if (name === undefined) delete this.#work.labels[id];
-      else this.#work.labels[id] = name;
-      this.#work.named[id] = DATA.lastRenamed;
+      if (kind === "undo" && labels[id] !== undoes.given) continue;
+      receipt.replaced[id] = labels[id];
+      labels[id] = kind === "undo" ? undoes.replaced[id] : receipt.given;
+      if (labels[id] === undefined) delete labels[id];
+      named[id] = DATA.lastRenamed;
     }
     this.#work.isInFile = false;
     kept.write(this.storageKey, this.#work);
     this.#render();
-    return replaced;
+    return receipt;
   }
 
   async gallery() {
