@@ -6,7 +6,8 @@ const IN_SIGHT = 24;
 const DOUBLE_CLICK_MS = 500;
 const RETRY_PICTURE_MS = 3000;
 
-const isSame = (a, b) => a?.item === b?.item && a?.turn === b?.turn && "label" in (a ?? {}) === "label" in (b ?? {});
+const isAnswer = (entry) => Boolean(entry) && "label" in entry;
+const isSame = (a, b) => a?.item === b?.item && a?.turn === b?.turn && isAnswer(a) === isAnswer(b);
 
 class Answering {
   /** A question, or else an answer that is being changed, which also has a `label`. */
@@ -45,7 +46,7 @@ class Answering {
 
   show(entry) {
     this.current = entry ?? null;
-    backend.showing = entry && !("label" in entry) ? entry : null;
+    backend.showing = isAnswer(entry) ? null : this.current;
     this.stage.show(this.isActive ? (entry?.item ?? null) : null);
     picker.reset();
     this.#render();
@@ -71,7 +72,7 @@ class Answering {
     }
     if (isClick) this.#clickedAt = event.timeStamp;
     const { item, turn, path, suggestion, disputed } = entry;
-    const isChange = "label" in entry;
+    const isChange = isAnswer(entry);
     const next = backend.questionAfter(entry);
     const change = isChange && { kind: "change", shown: [classesAmong([entry.label])] };
     const receipt = backend.send({ kind: "answer", items: [item], label, turn, ...change });
@@ -106,25 +107,28 @@ class Answering {
 
   /** Leave an answer as it is. */
   resume() {
-    if (this.current && "label" in this.current) this.show(this.#questions[0]);
+    if (isAnswer(this.current)) this.show(this.#questions[0]);
   }
 
   /** These were corrected in the gallery or answered elsewhere, so the strip would show what no longer holds. */
   forget(items) {
     const gone = new Set(items);
     this.#remember(this.#history.filter(({ item }) => !gone.has(item)));
-    if (this.current && "label" in this.current && gone.has(this.current.item)) this.current = null;
+    if (isAnswer(this.current) && gone.has(this.current.item)) this.current = null;
   }
 
   #remember(history) {
     // A new class has its name for a label until it has an id, which outlasts a renaming.
     const withId = (entry) => ({ ...entry, label: classOf(entry.label)?.id ?? entry.label });
-    this.#history = history.slice(0, REMEMBERED).map((entry) => (typeof entry.label === "string" ? withId(entry) : entry));
+    this.#history = history
+      .slice(0, REMEMBERED)
+      .map((entry) => (typeof entry.label === "string" ? withId(entry) : entry));
     kept.write(this.#historyKey, this.#history);
   }
 
   #passOver(item) {
-    if (backend.canAnswer) notify(`${this.current.path || "This image"} cannot be shown, so it is passed over for now.`);
+    if (backend.canAnswer)
+      notify(`${this.current.path || "This image"} cannot be shown, so it is passed over for now.`);
     this.#broken.add(item);
     setTimeout(() => this.#broken.delete(item), RETRY_PICTURE_MS);
     this.show(this.#questions[0]);
@@ -143,8 +147,9 @@ class Answering {
 
   #hint(entry) {
     if (!entry) return ["", ""];
-    if ("label" in entry) return ["Choose another class, or press Esc", `You said ${labelName(entry.label)}`];
-    if (entry.disputed.length) return ["Answers differ, and yours settles it", entry.disputed.map(labelName).join(" or ")];
+    if (isAnswer(entry)) return ["Choose another class, or press Esc", `You said ${labelName(entry.label)}`];
+    if (entry.disputed.length)
+      return ["Answers differ, and yours settles it", entry.disputed.map(labelName).join(" or ")];
     if (entry.suggestion === null) return ["Without the model’s suggestion", "What is this?"];
     return ["The model suggests", labelName(entry.suggestion), entry.suggestion];
   }

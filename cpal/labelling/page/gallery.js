@@ -2,7 +2,10 @@
 
 const SPECIAL_GROUPS = {
   open: ["Unanswered", "These have no answer yet."],
-  suspects: ["Suspects", "Labels that the others speak against, the likeliest wrong first. Choose its own class to keep one."],
+  suspects: [
+    "Suspects",
+    "Labels that the others speak against, the likeliest wrong first. Choose its own class to keep one.",
+  ],
   conflicts: ["Conflicts", "The answers about these differ. Yours settles it."],
   skipped: ["Can’t tell", "These have no label."],
 };
@@ -215,10 +218,22 @@ class Gallery {
       const other = classOf(typed);
       if (!other || other.name === name) return rename(typed, false);
       const note = `All labels of “${name}” become this class. That cannot be undone.`;
-      askForName({ title: "Merge the two?", name: other.name, note, button: "Merge", accept: (into) => rename(into, true) });
+      askForName({
+        title: "Merge the two?",
+        name: other.name,
+        note,
+        button: "Merge",
+        accept: (into) => rename(into, true),
+      });
       return false;
     };
-    askForName({ title: "Rename this class", name, note: "Its labels stay. Another’s name merges the two.", button: "Rename", accept });
+    askForName({
+      title: "Rename this class",
+      name,
+      note: "Its labels stay. Another’s name merges the two.",
+      button: "Rename",
+      accept,
+    });
   }
 }
 

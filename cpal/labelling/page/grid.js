@@ -102,7 +102,10 @@ class Grid {
     this.#restTimer = null;
     for (const [place, element] of this.#elements) {
       if (!this.tiles[place] || element.querySelector("img")) continue;
-      const image = Object.assign(thumbnail(this.tiles[place].item), { loading: "eager", onload: () => this.#noteSeen() });
+      const image = Object.assign(thumbnail(this.tiles[place].item), {
+        loading: "eager",
+        onload: () => this.#noteSeen(),
+      });
       const enlarge = make("button", { tabIndex: -1, ariaLabel: "Enlarge" }, "⤢");
       element.replaceChildren(make("div", {}, image, nameOf("")), enlarge);
       this.paint(element, this.tiles[place], place);

@@ -86,7 +86,8 @@ function hotKey(event) {
 function actionOf(event) {
   // AltGr arrives as Ctrl with Alt, and types a character.
   if ((event.ctrlKey || event.metaKey) && !event.altKey) return shortcut(event);
-  if (event.altKey && event.code === "KeyR" && !event.ctrlKey) return () => showView(answering.isActive ? "gallery" : "label");
+  if (event.altKey && event.code === "KeyR" && !event.ctrlKey)
+    return () => showView(answering.isActive ? "gallery" : "label");
   if (event.altKey && !event.ctrlKey && event.key.length > 1) return undefined;
   const isOnButton = event.target.matches("button, a");
   if (isOnButton && ["Enter", " "].includes(event.key)) return undefined;

@@ -11,7 +11,8 @@ function classOf(label) {
 
 const labelName = (label) => (label === CANT_TELL ? "can’t tell" : (classOf(label)?.name ?? "a former class"));
 const classesAmong = (labels) => labels.filter((label) => label !== CANT_TELL && label !== undefined);
-const thumbnail = (item) => make("img", { loading: "lazy", alt: "", draggable: false, src: backend.picture(item, "small") });
+const thumbnail = (item) =>
+  make("img", { loading: "lazy", alt: "", draggable: false, src: backend.picture(item, "small") });
 
 /** Ask for a class's name. `accept` gets it with the event, and returns whether the dialog may close. */
 function askForName({ title, name, note, button, accept }) {
@@ -95,7 +96,9 @@ class Picker {
   confirmNew() {
     nameStart.beforeNewClass();
     const nearest = this.text && this.#rows.find(Boolean);
-    const others = nearest ? `There is already “${nearest.name}”.` : `There ${describeClassCount(backend.classes.length)} so far.`;
+    const others = nearest
+      ? `There is already “${nearest.name}”.`
+      : `There ${describeClassCount(backend.classes.length)} so far.`;
     askForName({
       title: "Add a new class?",
       name: this.text,
@@ -117,16 +120,24 @@ class Picker {
     const { classes } = backend;
     redraw(list, [classes, this.text], () => {
       this.keys = hotKeys(classes);
-      const fitting = this.text ? classes.filter(({ id }) => this.keys.get(id) === this.text) : classes;
-      const { matches, fit } = fitting.length || !this.text ? { matches: fitting, fit: FIT.same } : findClasses(this.text, classes);
-      this.#rows = fit === FIT.same ? matches : matches.toSpliced(fit <= SURE ? matches.length : 0, 0, null);
+      this.#rows = this.#findRows(classes);
       const buttons = this.#rows.map((each) => (each ? this.#button(each) : this.#newButton()));
-      const isInPlace = buttons.length === list.children.length && buttons.every((each, row) => each === list.children[row]);
+      const isInPlace =
+        buttons.length === list.children.length && buttons.every((each, row) => each === list.children[row]);
       if (!isInPlace) list.replaceChildren(...buttons);
       list.toggleAttribute("data-few", classes.length <= FEW_CLASSES);
       list.toggleAttribute("data-searching", Boolean(this.text));
     });
     [...list.children].forEach((button, row) => button.toggleAttribute("data-marked", row === this.#marked));
+  }
+
+  #findRows(classes) {
+    if (!this.text) return classes;
+    const withThatKey = classes.filter(({ id }) => this.keys.get(id) === this.text);
+    if (withThatKey.length) return withThatKey;
+    const { matches, fit } = findClasses(this.text, classes);
+    if (fit === FIT.same) return matches;
+    return fit <= SURE ? [...matches, null] : [null, ...matches];
   }
 
   #button({ id, name, examples }) {
@@ -138,13 +149,20 @@ class Picker {
     const button = this.#buttons.get(id);
     const key = this.keys.get(id) ?? "";
     const few = examples.slice(0, EXAMPLES_IN_ROW);
-    redraw(button, [key, name, few], () => button.replaceChildren(make("kbd", {}, key), nameOf(name), ...few.map(thumbnail)));
+    redraw(button, [key, name, few], () =>
+      button.replaceChildren(make("kbd", {}, key), nameOf(name), ...few.map(thumbnail)),
+    );
     return button;
   }
 
   #newButton() {
     const onclick = () => this.confirmNew();
-    return make("button", { className: "new", tabIndex: -1, onclick }, make("kbd"), nameOf(`New class “${this.text}”…`));
+    return make(
+      "button",
+      { className: "new", tabIndex: -1, onclick },
+      make("kbd"),
+      nameOf(`New class “${this.text}”…`),
+    );
   }
 
   #showExamples(label = this.#rows[this.#marked]?.id ?? this.#suggestion) {

@@ -1,14 +1,25 @@
 // Find a class from a few letters or one key.
 
-const tidy = (name) => name.toWellFormed().replace(/[\u200b\ufeff]/g, "").normalize("NFC").trim().replace(/\s+/g, " ");
+const tidy = (name) =>
+  name
+    .toWellFormed()
+    .replace(/[\u200b\ufeff]/g, "")
+    .normalize("NFC")
+    .trim()
+    .replace(/\s+/g, " ");
 /** Equal for two spellings of one name, as `classes.canonical` has it. */
 const canonical = (name) => tidy(name).normalize("NFKC").toLowerCase().replaceAll("ß", "ss").replaceAll("’", "'");
 const WITHOUT_STROKE = { ø: "o", ł: "l", đ: "d", ı: "i", æ: "ae", œ: "oe" };
 
 /** Without accents, and with spaces for underscores and hyphens. */
 function folded(name) {
-  const plain = canonical(name).normalize("NFD").replace(/[\u0300-\u036f]/g, "");
-  return plain.replace(/[øłđıæœ]/g, (letter) => WITHOUT_STROKE[letter]).replace(/[\s_-]+/g, " ").trim();
+  const plain = canonical(name)
+    .normalize("NFD")
+    .replace(/[\u0300-\u036f]/g, "");
+  return plain
+    .replace(/[øłđıæœ]/g, (letter) => WITHOUT_STROKE[letter])
+    .replace(/[\s_-]+/g, " ")
+    .trim();
 }
 
 /** The typos (a letter added, dropped, changed or swapped) between `typed` and each start of `name`. */
@@ -42,7 +53,8 @@ function fitOf(text, name) {
   const typos = typosToStarts(typed, plain);
   const allowed = /\d/.test(typed) ? 0 : Math.min(2, Math.floor(typed.length / 4)); // 1041 is no typo for 1042
   const startsAlike = plain.slice(0, 2).includes(typed[0]); // as after a swap, and unlike donkey and monkey
-  if (typos.at(-1) <= allowed) return typed.length >= LONG && typos.at(-1) === 1 && startsAlike ? FIT.longTypo : FIT.typo;
+  if (typos.at(-1) <= allowed)
+    return typed.length >= LONG && typos.at(-1) === 1 && startsAlike ? FIT.longTypo : FIT.typo;
   if (plain.includes(typed)) return FIT.part;
   return typed.length > 4 && Math.min(...typos) <= allowed ? FIT.typoInStart : Infinity;
 }

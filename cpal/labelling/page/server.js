@@ -111,7 +111,9 @@ class ServerBackend {
     const coversAll = acts.length === this.#outbox.length;
     const question = showing && { item: showing.item, turn: showing.turn };
     const reply = await post("sync", { acts, showing: question }, AbortSignal.timeout(PATIENCE_MS)).catch((trouble) => {
-      const waiting = this.#outbox.length ? ` This browser keeps your last ${counted(this.#outbox.length, "answer")}.` : "";
+      const waiting = this.#outbox.length
+        ? ` This browser keeps your last ${counted(this.#outbox.length, "answer")}.`
+        : "";
       showTrouble(trouble + waiting);
     });
     this.canAnswer = Boolean(reply);

@@ -86,9 +86,16 @@ class SheetBackend {
     const tiles = DATA.questions.map((question) => {
       const label = this.#labelOf(question);
       const source = label === undefined ? "none" : "person";
-      return { item: question.item, path: question.path, label, source, others: source === "none" ? question.disputed : [] };
+      return {
+        item: question.item,
+        path: question.path,
+        label,
+        source,
+        others: source === "none" ? question.disputed : [],
+      };
     });
-    const keyOf = ({ label, source }) => (source === "none" ? "open" : label === CANT_TELL ? "skipped" : `class ${label}`);
+    const keyOf = ({ label, source }) =>
+      source === "none" ? "open" : label === CANT_TELL ? "skipped" : `class ${label}`;
     const groups = Object.groupBy(tiles, keyOf);
     return {
       counts: Object.fromEntries(Object.entries(groups).map(([key, group]) => [key, group.length])),
@@ -131,7 +138,11 @@ class SheetBackend {
     if (!isToSave) text = [make("p", {}, "The project has these answers.")];
     else if (isInFile) {
       const saved = make("p", {}, `Saved ${DATA.file} among your downloads.`);
-      text = [saved, make("p", {}, "Send it back, or move it beside the project and run"), make("code", {}, this.#command)];
+      text = [
+        saved,
+        make("p", {}, "Send it back, or move it beside the project and run"),
+        make("code", {}, this.#command),
+      ];
     }
     $("finish-text").replaceChildren(...text);
   }
